@@ -1,0 +1,43 @@
+# shellcheck shell=bash
+# Sourced by the install scripts: the cache's location, progress, and conda-forge.
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+cache=${BERTH_CACHE:-$root/.cache}
+mkdir -p "$cache/bin"
+
+say() { printf '==> %s\n' "$*" >&2; }
+
+die() {
+  printf 'error: %s\n' "$*" >&2
+  exit 1
+}
+
+have() { command -v "$1" >/dev/null 2>&1; }
+
+# need PROGRAM PURPOSE
+need() { have "$1" || die "$1 is not on PATH; install it $2"; }
+
+# A stamp records what was installed, so that changing a pin installs again.
+is_installed() { [ "$(cat "$cache/$1.stamp" 2>/dev/null)" = "$2" ]; }
+mark_installed() { printf '%s' "$2" >"$cache/$1.stamp"; }
+
+conda_client() {
+  local client
+  for client in micromamba mamba conda; do
+    if have "$client"; then
+      echo "$client"
+      return
+    fi
+  done
+  return 1
+}
+
+# conda_install PREFIX PACKAGE...
+conda_install() {
+  local client prefix=$1
+  shift
+  client=$(conda_client) || return 1
+  say "Installing $* with $client"
+  rm -rf "$prefix"
+  "$client" create --yes --quiet --prefix "$prefix" --override-channels --channel conda-forge "$@" >&2
+}
