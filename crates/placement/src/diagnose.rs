@@ -1,0 +1,182 @@
+//! Finds the one reason that best says why a batch was left short.
+
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet},
+};
+
+use crate::{
+    Batch, Host, Member, Objection, Pool, PoolPlan, Refusal, RuleKind, Zoning, eligibility, explain,
+    ledger::{Column, Ledger},
+    solver::{Admission, Solution},
+    zones::{self, Links},
+};
+
+/// A refusal lists no more objections than this; `explain` has them all.
+const MAX_OBJECTIONS: usize = 6;
+
+/// The fleet as it will be once the plan is carried out.
+pub(crate) struct Aftermath<'a> {
+    pub pools: &'a [&'a Pool],
+    pub plans: &'a [PoolPlan],
+    pub ledger: &'a Ledger<'a>,
+    pub links: &'a Links,
+    pub solution: &'a Solution,
+    pub admission: &'a Admission,
+}
+
+impl Aftermath<'_> {
+    pub(crate) fn refusal(&self, at: usize, index: usize) -> Refusal {
+        if let Some(refusal) = self.links.blocked.get(&at) {
+            return refusal.clone();
+        }
+        let refusal = self.shortfall(at, index);
+        match self.solution.batches.get(&(at, index)) {
+            Some(placed) if placed.cut_short => Refusal::BudgetExhausted(Box::new(refusal)),
+            _ => refusal,
+        }
+    }
+
+    fn shortfall(&self, at: usize, index: usize) -> Refusal {
+        let (pool, batch) = (self.pools[at], &self.pools[at].batches[index]);
+        let zone = zones::demanded(pool, batch).or_else(|| self.zone_bound_to(at));
+        let zone_of = |host: usize| self.ledger.hosts[host].zone(&pool.zone_key);
+        let in_scope: Vec<_> = (0..self.ledger.hosts.len())
+            .filter(|&host| zones::is_offered(pool, zone_of(host)) && zone.is_none_or(|zone| zone == zone_of(host)))
+            .collect();
+        if let Some(zone) = zone.filter(|_| in_scope.is_empty()) {
+            return Refusal::UnknownZone { zone: zone.into() };
+        }
+        let eligible: Vec<_> = in_scope.iter().copied().filter(|&host| self.admission.of((at, index))[host]).collect();
+        if eligible.is_empty() {
+            return self.no_eligible_host(pool, batch, &in_scope, zone.map(Into::into));
+        }
+
+        let avoided = self.avoided_zones(at);
+        let (barred, open): (Vec<_>, Vec<_>) = eligible.iter().partition(|&&host| avoided.contains(zone_of(host)));
+        let crowding =
+            explain::crowding(&self.grown(at), batch, self.ledger, zone, self.plans[at].batches[index].max_per_host);
+        let has_room =
+            |host: &usize| !crowding[*host].iter().any(|objection| matches!(objection, Objection::Short { .. }));
+        let with_room: Vec<_> = open.iter().copied().filter(has_room).collect();
+        let cannot_avoid = || {
+            let apart = self.links.apart[at].iter().map(|&other| self.pools[other].id.name.clone());
+            Refusal::CannotAvoid { pools: apart.collect() }
+        };
+        if with_room.is_empty() && (open.is_empty() || barred.iter().any(has_room)) {
+            return cannot_avoid();
+        }
+        if with_room.is_empty() {
+            return self.no_room(batch, &open, zone.map(Into::into));
+        }
+        let on_zones = batch.shape.hard_spread.iter().find(|spread| spread.key == pool.zone_key);
+        let on_zones =
+            on_zones.map(|spread| Objection::WouldSkew { key: spread.key.clone(), max_skew: spread.max_skew });
+        match commonest(with_room.iter().flat_map(|&host| crowding[host].iter().cloned())).into_iter().next() {
+            Some((objection, hosts)) => Refusal::Constrained { objection, hosts, zone: zone.map(Into::into) },
+            None if on_zones.is_none() && !self.links.apart[at].is_empty() => cannot_avoid(),
+            // What is left is a spread constraint that binds only within each zone.
+            None => {
+                let spread = batch.shape.hard_spread.first();
+                let within =
+                    spread.map(|spread| Objection::WouldSkew { key: spread.key.clone(), max_skew: spread.max_skew });
+                let objection = on_zones.or(within).unwrap_or(Objection::WrongZone);
+                Refusal::Constrained { objection, hosts: with_room.len(), zone: zone.map(Into::into) }
+            }
+        }
+    }
+
+    /// The zone that the pool's other machines, or those of a pool that it must stay with, are sent to.
+    fn zone_bound_to(&self, at: usize) -> Option<&str> {
+        let is_tied = |other: &usize| self.links.leader(*other) == self.links.leader(at);
+        let mut tied =
+            (0..self.pools.len()).filter(is_tied).filter(|&other| self.pools[other].zoning != Zoning::Spread);
+        tied.find_map(|other| self.pools[other].zoning.fixed().or(self.plans[other].zones_entered().first().copied()))
+    }
+
+    fn avoided_zones(&self, at: usize) -> BTreeSet<&str> {
+        let zones_of = |&other: &usize| {
+            let members = self.pools[other].members.iter().map(|member| member.zone.as_str());
+            let planned = self.plans[other].zones_entered().into_iter().chain(self.plans[other].zone.as_deref());
+            members.chain(planned)
+        };
+        self.links.apart[at].iter().flat_map(zones_of).collect()
+    }
+
+    /// The pool with its planned machines as members.
+    fn grown(&self, at: usize) -> Pool {
+        let mut pool = self.pools[at].clone();
+        for (batch, plan) in self.pools[at].batches.iter().zip(&self.plans[at].batches) {
+            pool.members.extend(plan.slots.iter().map(|slot| Member {
+                revision: batch.revision.clone(),
+                zone: slot.zone.clone(),
+                host: slot.host.clone(),
+                ..Member::default()
+            }));
+        }
+        pool
+    }
+
+    fn no_eligible_host(&self, pool: &Pool, batch: &Batch, in_scope: &[usize], zone: Option<String>) -> Refusal {
+        let objections_of = |host: &Host| -> Vec<Objection> {
+            match self.admission.blind {
+                true => eligibility::zone_objections(&batch.shape, &pool.zone_key, host.zone(&pool.zone_key)).collect(),
+                false => eligibility::objections(&batch.shape, host).collect(),
+            }
+        };
+        let by_host: Vec<_> = in_scope.iter().map(|&host| objections_of(self.ledger.hosts[host])).collect();
+        let failing_only = |is_sole_cause: fn(&Objection) -> bool| {
+            by_host.iter().filter(move |objections| objections.iter().all(is_sole_cause)).flatten()
+        };
+        let disks: BTreeSet<_> = failing_only(|objection| matches!(objection, Objection::CannotReach { .. }))
+            .filter_map(|objection| match objection {
+                Objection::CannotReach { disk } => Some(disk.clone()),
+                _ => None,
+            })
+            .collect();
+        if !disks.is_empty() {
+            return Refusal::DisksOutOfReach { disks: disks.into_iter().collect(), zone };
+        }
+        match failing_only(|objection| matches!(objection, Objection::FailsRule(RuleKind::Architecture(_)))).next() {
+            Some(Objection::FailsRule(RuleKind::Architecture(architecture))) => {
+                Refusal::NoHostOfArchitecture { architecture: architecture.clone(), zone }
+            }
+            _ => Refusal::NoEligibleHost { objections: commonest(by_host.into_iter().flatten()), zone },
+        }
+    }
+
+    /// Describes the host that comes closest, by the resource that it lacks most.
+    fn no_room(&self, batch: &Batch, hosts: &[usize], zone: Option<String>) -> Refusal {
+        let closest = |amount: &dyn Fn(usize, &str) -> i64| {
+            let share =
+                |host: usize, (name, needed): (&str, i64)| (i128::from(amount(host, name)) << 20) / i128::from(needed);
+            let worst =
+                |host: usize| batch.shape.request.iter().min_by_key(|&need| share(host, need)).map(|need| (host, need));
+            let best = hosts
+                .iter()
+                .filter_map(|&host| worst(host))
+                .max_by_key(|&(host, need)| (share(host, need), Reverse(host)));
+            let (host, (resource, needed)) = best.unwrap_or((hosts[0], ("memory", 0)));
+            (self.ledger.hosts[host].name.clone(), resource.to_owned(), needed, amount(host, resource))
+        };
+        let (largest, resource, needed, allocatable) =
+            closest(&|host, name| self.ledger.hosts[host].allocatable.get(name));
+        if needed > allocatable {
+            return Refusal::NeverFits { resource, needed, hosts: hosts.len(), largest, allocatable };
+        }
+        let (emptiest, resource, needed, free) = closest(&|host, name| {
+            let column = self.ledger.columns.iter().position(|column| *column == Column::Resource(name));
+            column.map_or(0, |column| self.ledger.free(host)[column])
+        });
+        Refusal::Full { resource, needed, hosts: hosts.len(), emptiest, free, zone }
+    }
+}
+
+fn commonest(objections: impl Iterator<Item = Objection>) -> Vec<(Objection, usize)> {
+    let mut counts: BTreeMap<Objection, usize> = BTreeMap::new();
+    objections.for_each(|objection| *counts.entry(objection).or_default() += 1);
+    let mut counts: Vec<_> = counts.into_iter().collect();
+    counts.sort_by_key(|(_, count)| Reverse(*count));
+    counts.truncate(MAX_OBJECTIONS);
+    counts
+}

@@ -1,0 +1,91 @@
+//! A machine that runs VMs.
+
+use std::{collections::BTreeMap, fmt, sync::Arc};
+
+use serde::Deserialize;
+
+use crate::{Resources, UNNAMED_ZONE};
+
+/// Kubernetes labels.
+pub type Labels = BTreeMap<String, String>;
+
+/// The label by which the scheduler tells hosts apart.
+pub const HOSTNAME: &str = "kubernetes.io/hostname";
+
+/// A hypervisor host.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Host {
+    /// The Node's name, which can differ from its hostname label.
+    pub name: String,
+    /// The Node's labels. Shared, since KubeVirt puts hundreds on each.
+    pub labels: Arc<Labels>,
+    /// The Node's taints.
+    pub taints: Vec<Taint>,
+    /// Whether the Node is marked unschedulable.
+    pub cordoned: bool,
+    /// Whether the Node is not ready.
+    pub down: bool,
+    /// What it offers to Pods.
+    pub allocatable: Resources,
+    /// What the Pods bound to it request.
+    pub used: Resources,
+}
+
+impl Host {
+    /// The host's zone under the label `zone_key`.
+    pub fn zone(&self, zone_key: &str) -> &str {
+        self.labels.get(zone_key).map_or(UNNAMED_ZONE, String::as_str)
+    }
+
+    pub(crate) fn untolerated<'a>(&'a self, tolerations: &'a [Toleration]) -> impl Iterator<Item = &'a Taint> {
+        self.taints.iter().filter(|taint| taint.repels() && !taint.is_tolerated(tolerations))
+    }
+
+    pub(crate) fn is_cordoned_for(&self, tolerations: &[Toleration]) -> bool {
+        let cordon =
+            || Taint { key: "node.kubernetes.io/unschedulable".into(), value: "".into(), effect: "NoSchedule".into() };
+        self.cordoned && !cordon().is_tolerated(tolerations)
+    }
+}
+
+/// A Node's taint.
+#[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[serde(default)]
+#[expect(missing_docs, reason = "the fields are Kubernetes' own")]
+pub struct Taint {
+    pub key: String,
+    pub value: String,
+    pub effect: String,
+}
+
+impl Taint {
+    fn repels(&self) -> bool {
+        matches!(self.effect.as_str(), "NoSchedule" | "NoExecute")
+    }
+
+    fn is_tolerated(&self, tolerations: &[Toleration]) -> bool {
+        tolerations.iter().any(|toleration| {
+            (toleration.effect.is_empty() || toleration.effect == self.effect)
+                && (toleration.key.is_empty() || toleration.key == self.key)
+                && (toleration.operator == "Exists" || toleration.value == self.value)
+        })
+    }
+}
+
+impl fmt::Display for Taint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let equals = if self.value.is_empty() { "" } else { "=" };
+        write!(f, "{}{equals}{}:{}", self.key, self.value, self.effect)
+    }
+}
+
+/// A Pod's toleration. An empty operator means `Equal`.
+#[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[serde(default)]
+#[expect(missing_docs, reason = "the fields are Kubernetes' own")]
+pub struct Toleration {
+    pub key: String,
+    pub operator: String,
+    pub value: String,
+    pub effect: String,
+}

@@ -1,0 +1,201 @@
+//! What the planner is asked.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::{Disk, FreeVolume, Host, Resources, Selector, Toleration};
+
+/// The zone of hosts that have no zone label.
+pub const UNNAMED_ZONE: &str = "";
+
+/// One set of hosts, and every pool that competes for them.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Input {
+    /// `None` when hosts cannot be read: zones are then chosen with no check of capacity.
+    pub hosts: Option<Vec<Host>>,
+    /// Volumes that no claim has taken yet.
+    pub free_volumes: Vec<FreeVolume>,
+    /// The pools, in any order.
+    pub pools: Vec<Pool>,
+    /// Whether a pin can be lifted from a running VM. If not, tight plans only prefer hosts.
+    pub can_pin: bool,
+}
+
+/// Names a pool.
+#[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct PoolId {
+    /// The Cluster's namespace.
+    pub namespace: String,
+    /// The Cluster's name.
+    pub cluster: String,
+    /// The pool's name.
+    pub name: String,
+    /// Tells apart pools of one name.
+    pub kind: String,
+}
+
+impl PoolId {
+    pub(crate) fn cluster_key(&self) -> (&str, &str) {
+        (&self.namespace, &self.cluster)
+    }
+}
+
+/// Machines that are placed by common rules.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Pool {
+    /// Unique within the input.
+    pub id: PoolId,
+    /// The host label that names zones for this pool's cluster.
+    pub zone_key: String,
+    /// The zones that the cluster offers this pool; `None` for all.
+    pub offered_zones: Option<BTreeSet<String>>,
+    /// How its zone is found.
+    pub zoning: Zoning,
+    /// A control plane is placed before workers, and separated by default.
+    pub control_plane: bool,
+    /// How many extra machines a rollout starts.
+    pub surge: u32,
+    /// Pools whose zone it must share.
+    pub same_zone_as: Vec<PoolId>,
+    /// Pools whose zones it must not share.
+    pub apart_from: Vec<PoolId>,
+    /// Machines that already have a place.
+    pub members: Vec<Member>,
+    /// Machines that need one. The first batch stands for the pool's template, even with a count of zero.
+    pub batches: Vec<Batch>,
+}
+
+impl Pool {
+    pub(crate) fn wanted(&self) -> u32 {
+        self.batches.iter().fold(0, |sum, batch| sum.saturating_add(batch.count))
+    }
+}
+
+/// How a pool's zone is found.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub enum Zoning {
+    /// One zone, of the planner's choice.
+    #[default]
+    Open,
+    /// An earlier choice with no VM yet. It is kept unless another zone lets more machines run.
+    Recorded(String),
+    /// A choice that VMs or disks already depend on.
+    Settled(String),
+    /// The user's choice.
+    Pinned(String),
+    /// As many zones as possible, evenly.
+    Spread,
+}
+
+impl Zoning {
+    /// The zone, if it can no longer be chosen.
+    pub fn fixed(&self) -> Option<&str> {
+        match self {
+            Self::Settled(zone) | Self::Pinned(zone) => Some(zone),
+            Self::Open | Self::Recorded(_) | Self::Spread => None,
+        }
+    }
+}
+
+/// A machine that already has a place.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Member {
+    /// The value of its VM's machine label.
+    pub id: String,
+    /// Limits and spread count machines of one revision; the others are on their way out.
+    pub revision: String,
+    /// Where it is.
+    pub zone: String,
+    /// The host that it runs on, or is planned for.
+    pub host: Option<String>,
+    /// What it will take from that host, while [`Host::used`] does not include it.
+    pub reserved: Option<Reservation>,
+}
+
+/// What a machine that is decided but not scheduled will take.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Reservation {
+    /// Its launcher's requests.
+    pub request: Resources,
+    /// Its disks, of which the unbound may take free volumes.
+    pub disks: Vec<Disk>,
+    /// It is pinned to its host, or prefers it, so machines that follow must not take its room.
+    pub steered: bool,
+}
+
+/// Identical machines that need a place.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Batch {
+    /// How many.
+    pub count: u32,
+    /// See [`Member::revision`].
+    pub revision: String,
+    /// A failure domain of their own, which overrides the pool's zoning.
+    pub zone: Option<String>,
+    /// What each needs.
+    pub shape: Shape,
+}
+
+/// What one machine needs from a host.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Shape {
+    /// Everything that its launcher requests.
+    pub request: Resources,
+    /// A host must pass all of them.
+    pub rules: Vec<Rule>,
+    /// The taints that it accepts.
+    pub tolerations: Vec<Toleration>,
+    /// A host must reach all of them.
+    pub disks: Vec<Disk>,
+    /// A hard limit on machines of its revision on one host.
+    pub max_per_host: Option<u32>,
+    /// The user's `DoNotSchedule` spread constraints.
+    pub hard_spread: Vec<HardSpread>,
+}
+
+/// A node selector, and where it comes from.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Rule {
+    /// Names the rule in a refusal.
+    pub kind: RuleKind,
+    /// The hosts that pass.
+    pub selector: Selector,
+}
+
+/// Where a rule comes from.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub enum RuleKind {
+    /// The machine's architecture.
+    Architecture(String),
+    /// The user's field of this name.
+    User(String),
+    /// What the platform itself demands, such as a label.
+    Platform(String),
+}
+
+/// A topology spread constraint that the scheduler would enforce.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct HardSpread {
+    /// The host label whose values are the domains.
+    pub key: String,
+    /// How far a domain may be ahead of the emptiest.
+    pub max_skew: u32,
+    /// With fewer domains than this, the emptiest counts as zero.
+    pub min_domains: u32,
+    /// Hosts with untolerated taints form no domain.
+    pub honor_taints: bool,
+    /// Hosts outside the machine's own selectors form domains too.
+    pub ignore_affinity: bool,
+    /// For a constraint with its own label selector, the matching Pods on each host. `None` counts the
+    /// pool's members of the same revision.
+    pub peers: Option<BTreeMap<String, u32>>,
+    /// The constraint's own label selector does not match the new machines.
+    pub excludes_self: bool,
+}
+
+impl HardSpread {
+    /// A pin leaves the scheduler one domain, which voids some constraints and makes others unsatisfiable.
+    /// That is safe only where the planner sees everything that the constraint counts.
+    pub(crate) fn survives_pin(&self) -> bool {
+        self.peers.is_none() && self.min_domains <= 1 && !self.ignore_affinity
+    }
+}

@@ -1,0 +1,145 @@
+//! What is left on each host, as a row of numbers.
+//!
+//! Free volumes are columns too. Each distinct claim gets a column that counts the volumes that would satisfy
+//! it, and a claim draws on the column of every claim that it outranks. That is exact for volumes of one host.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use crate::{Disk, FreeVolume, Host, Input, Objection, Resources, Selector, VolumeRequest};
+
+/// Stands for "as many as needed", while sums over hosts stay far from overflow.
+const PLENTY: i64 = 1 << 32;
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Column<'a> {
+    Resource(&'a str),
+    Volumes { request: &'a VolumeRequest, provisioned_on: &'a Selector },
+}
+
+#[derive(Clone)]
+pub(crate) struct Ledger<'a> {
+    /// Sorted by name.
+    pub hosts: Vec<&'a Host>,
+    pub columns: Vec<Column<'a>>,
+    free: Vec<i64>,
+}
+
+impl<'a> Ledger<'a> {
+    /// What is free once every decided machine has what it reserved.
+    pub(crate) fn new(input: &'a Input, hosts: &'a [Host]) -> Self {
+        let mut hosts: Vec<_> = hosts.iter().collect();
+        hosts.sort_by_key(|host| &host.name);
+        let columns = if input.hosts.is_some() { columns(input) } else { Vec::new() };
+        let mut ledger = Self { free: Vec::with_capacity(hosts.len() * columns.len()), hosts, columns };
+        for host in &ledger.hosts {
+            ledger.free.extend(ledger.columns.iter().map(|column| match column {
+                Column::Resource(name) => host.allocatable.get(name).saturating_sub(host.used.get(name)).max(0),
+                Column::Volumes { provisioned_on, .. } if provisioned_on.matches(host) => PLENTY,
+                Column::Volumes { .. } => 0,
+            }));
+        }
+        ledger.count_volumes(&input.free_volumes);
+        for member in input.pools.iter().flat_map(|pool| &pool.members) {
+            if let Some((host, reserved)) = ledger.find(member.host.as_deref()).zip(member.reserved.as_ref()) {
+                ledger.take(host, &ledger.row(&reserved.request, &reserved.disks));
+            }
+        }
+        ledger
+    }
+
+    pub(crate) fn find(&self, name: Option<&str>) -> Option<usize> {
+        let name = name?;
+        self.hosts.binary_search_by(|host| host.name.as_str().cmp(name)).ok()
+    }
+
+    pub(crate) fn free(&self, host: usize) -> &[i64] {
+        &self.free[host * self.columns.len()..][..self.columns.len()]
+    }
+
+    pub(crate) fn take(&mut self, host: usize, row: &[i64]) {
+        for (free, taken) in self.free[host * row.len()..].iter_mut().zip(row) {
+            *free = (*free - taken).max(0);
+        }
+    }
+
+    /// What one machine draws from each column.
+    pub(crate) fn row(&self, resources: &Resources, disks: &[Disk]) -> Vec<i64> {
+        let draw = |column: &Column| match column {
+            Column::Resource(name) => resources.get(name).max(0),
+            Column::Volumes { request, provisioned_on } => {
+                let draws = |disk: &&Disk| disk.unbound.as_ref().is_some_and(|own| own.covers(request));
+                disks.iter().filter(draws).filter(|disk| disk.reach == **provisioned_on).count() as i64
+            }
+        };
+        self.columns.iter().map(draw).collect()
+    }
+
+    /// What `host` lacks for one machine.
+    pub(crate) fn shortages(&self, host: usize, row: &[i64]) -> Vec<Objection> {
+        let amounts = self.columns.iter().zip(row).zip(self.free(host));
+        let mut shortages: Vec<_> = amounts
+            .filter(|((_, needed), free)| needed > free)
+            .map(|((column, &needed), &free)| match column {
+                Column::Resource(name) => Objection::Short { resource: (*name).into(), needed, free },
+                Column::Volumes { request, .. } => Objection::NoFreeVolume { class: request.class.clone() },
+            })
+            .collect();
+        shortages.dedup();
+        shortages
+    }
+
+    fn count_volumes(&mut self, volumes: &[FreeVolume]) {
+        let mut by_label = LabelIndex::default();
+        for volume in volumes {
+            let is_served =
+                |column: &Column| matches!(column, Column::Volumes { request, .. } if volume.offer.covers(request));
+            let served: Vec<_> = (0..self.columns.len()).filter(|&column| is_served(&self.columns[column])).collect();
+            if served.is_empty() {
+                continue;
+            }
+            for host in by_label.matching(&self.hosts, &volume.reach) {
+                served.iter().for_each(|column| self.free[host * self.columns.len() + column] += 1);
+            }
+        }
+    }
+}
+
+fn columns(input: &Input) -> Vec<Column<'_>> {
+    let mut columns = BTreeSet::new();
+    for shape in input.pools.iter().flat_map(|pool| &pool.batches).map(|batch| &batch.shape) {
+        columns.extend(shape.request.iter().map(|(name, _)| Column::Resource(name)));
+        for disk in shape.disks.iter().filter(|disk| !disk.reach.is_anywhere()) {
+            columns.extend(disk.unbound.iter().map(|request| Column::Volumes { request, provisioned_on: &disk.reach }));
+        }
+    }
+    columns.into_iter().collect()
+}
+
+/// Spares trying each of thousands of local volumes against each of thousands of hosts.
+#[derive(Default)]
+struct LabelIndex<'a>(BTreeMap<String, HashMap<&'a str, Vec<usize>>>);
+
+impl<'a> LabelIndex<'a> {
+    fn matching(&mut self, hosts: &[&'a Host], selector: &Selector) -> BTreeSet<usize> {
+        let mut candidates: BTreeSet<usize> = match selector.anchors() {
+            Some(anchors) => anchors.into_iter().flat_map(|(key, value)| self.with_label(hosts, key, value)).collect(),
+            None => (0..hosts.len()).collect(),
+        };
+        candidates.retain(|&host| selector.matches(hosts[host]));
+        candidates
+    }
+
+    fn with_label(&mut self, hosts: &[&'a Host], key: &str, value: &str) -> Vec<usize> {
+        let by_value = self.0.entry(key.into()).or_insert_with(|| {
+            let mut by_value: HashMap<_, Vec<_>> = HashMap::new();
+            for (index, host) in hosts.iter().enumerate() {
+                host.labels
+                    .get(key)
+                    .into_iter()
+                    .for_each(|value| by_value.entry(value.as_str()).or_default().push(index));
+            }
+            by_value
+        });
+        by_value.get(value).cloned().unwrap_or_default()
+    }
+}

@@ -1,0 +1,49 @@
+//! Berth's planner. Hosts, disks and pools go in; zones, hosts, scheduling rules and reasons come out.
+//!
+//! Nothing here does I/O, reads a clock or draws a random number, and effort is counted in steps, so an
+//! input gives the same plan on any machine and in any order.
+//!
+//! ```
+//! use berth_placement::{Batch, Host, Input, Pool, PoolId, Resources, Shape, check, plan};
+//!
+//! let cpus = |count: i64| Resources::from([("cpu", count * 1000)]);
+//! let host = Host { name: "h1".into(), allocatable: cpus(8), ..Host::default() };
+//! let batch = Batch { count: 3, shape: Shape { request: cpus(4), ..Shape::default() }, ..Batch::default() };
+//! let pool = Pool { id: PoolId::default(), batches: vec![batch], ..Pool::default() };
+//! let input = Input { hosts: Some(vec![host]), pools: vec![pool], ..Input::default() };
+//!
+//! let plan = plan(&input);
+//! assert_eq!(check(&input, &plan), []);
+//! assert_eq!(plan.pools[0].batches[0].slots.len(), 2);
+//! ```
+
+mod check;
+mod diagnose;
+mod eligibility;
+mod explain;
+mod host;
+mod input;
+mod ledger;
+mod plan;
+mod refusal;
+mod resources;
+mod rules;
+mod selector;
+mod skew;
+mod solver;
+mod volume;
+mod zones;
+
+pub use check::{Violation, check};
+pub use eligibility::admits;
+pub use explain::{Verdict, explain};
+pub use host::{HOSTNAME, Host, Labels, Taint, Toleration};
+pub use input::{
+    Batch, HardSpread, Input, Member, Pool, PoolId, Reservation, Rule, RuleKind, Shape, UNNAMED_ZONE, Zoning,
+};
+pub use plan::{BatchPlan, Budget, Plan, PoolPlan, Slot, Steering, plan, plan_within};
+pub use refusal::{Objection, Refusal};
+pub use resources::Resources;
+pub use rules::{AntiAffinity, Assignment, Fence, HostSpread, Peers, Rules};
+pub use selector::{InvalidSelector, Requirement, Selector, SelectorTerm, TooManyTerms};
+pub use volume::{Disk, FreeVolume, VolumeRequest, volume_reach};

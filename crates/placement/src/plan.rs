@@ -1,0 +1,234 @@
+//! The planner's answer, and the steps that lead to it.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    rc::Rc,
+};
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    Batch, HardSpread, Input, Member, Pool, PoolId, Refusal, Zoning,
+    diagnose::Aftermath,
+    ledger::Ledger,
+    solver::{self, Admission, Placed, Solution},
+    zones::{Links, Partition},
+};
+
+/// How long the search may go on, for each set of pools that compete for hosts.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Budget {
+    /// A step is about one look at one host.
+    pub steps: u64,
+}
+
+impl Default for Budget {
+    fn default() -> Self {
+        Self { steps: 40_000_000 }
+    }
+}
+
+/// Where every wanted machine goes, or why it cannot.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Plan {
+    /// Sorted by id.
+    pub pools: Vec<PoolPlan>,
+}
+
+impl Plan {
+    /// The plan for one pool of the input.
+    pub fn pool(&self, id: &PoolId) -> Option<&PoolPlan> {
+        self.pools.binary_search_by(|pool| pool.id.cmp(id)).ok().map(|at| &self.pools[at])
+    }
+}
+
+/// One pool's part of a plan.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct PoolPlan {
+    /// Which pool.
+    pub id: PoolId,
+    /// The zone to record. A spread pool has none, nor has a new pool that fits nowhere.
+    pub zone: Option<String>,
+    /// In the order of the pool's batches.
+    pub batches: Vec<BatchPlan>,
+}
+
+/// One batch's part of a plan.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct BatchPlan {
+    /// Ordered so that the first few are as evenly spread as the whole.
+    pub slots: Vec<Slot>,
+    /// The host limit that applied: the user's, or a control plane's default.
+    pub max_per_host: Option<u32>,
+    /// Why there are fewer slots than machines.
+    pub refusal: Option<Refusal>,
+}
+
+/// A place for one machine.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Slot {
+    /// Its zone.
+    pub zone: String,
+    /// `None` when hosts cannot be read.
+    pub host: Option<String>,
+    /// Whether the scheduler must be led to that host.
+    pub steering: Steering,
+}
+
+/// How the scheduler is led to a planned host.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Steering {
+    /// Not at all: any choice of its own leaves room for the rest.
+    #[default]
+    Free,
+    /// By a requirement, which is lifted once the VM is there.
+    Pin,
+    /// By a preference, where a pin could not be lifted or would defeat a spread constraint.
+    Prefer,
+}
+
+/// Plans within the default budget.
+pub fn plan(input: &Input) -> Plan {
+    plan_within(input, Budget::default())
+}
+
+/// Plans within `budget`. Whatever it is, the plan respects every hard rule.
+pub fn plan_within(input: &Input, budget: Budget) -> Plan {
+    let mut pools: Vec<_> = input.pools.iter().collect();
+    pools.sort_by_key(|pool| &pool.id);
+    let stand_ins = if input.hosts.is_none() { Admission::stand_in_hosts(&pools) } else { Vec::new() };
+    let mut ledger = Ledger::new(input, input.hosts.as_deref().unwrap_or(&stand_ins));
+    let admission = Admission::new(&pools, &ledger, input.hosts.is_none());
+    let links = Links::new(&pools);
+
+    let mut all = Solution::default();
+    for rivals in rivals(&pools, &admission, ledger.hosts.len()) {
+        // Zones of different keys overlap, so those clusters are placed in turn, and all steered.
+        let overlap = rivals.len() > 1;
+        for chosen in rivals.values() {
+            let mut solution = solver::solve(&pools, chosen, &links, &ledger, &admission, budget);
+            for (&(pool, batch), placed) in &mut solution.batches {
+                let shape = &pools[pool].batches[batch].shape;
+                let row = ledger.row(&shape.request, &shape.disks);
+                for (host, tight) in &mut placed.hosts {
+                    ledger.take(*host, &row);
+                    *tight |= overlap;
+                }
+            }
+            all.zones.append(&mut solution.zones);
+            all.batches.append(&mut solution.batches);
+        }
+    }
+
+    let mut plans: Vec<_> =
+        (0..pools.len()).map(|at| pool_plan(input, &pools, at, &all, &ledger, &admission)).collect();
+    let aftermath = Aftermath {
+        pools: &pools,
+        plans: &plans.clone(),
+        ledger: &ledger,
+        links: &links,
+        solution: &all,
+        admission: &admission,
+    };
+    for (at, plan) in plans.iter_mut().enumerate() {
+        for (index, batch) in plan.batches.iter_mut().enumerate() {
+            let is_short = batch.slots.len() < pools[at].batches[index].count as usize;
+            batch.refusal = is_short.then(|| aftermath.refusal(at, index));
+        }
+    }
+    Plan { pools: plans }
+}
+
+/// Sets of pools that bear on each other through a cluster or a host, each split by zone key.
+fn rivals<'a>(pools: &[&'a Pool], admission: &Admission, hosts: usize) -> Vec<BTreeMap<&'a str, Vec<usize>>> {
+    let mut partition = Partition::new(pools.len());
+    let mut first_on_host = vec![None; hosts];
+    let mut first_with_rules: BTreeMap<*const bool, usize> = BTreeMap::new();
+    for (at, pool) in pools.iter().enumerate() {
+        if at > 0 && pools[at - 1].id.cluster_key() == pool.id.cluster_key() {
+            partition.join(at - 1, at);
+        }
+        for (_, eligible) in admission.batches_of(at).filter(|_| pool.wanted() > 0 && !admission.blind) {
+            match first_with_rules.insert(Rc::as_ptr(eligible).cast(), at) {
+                Some(earlier) => _ = partition.join(earlier, at),
+                None => (first_on_host.iter_mut().zip(eligible.iter()).filter(|(_, eligible)| **eligible))
+                    .for_each(|(first, _)| _ = partition.join(*first.get_or_insert(at), at)),
+            }
+        }
+    }
+    let mut sets: BTreeMap<usize, BTreeMap<&str, Vec<usize>>> = BTreeMap::new();
+    for (at, pool) in pools.iter().enumerate() {
+        sets.entry(partition.root(at)).or_default().entry(&pool.zone_key).or_default().push(at);
+    }
+    sets.into_values().collect()
+}
+
+fn pool_plan(
+    input: &Input,
+    pools: &[&Pool],
+    at: usize,
+    all: &Solution,
+    ledger: &Ledger,
+    admission: &Admission,
+) -> PoolPlan {
+    let pool = pools[at];
+    let batch_plan = |(index, batch): (usize, &Batch)| match all.batches.get(&(at, index)) {
+        Some(placed) => BatchPlan {
+            slots: slots(input, pool, batch, placed, ledger),
+            max_per_host: match admission.blind {
+                true => batch.shape.max_per_host,
+                false => solver::host_limit(pool, batch, ledger, admission.of((at, index))),
+            },
+            refusal: None,
+        },
+        None => BatchPlan::default(),
+    };
+    let batches: Vec<_> = pool.batches.iter().enumerate().map(batch_plan).collect();
+    let is_of_use = pool.wanted() == 0 || batches.iter().any(|batch| !batch.slots.is_empty());
+    let chosen = all.zones.get(&at).filter(|_| is_of_use);
+    let zone = match &pool.zoning {
+        Zoning::Spread => None,
+        Zoning::Pinned(zone) | Zoning::Settled(zone) => Some(zone),
+        Zoning::Recorded(zone) => chosen.or(Some(zone)),
+        Zoning::Open => chosen,
+    };
+    PoolPlan { id: pool.id.clone(), zone: zone.cloned(), batches }
+}
+
+fn slots(input: &Input, pool: &Pool, batch: &Batch, placed: &Placed, ledger: &Ledger) -> Vec<Slot> {
+    let can_pin = input.can_pin && batch.shape.hard_spread.iter().all(HardSpread::survives_pin);
+    let slot = |&(host, tight): &(usize, bool)| Slot {
+        zone: ledger.hosts[host].zone(&pool.zone_key).into(),
+        host: input.hosts.as_ref().map(|_| ledger.hosts[host].name.clone()),
+        steering: match (tight && input.hosts.is_some(), can_pin) {
+            (false, _) => Steering::Free,
+            (true, true) => Steering::Pin,
+            (true, false) => Steering::Prefer,
+        },
+    };
+    let peers: Vec<&Member> = pool.members.iter().filter(|member| member.revision == batch.revision).collect();
+    let by_host =
+        interleave(placed.hosts.iter().map(slot), peers.iter().map(|peer| peer.host.clone()), |slot| slot.host.clone());
+    interleave(by_host.into_iter(), peers.iter().map(|peer| peer.zone.clone()), |slot| slot.zone.clone())
+}
+
+/// Orders slots so that each goes to the domain that then has the fewest machines.
+fn interleave<K: Ord>(
+    slots: impl Iterator<Item = Slot>,
+    present: impl Iterator<Item = K>,
+    domain: impl Fn(&Slot) -> K,
+) -> Vec<Slot> {
+    let mut counts: BTreeMap<K, u32> = BTreeMap::new();
+    let mut next_turn = |key: K| *counts.entry(key).and_modify(|count| *count += 1).or_default();
+    present.for_each(|key| _ = next_turn(key));
+    let mut ranked: Vec<_> = slots.map(|slot| (next_turn(domain(&slot)), slot)).collect();
+    ranked.sort_by_key(|(turn, _)| *turn);
+    ranked.into_iter().map(|(_, slot)| slot).collect()
+}
+
+impl PoolPlan {
+    /// The zones that the plan sends new machines to.
+    pub(crate) fn zones_entered(&self) -> BTreeSet<&str> {
+        self.batches.iter().flat_map(|batch| &batch.slots).map(|slot| slot.zone.as_str()).collect()
+    }
+}

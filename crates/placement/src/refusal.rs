@@ -1,0 +1,133 @@
+//! Why a host will not do, and why machines have no place.
+
+use std::fmt;
+
+use crate::{Resources, RuleKind, Taint, UNNAMED_ZONE};
+
+/// One reason why one host cannot take one machine.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
+#[expect(missing_docs, reason = "each variant's sentence is in the Display impl")]
+pub enum Objection {
+    FailsRule(RuleKind),
+    CannotReach { disk: String },
+    NotReady,
+    Cordoned,
+    Tainted(Taint),
+    LacksTopologyKey(String),
+    WrongZone,
+    Short { resource: String, needed: i64, free: i64 },
+    NoFreeVolume { class: String },
+    AtLimit(u32),
+    WouldSkew { key: String, max_skew: u32 },
+}
+
+impl fmt::Display for Objection {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::FailsRule(RuleKind::Architecture(architecture)) => write!(f, "is not {architecture}"),
+            Self::FailsRule(RuleKind::User(field)) => write!(f, "does not match {field}"),
+            Self::FailsRule(RuleKind::Platform(demand)) => write!(f, "lacks {demand}"),
+            Self::CannotReach { disk } => write!(f, "cannot reach {disk}"),
+            Self::NotReady => write!(f, "is not ready"),
+            Self::Cordoned => write!(f, "is cordoned"),
+            Self::Tainted(taint) => write!(f, "has the taint {taint}"),
+            Self::LacksTopologyKey(key) => write!(f, "lacks the label {key}"),
+            Self::WrongZone => write!(f, "is outside the pool's zones"),
+            Self::Short { resource, needed, free } => {
+                let (needed, free) = Resources::display_pair(resource, *needed, *free);
+                write!(f, "has {free} of {resource} free, of {needed} needed")
+            }
+            Self::NoFreeVolume { class } => write!(f, "has no fitting free volume of class {class}"),
+            Self::AtLimit(limit) => write!(f, "is at the limit of {limit} per host"),
+            Self::WouldSkew { key, max_skew } => write!(f, "would exceed maxSkew {max_skew} on {key}"),
+        }
+    }
+}
+
+/// Why some machines of a batch have no place.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+#[expect(missing_docs, reason = "the fields are named in each variant's sentence")]
+pub enum Refusal {
+    /// No host in the zone has the architecture, though one would otherwise do.
+    NoHostOfArchitecture { architecture: String, zone: Option<String> },
+    /// No host in the zone reaches all the disks, though one would otherwise do.
+    DisksOutOfReach { disks: Vec<String>, zone: Option<String> },
+    /// No host in the zone passes the rules. Each objection comes with the number of hosts that it rules out.
+    NoEligibleHost { objections: Vec<(Objection, usize)>, zone: Option<String> },
+    /// The zone has no hosts, or the cluster does not offer it.
+    UnknownZone { zone: String },
+    /// A machine would not fit even on an empty host.
+    NeverFits { resource: String, needed: i64, hosts: usize, largest: String, allocatable: i64 },
+    /// It would fit, if other work left.
+    Full { resource: String, needed: i64, hosts: usize, emptiest: String, free: i64, zone: Option<String> },
+    /// The hosts with room are ruled out by a limit, a spread constraint or a lack of volumes.
+    Constrained { objection: Objection, hosts: usize, zone: Option<String> },
+    /// `sameZoneAs` cannot hold.
+    CannotJoin { pool: String },
+    /// `apartFrom` leaves no zone with room.
+    CannotAvoid { pools: Vec<String> },
+    /// The search ended early, so a place may exist. The inner refusal describes the best plan found.
+    BudgetExhausted(Box<Refusal>),
+}
+
+impl fmt::Display for Refusal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::NoHostOfArchitecture { architecture, zone } => {
+                write!(f, "no eligible host{} is {architecture}; add one, or change the architecture", within(zone))
+            }
+            Self::DisksOutOfReach { disks, zone } => {
+                write!(f, "no eligible host{} reaches {}", within(zone), disks.join(" and "))
+            }
+            Self::NoEligibleHost { objections, zone } if objections.is_empty() => {
+                write!(f, "there are no hosts{}", within(zone))
+            }
+            Self::NoEligibleHost { objections, zone } => {
+                let counted = objections.iter().map(|(objection, hosts)| format!("{objection} ({hosts})"));
+                write!(f, "every host{} is ruled out: {}", within(zone), counted.collect::<Vec<_>>().join("; "))
+            }
+            Self::UnknownZone { zone } if zone == UNNAMED_ZONE => {
+                write!(f, "the pool runs on hosts with no zone label, and the cluster offers none now")
+            }
+            Self::UnknownZone { zone } => write!(f, "zone {zone} has no hosts, or is not one of the cluster's zones"),
+            Self::NeverFits { resource, needed, hosts, largest, allocatable } => {
+                let (needed, size) = Resources::display_pair(resource, *needed, *allocatable);
+                let host = best_of("largest", *hosts, &None);
+                write!(f, "needs {needed} of {resource}; {host}, {largest}, has {size} in all")
+            }
+            Self::Full { resource, needed, hosts, emptiest, free, zone } => {
+                let (needed, free) = Resources::display_pair(resource, *needed, *free);
+                let host = best_of("emptiest", *hosts, zone);
+                write!(f, "needs {needed} of {resource}; {host}, {emptiest}, has {free} left")
+            }
+            Self::Constrained { objection, hosts: 1, zone } => {
+                write!(f, "the only eligible host with room{} {objection}", within(zone))
+            }
+            Self::Constrained { objection, hosts, zone } => {
+                write!(f, "each of {hosts} eligible hosts with room{} {objection}", within(zone))
+            }
+            Self::CannotJoin { pool } => {
+                write!(f, "sameZoneAs names {pool}, which is held in another zone or spans several")
+            }
+            Self::CannotAvoid { pools } => {
+                write!(f, "apartFrom leaves no zone with room: the others hold {}", pools.join(", "))
+            }
+            Self::BudgetExhausted(best) => {
+                write!(f, "the search stopped early, so a place may exist; in the best plan found: {best}")
+            }
+        }
+    }
+}
+
+fn within(zone: &Option<String>) -> String {
+    zone.as_deref().filter(|zone| *zone != UNNAMED_ZONE).map(|zone| format!(" in {zone}")).unwrap_or_default()
+}
+
+fn best_of(superlative: &str, hosts: usize, zone: &Option<String>) -> String {
+    match hosts {
+        1 => format!("the only eligible host{}", within(zone)),
+        _ => format!("the {superlative} of {hosts} eligible hosts{}", within(zone)),
+    }
+}

@@ -1,0 +1,99 @@
+//! The joint search for zones and hosts.
+//!
+//! `search` tries a zone for each pool. Zones share no hosts, so each is then a bin-packing problem of its own:
+//! `fit` finds how many machines it holds, `arrange` spreads them, and `tightness` asks whether the scheduler
+//! would get there unaided.
+
+mod arrange;
+mod bounds;
+mod choices;
+mod filling;
+mod fit;
+mod job;
+mod packing;
+mod problem;
+mod search;
+mod state;
+mod tightness;
+
+use std::collections::BTreeMap;
+
+pub(crate) use job::{Admission, host_limit};
+use problem::Problem;
+
+use crate::{Budget, Pool, ledger::Ledger, zones::Links};
+
+/// Counts effort, so that the search stops at the same point on any machine.
+#[derive(Debug, Default)]
+struct Steps {
+    taken: u64,
+    deadline: u64,
+}
+
+impl Steps {
+    fn take(&mut self, steps: usize) {
+        self.taken += steps as u64;
+    }
+
+    fn left(&self) -> u64 {
+        self.deadline.saturating_sub(self.taken)
+    }
+
+    fn allow(&mut self, steps: u64) {
+        self.deadline = self.taken.saturating_add(steps);
+    }
+
+    /// Runs `work` with at most `steps` of what is left.
+    fn lend<T>(&mut self, steps: u64, work: impl FnOnce(&mut Self) -> T) -> T {
+        let deadline = self.deadline;
+        self.allow(steps.min(self.left()));
+        let result = work(self);
+        self.deadline = deadline;
+        result
+    }
+}
+
+/// The answer for pools that compete with each other, by position in the list of all pools.
+#[derive(Default)]
+pub(crate) struct Solution {
+    pub zones: BTreeMap<usize, String>,
+    pub batches: BTreeMap<(usize, usize), Placed>,
+}
+
+#[derive(Default)]
+pub(crate) struct Placed {
+    /// A position in the ledger for each machine, and whether its zone is tight.
+    pub hosts: Vec<(usize, bool)>,
+    /// More might have fitted, had the search gone on.
+    pub cut_short: bool,
+}
+
+/// Places the `chosen` pools, which have one zone key.
+pub(crate) fn solve(
+    pools: &[&Pool],
+    chosen: &[usize],
+    links: &Links,
+    ledger: &Ledger,
+    admission: &Admission,
+    budget: Budget,
+) -> Solution {
+    let problem = Problem::new(pools, chosen, links, ledger, admission);
+    let (best, cut_short) = search::run(&problem, budget);
+    let mut solution = Solution::default();
+    for (group, zone) in problem.groups.iter().zip(&best.zones).filter(|(group, _)| group.is_whole_pools) {
+        let named = zone.iter().flat_map(|&zone| group.pools.iter().map(move |&pool| (pool, zone)));
+        solution.zones.extend(named.map(|(pool, zone)| (pool, problem.zones[zone].name.clone())));
+    }
+    for packing in &best.packings {
+        let tight = tightness::is_tight(packing);
+        for (host, job) in packing.machines() {
+            let job = &problem.jobs[job];
+            solution.batches.entry((job.pool, job.batch)).or_default().hosts.push((packing.zone.hosts[host], tight));
+        }
+    }
+    for job in &problem.jobs {
+        let placed = solution.batches.entry((job.pool, job.batch)).or_default();
+        placed.cut_short = cut_short && placed.hosts.len() < job.count as usize;
+    }
+    solution
+}

@@ -1,0 +1,115 @@
+//! Branch and bound over the choices of zones.
+
+use std::rc::Rc;
+
+use super::{
+    Steps,
+    packing::Packing,
+    problem::Problem,
+    state::{Score, State, Undo},
+};
+use crate::Budget;
+
+/// A complete answer.
+pub(super) struct Leaf<'a> {
+    pub score: Score,
+    /// By group.
+    pub zones: Vec<Option<usize>>,
+    /// By zone.
+    pub packings: Vec<Rc<Packing<'a>>>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Goal {
+    /// Any answer, whatever the budget says.
+    First,
+    /// An answer that loses no machine.
+    Whole,
+    /// Answers that lose ever fewer machines.
+    FewerLost,
+    /// Better answers that lose no more.
+    Polish,
+}
+
+/// The best answer found, and whether the budget left it open that every machine could have fitted.
+pub(super) fn run<'a>(problem: &'a Problem, budget: Budget) -> (Leaf<'a>, bool) {
+    let mut search = Search { state: State::new(problem), best: None, steps: Steps::default() };
+    search.explore(Goal::First, budget.steps / 10);
+    let is_settled = search.lost() == 0 || search.explore(Goal::Whole, budget.steps / 10 * 7);
+    search.explore(Goal::FewerLost, budget.steps / 10 * 3 / 2);
+    search.explore(Goal::Polish, budget.steps / 20);
+    let cut_short = !is_settled && search.lost() > 0;
+    let nothing = || Leaf { score: Score::default(), zones: Vec::new(), packings: Vec::new() };
+    (search.best.unwrap_or_else(nothing), cut_short)
+}
+
+struct Search<'a> {
+    state: State<'a>,
+    best: Option<Leaf<'a>>,
+    steps: Steps,
+}
+
+/// One choice being made. The stack is explicit because there can be thousands.
+struct Frame<'a> {
+    options: std::vec::IntoIter<Option<usize>>,
+    undo: Option<Undo<'a>>,
+}
+
+impl Search<'_> {
+    fn lost(&self) -> u64 {
+        self.best.as_ref().map_or(u64::MAX, |best| best.score.lost)
+    }
+
+    /// The most that an answer may lose to be of interest; `None` once the goal is reached.
+    fn tolerated(&self, goal: Goal) -> Option<u64> {
+        match goal {
+            Goal::First => self.best.is_none().then_some(u64::MAX),
+            Goal::Whole => (self.lost() > 0).then_some(0),
+            Goal::FewerLost => (self.lost() > self.state.least_lost()).then(|| self.lost() - 1),
+            Goal::Polish => Some(self.lost()),
+        }
+    }
+
+    /// Returns whether every possibility was examined.
+    fn explore(&mut self, goal: Goal, allowance: u64) -> bool {
+        self.steps.allow(allowance);
+        self.state.has_guessed = false;
+        let mut stack: Vec<Frame> = Vec::new();
+        let mut descend = true;
+        while let Some(tolerated) = self.tolerated(goal).filter(|_| goal == Goal::First || self.steps.left() > 0) {
+            if descend && self.is_promising(stack.len(), tolerated) {
+                match self.state.options(stack.len(), &mut self.steps) {
+                    Some(options) => stack.push(Frame { options: options.into_iter(), undo: None }),
+                    None => self.consider_leaf(),
+                }
+            }
+            let depth = stack.len().saturating_sub(1);
+            let Some(frame) = stack.last_mut() else { return !self.state.has_guessed };
+            frame.undo.take().into_iter().for_each(|undo| self.state.undo(undo));
+            descend = match frame.options.next() {
+                Some(option) => {
+                    frame.undo = Some(self.state.choose(depth, option, tolerated, &mut self.steps));
+                    true
+                }
+                None => {
+                    stack.pop();
+                    false
+                }
+            };
+        }
+        stack.into_iter().rev().filter_map(|frame| frame.undo).for_each(|undo| self.state.undo(undo));
+        false
+    }
+
+    fn is_promising(&mut self, depth: usize, tolerated: u64) -> bool {
+        let bound = self.state.bound(depth, tolerated, &mut self.steps);
+        bound.lost <= tolerated && self.best.as_ref().is_none_or(|best| bound < best.score)
+    }
+
+    fn consider_leaf(&mut self) {
+        let leaf = self.state.leaf(&mut self.steps);
+        if leaf.as_ref().is_some_and(|leaf| self.best.as_ref().is_none_or(|best| leaf.score < best.score)) {
+            self.best = leaf;
+        }
+    }
+}

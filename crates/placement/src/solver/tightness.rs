@@ -1,0 +1,59 @@
+//! Whether the scheduler, placing one machine at a time as it likes, could strand one that the plan fits.
+
+use super::packing::Packing;
+
+/// It may say yes needlessly, which costs a pin. It must never say no wrongly.
+pub(super) fn is_tight(packing: &Packing) -> bool {
+    let jobs: Vec<_> = (0..packing.jobs.len()).filter(|&job| packing.placed(job) > 0).collect();
+    let machines: u64 = jobs.iter().map(|&job| u64::from(packing.placed(job))).sum();
+    let largest: Vec<i64> = (0..packing.zone.columns)
+        .map(|column| jobs.iter().map(|&job| packing.jobs[job].request[column]).max().unwrap_or(0))
+        .collect();
+    let empty = packing.emptied();
+    let is_intricate = |job: usize| {
+        let this = &packing.jobs[job];
+        let shares_tally = jobs.iter().any(|&other| other != job && packing.jobs[other].tally == this.tally);
+        match (packing.zone.skews[job].len(), this.limit) {
+            // A control plane's rule can only forbid hosts, so a higher limit rests on the plan alone.
+            (0, Some(limit)) => shares_tally || (this.control_plane && limit > 1),
+            (0, None) => false,
+            (constraints, _) => constraints > 1 || jobs.len() > 1,
+        }
+    };
+    let can_be_stranded = |job: usize| {
+        let own = u64::from(packing.placed(job));
+        assured_room(&empty, job, &largest, machines - own, machines) < own
+    };
+    packing.zone.awaits_steered || jobs.iter().any(|&job| is_intricate(job) || can_be_stranded(job))
+}
+
+/// The room that `job` keeps even if `rivals` machines, each as large as the largest, land where they hurt most.
+fn assured_room(empty: &Packing, job: usize, largest: &[i64], rivals: u64, enough: u64) -> u64 {
+    let this = &empty.jobs[job];
+    // For each host: the machines that it takes before `job` no longer fits, and how many may be the job's own.
+    let mut hosts: Vec<(u64, u64)> = Vec::new();
+    let mut own_total = 0;
+    for host in empty.hosts().filter(|&host| empty.room(host, job) > 0) {
+        if this.control_plane && empty.outgoing(host, job) > 0 && rivals > 0 {
+            continue;
+        }
+        let amounts = empty.free(host).iter().zip(&this.request).zip(largest).filter(|((_, needed), _)| **needed > 0);
+        let slots =
+            amounts.map(|((free, needed), largest)| ((free - needed) / largest + 1) as u64).fold(enough, u64::min);
+        let own = slots.min(empty.below_limit(host, job).into());
+        hosts.push((slots, own));
+        own_total += own;
+        // A rival takes at most one place away.
+        if own_total >= enough {
+            return own_total - rivals;
+        }
+    }
+    hosts.sort_by(|(slots, own), (other_slots, other_own)| (slots * other_own).cmp(&(other_slots * own)));
+    let mut rivals = rivals;
+    for (slots, own) in hosts {
+        let landed = rivals.min(slots);
+        own_total -= own * landed / slots;
+        rivals -= landed;
+    }
+    own_total
+}
