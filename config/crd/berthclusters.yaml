@@ -1,0 +1,260 @@
+# Generated from crates/api by `make generate`. Do not edit.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  labels:
+    cluster.x-k8s.io/v1beta2: v1alpha1
+  name: berthclusters.infrastructure.cluster.x-k8s.io
+spec:
+  group: infrastructure.cluster.x-k8s.io
+  names:
+    categories:
+    - cluster-api
+    kind: BerthCluster
+    plural: berthclusters
+    singular: berthcluster
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .metadata.labels['cluster\.x-k8s\.io/cluster-name']
+      name: Cluster
+      type: string
+    - jsonPath: .spec.backend
+      name: Backend
+      type: string
+    - jsonPath: .status.conditions[?(@.type=='Ready')].status
+      name: Ready
+      type: string
+    - jsonPath: .status.conditions[?(@.type=='Ready')].reason
+      name: Reason
+      type: string
+    - jsonPath: .spec.controlPlaneEndpoint.host
+      name: Endpoint
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: "The infrastructure of one Cluster: where its VMs run, its zones and its API endpoint."
+        properties:
+          spec:
+            description: Where a cluster's VMs are created, and how its API server is reached.
+            properties:
+              backend:
+                default: KubeVirt
+                description: The virtualization API that runs the VMs. Fixed after creation.
+                enum:
+                - KubeVirt
+                type: string
+              controlPlaneEndpoint:
+                description: >-
+                  The address of the cluster's API server. When omitted, Berth creates a Service
+                  and writes its address here.
+                properties:
+                  host:
+                    description: A DNS name or an IP address.
+                    maxLength: 512
+                    minLength: 1
+                    type: string
+                  port:
+                    default: 6443
+                    description: The TCP port.
+                    format: int32
+                    maximum: 65535.0
+                    minimum: 1.0
+                    type: integer
+                required:
+                - host
+                type: object
+              controlPlaneService:
+                description: >-
+                  The Service in front of the control-plane VMs. If you give the endpoint
+                  yourself, Berth creates a Service only when this field is set.
+                properties:
+                  annotations:
+                    additionalProperties:
+                      type: string
+                    description: Annotations for the Service, such as a load balancer's settings.
+                    type: object
+                  labels:
+                    additionalProperties:
+                      maxLength: 63
+                      pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
+                      type: string
+                    description: Labels for the Service.
+                    maxProperties: 64
+                    type: object
+                    x-kubernetes-validations:
+                    - message: every key must be a label key, such as example.com/rack
+                      rule: >-
+                        self.all(key,
+                        key.matches(r'^([a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$'))
+                  type:
+                    default: LoadBalancer
+                    description: >-
+                      With LoadBalancer the endpoint is the first ingress address; otherwise it is
+                      the cluster IP.
+                    enum:
+                    - LoadBalancer
+                    - ClusterIP
+                    - NodePort
+                    type: string
+                type: object
+              infrastructure:
+                description: >-
+                  Another Kubernetes cluster to run the VMs in. When omitted, they run in the
+                  management cluster, in the Cluster's namespace. Fixed after creation.
+                properties:
+                  kubeconfigSecretName:
+                    description: "A Secret in the Cluster's namespace, with a kubeconfig under the key `kubeconfig` or `value`. It must be self-contained: no exec plugin, auth provider or file path."
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                    type: string
+                  namespace:
+                    description: >-
+                      The namespace for the VMs. When omitted, it is the kubeconfig's namespace at
+                      first use, else the Cluster's.
+                    maxLength: 63
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                    type: string
+                required:
+                - kubeconfigSecretName
+                type: object
+              network:
+                description: What the VMs' network can do.
+                properties:
+                  persistentAddresses:
+                    default: false
+                    description: >-
+                      Set this only if the network plugin keeps a VM's address when the VM moves or
+                      restarts. VMs created from then on may live-migrate and restart. With a plugin
+                      that does not, a migration cuts the guest off.
+                    type: boolean
+                type: object
+              zoneKey:
+                default: topology.kubernetes.io/zone
+                description: >-
+                  The host label whose values are the zones. A rack label works too. Fixed after
+                  creation.
+                maxLength: 317
+                pattern: >-
+                  ^([a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
+                type: string
+              zones:
+                description: >-
+                  The zones that machines may use. When omitted, they are discovered from the
+                  hosts' labels.
+                items:
+                  description: A zone that machines may use.
+                  properties:
+                    controlPlane:
+                      default: true
+                      description: Whether control-plane machines may run here.
+                      type: boolean
+                    name:
+                      description: A value of the `zoneKey` label.
+                      maxLength: 63
+                      minLength: 1
+                      pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
+                      type: string
+                  required:
+                  - name
+                  type: object
+                maxItems: 100
+                type: array
+                x-kubernetes-list-map-keys:
+                - name
+                x-kubernetes-list-type: map
+            type: object
+          status:
+            description: What Berth has observed.
+            properties:
+              conditions:
+                description: Each condition and reason is explained in docs/conditions.md.
+                items:
+                  properties:
+                    lastTransitionTime:
+                      description: When the status last changed.
+                      format: date-time
+                      type: string
+                    message:
+                      description: Why, with names and numbers.
+                      type: string
+                    observedGeneration:
+                      description: The generation that it describes.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: Why, as a fixed word.
+                      type: string
+                    status:
+                      description: Whether it holds.
+                      enum:
+                      - "True"
+                      - "False"
+                      - Unknown
+                      type: string
+                    type:
+                      description: What the condition is about.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                maxItems: 32
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              failureDomains:
+                description: The zones, as Cluster API reads them.
+                items:
+                  description: A zone that machines may use.
+                  properties:
+                    controlPlane:
+                      default: true
+                      description: Whether control-plane machines may run here.
+                      type: boolean
+                    name:
+                      description: A value of the `zoneKey` label.
+                      maxLength: 63
+                      minLength: 1
+                      pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
+                      type: string
+                  required:
+                  - name
+                  type: object
+                maxItems: 100
+                type: array
+              initialization:
+                description: Provisioned once the endpoint and the zones are known.
+                properties:
+                  provisioned:
+                    description: >-
+                      True once provisioning has finished. It never goes back; the Ready condition
+                      tells the present state.
+                    type: boolean
+                type: object
+            type: object
+        required:
+        - spec
+        title: BerthCluster
+        type: object
+        x-kubernetes-validations:
+        - message: spec.backend is fixed after creation
+          rule: self.spec.backend == oldSelf.spec.backend
+        - message: spec.zoneKey is fixed after creation
+          rule: self.spec.zoneKey == oldSelf.spec.zoneKey
+        - message: >-
+            spec.infrastructure is fixed after creation; to rotate credentials, update the
+            Secret
+          rule: self.spec.?infrastructure == oldSelf.spec.?infrastructure
+    served: true
+    storage: true
+    subresources:
+      status: {}

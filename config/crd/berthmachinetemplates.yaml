@@ -1,0 +1,868 @@
+# Generated from crates/api by `make generate`. Do not edit.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  labels:
+    cluster.x-k8s.io/v1beta2: v1alpha1
+  name: berthmachinetemplates.infrastructure.cluster.x-k8s.io
+spec:
+  group: infrastructure.cluster.x-k8s.io
+  names:
+    categories:
+    - cluster-api
+    kind: BerthMachineTemplate
+    plural: berthmachinetemplates
+    singular: berthmachinetemplate
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.template.spec.cpus
+      name: CPUs
+      type: integer
+    - jsonPath: .spec.template.spec.memory
+      name: Memory
+      type: string
+    - jsonPath: .spec.template.spec.image
+      name: Image
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: The pattern from which a MachineDeployment or control plane makes BerthMachines.
+        properties:
+          spec:
+            description: A pattern for BerthMachines.
+            properties:
+              template:
+                description: "What each BerthMachine is made from. Fixed after creation: to change machines, point their MachineDeployment at a new template."
+                properties:
+                  metadata:
+                    description: Labels and annotations for the BerthMachine.
+                    properties:
+                      annotations:
+                        additionalProperties:
+                          type: string
+                        description: Annotations to set.
+                        type: object
+                      labels:
+                        additionalProperties:
+                          maxLength: 63
+                          pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
+                          type: string
+                        description: Labels to set.
+                        maxProperties: 64
+                        type: object
+                        x-kubernetes-validations:
+                        - message: every key must be a label key, such as example.com/rack
+                          rule: >-
+                            self.all(key,
+                            key.matches(r'^([a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$'))
+                    type: object
+                  spec:
+                    description: The BerthMachine's spec.
+                    properties:
+                      architecture:
+                        description: A CPU architecture.
+                        enum:
+                        - amd64
+                        - arm64
+                        - s390x
+                        type: string
+                      cpus:
+                        description: Virtual CPUs. Omit it when an instancetype or the passthrough gives them.
+                        format: int32
+                        maximum: 1024.0
+                        minimum: 1.0
+                        type: integer
+                      disks:
+                        description: More disks. The guest sees each one's name as its serial number.
+                        items:
+                          description: "An extra disk: a new one, or a claim that exists."
+                          properties:
+                            accessModes:
+                              description: >-
+                                When omitted, the storage profile decides. A VM can migrate only if all its
+                                disks are ReadWriteMany.
+                              items:
+                                description: How many may use a volume at once.
+                                enum:
+                                - ReadWriteOnce
+                                - ReadWriteOncePod
+                                - ReadWriteMany
+                                type: string
+                              maxItems: 3
+                              type: array
+                            claimName:
+                              description: >-
+                                A PersistentVolumeClaim in the VM's namespace. Berth never deletes it. All
+                                replicas share it, so unless it is ReadWriteMany a second machine waits.
+                              maxLength: 253
+                              pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                              type: string
+                            hotplug:
+                              description: Attach it as a hotplugged disk, which can be removed while the VM runs.
+                              type: boolean
+                            name:
+                              description: Unique within the machine.
+                              maxLength: 36
+                              pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                              type: string
+                            size:
+                              description: The size of a new, empty disk that is made and deleted with the machine.
+                              maxLength: 32
+                              x-kubernetes-int-or-string: true
+                              x-kubernetes-validations:
+                              - message: must be a size of at least 1Mi, written like 8Gi or 512Mi
+                                rule: >-
+                                  string(self).matches(r'^[+]?([0-9]+[.]?[0-9]*|[.][0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$') && quantity(string(self)).compareTo(quantity('1Mi')) >= 0
+                            storageClassName:
+                              description: The storage class. When omitted, the infrastructure cluster's default.
+                              maxLength: 253
+                              pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                              type: string
+                            volumeMode:
+                              description: How a volume is presented.
+                              enum:
+                              - Filesystem
+                              - Block
+                              type: string
+                          required:
+                          - name
+                          type: object
+                          x-kubernetes-validations:
+                          - message: set either size, for a new disk, or claimName, for an existing one
+                            rule: has(self.size) != has(self.claimName)
+                          - message: >-
+                              storageClassName, accessModes and volumeMode apply only to a new disk; remove
+                              them or claimName
+                            rule: >-
+                              has(self.size) || !(has(self.storageClassName) || has(self.accessModes) ||
+                              has(self.volumeMode))
+                          - fieldPath: .name
+                            message: the names root and cloudinit are Berth's own; choose another
+                            rule: "!(self.name in ['root', 'cloudinit'])"
+                        maxItems: 32
+                        type: array
+                        x-kubernetes-list-map-keys:
+                        - name
+                        x-kubernetes-list-type: map
+                      image:
+                        description: >-
+                          A container disk image to boot. With `rootDisk`, an http or https URL of a disk
+                          image works too. Omit it when the passthrough gives the boot volume.
+                        maxLength: 2048
+                        minLength: 1
+                        pattern: ^\S+$
+                        type: string
+                      kubevirt:
+                        description: Anything else that KubeVirt offers.
+                        properties:
+                          virtualMachineTemplate:
+                            description: >-
+                              The `metadata` and `spec` of a KubeVirt VirtualMachine, into which Berth merges
+                              its own. Its affinity is ANDed with Berth's and its networks are left alone.
+                              Each of its dataVolumeTemplates is prefixed with the VM's name.
+                            properties:
+                              metadata:
+                                properties:
+                                  generateName:
+                                    maxLength: 253
+                                    type: string
+                                  name:
+                                    maxLength: 253
+                                    type: string
+                                  namespace:
+                                    maxLength: 253
+                                    type: string
+                                type: object
+                                x-kubernetes-preserve-unknown-fields: true
+                                x-kubernetes-validations:
+                                - message: remove the name; use naming.template instead
+                                  rule: "!has(self.name) && !has(self.generateName)"
+                                - message: remove the namespace; use the BerthCluster's spec.infrastructure instead
+                                  rule: "!has(self.__namespace__)"
+                              spec:
+                                properties:
+                                  instancetype:
+                                    type: object
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  template:
+                                    properties:
+                                      spec:
+                                        properties:
+                                          architecture:
+                                            enum:
+                                            - amd64
+                                            - arm64
+                                            - s390x
+                                            type: string
+                                          domain:
+                                            properties:
+                                              cpu:
+                                                properties:
+                                                  cores:
+                                                    maximum: 4096.0
+                                                    minimum: 0.0
+                                                    type: integer
+                                                  sockets:
+                                                    maximum: 4096.0
+                                                    minimum: 0.0
+                                                    type: integer
+                                                  threads:
+                                                    maximum: 4096.0
+                                                    minimum: 0.0
+                                                    type: integer
+                                                type: object
+                                                x-kubernetes-preserve-unknown-fields: true
+                                              memory:
+                                                properties:
+                                                  guest:
+                                                    x-kubernetes-int-or-string: true
+                                                type: object
+                                                x-kubernetes-preserve-unknown-fields: true
+                                              resources:
+                                                properties:
+                                                  limits:
+                                                    properties:
+                                                      cpu:
+                                                        x-kubernetes-int-or-string: true
+                                                      memory:
+                                                        x-kubernetes-int-or-string: true
+                                                    type: object
+                                                    x-kubernetes-preserve-unknown-fields: true
+                                                  requests:
+                                                    properties:
+                                                      cpu:
+                                                        x-kubernetes-int-or-string: true
+                                                      memory:
+                                                        x-kubernetes-int-or-string: true
+                                                    type: object
+                                                    x-kubernetes-preserve-unknown-fields: true
+                                                type: object
+                                                x-kubernetes-preserve-unknown-fields: true
+                                            type: object
+                                            x-kubernetes-preserve-unknown-fields: true
+                                          volumes:
+                                            items:
+                                              properties:
+                                                cloudInitConfigDrive:
+                                                  properties:
+                                                    secretRef:
+                                                      type: object
+                                                      x-kubernetes-preserve-unknown-fields: true
+                                                    userData:
+                                                      type: string
+                                                    userDataBase64:
+                                                      type: string
+                                                  type: object
+                                                  x-kubernetes-preserve-unknown-fields: true
+                                                  x-kubernetes-validations:
+                                                  - message: >-
+                                                      Berth supplies the user data from the Machine's bootstrap Secret; keep only the
+                                                      network data here
+                                                    rule: "!has(self.secretRef) && !has(self.userData) && !has(self.userDataBase64)"
+                                                cloudInitNoCloud:
+                                                  properties:
+                                                    secretRef:
+                                                      type: object
+                                                      x-kubernetes-preserve-unknown-fields: true
+                                                    userData:
+                                                      type: string
+                                                    userDataBase64:
+                                                      type: string
+                                                  type: object
+                                                  x-kubernetes-preserve-unknown-fields: true
+                                                  x-kubernetes-validations:
+                                                  - message: >-
+                                                      Berth supplies the user data from the Machine's bootstrap Secret; keep only the
+                                                      network data here
+                                                    rule: "!has(self.secretRef) && !has(self.userData) && !has(self.userDataBase64)"
+                                                containerDisk:
+                                                  type: object
+                                                  x-kubernetes-preserve-unknown-fields: true
+                                                name:
+                                                  maxLength: 253
+                                                  type: string
+                                              type: object
+                                              x-kubernetes-preserve-unknown-fields: true
+                                            maxItems: 256
+                                            type: array
+                                        type: object
+                                        x-kubernetes-preserve-unknown-fields: true
+                                    type: object
+                                    x-kubernetes-preserve-unknown-fields: true
+                                type: object
+                                x-kubernetes-preserve-unknown-fields: true
+                            type: object
+                        type: object
+                      memory:
+                        description: >-
+                          The guest's memory, such as `8Gi`. Omit it when an instancetype or the
+                          passthrough gives it.
+                        maxLength: 32
+                        x-kubernetes-int-or-string: true
+                        x-kubernetes-validations:
+                        - message: must be a size of at least 1Mi, written like 8Gi or 512Mi
+                          rule: >-
+                            string(self).matches(r'^[+]?([0-9]+[.]?[0-9]*|[.][0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$') && quantity(string(self)).compareTo(quantity('1Mi')) >= 0
+                      naming:
+                        description: How the VM is named. By default it takes the Machine's name.
+                        properties:
+                          template:
+                            description: >-
+                              A Go template over `.machine.name`, `.cluster.name` and `.cluster.namespace`,
+                              with the functions `trunc` and `trimSuffix`. A result with dots or over 63
+                              characters is made valid and given a hash.
+                            maxLength: 512
+                            minLength: 1
+                            type: string
+                            x-kubernetes-validations:
+                            - message: >-
+                                may hold lower-case letters, digits, dashes, and {{ }} with .machine.name,
+                                .cluster.name, .cluster.namespace, trunc and trimSuffix
+                              rule: >-
+                                self.matches(r'^([a-z0-9.-]|[{][{]-?([
+                                ()|]|[.]machine[.]name|[.]cluster[.]name|[.]cluster[.]namespace|trunc|trimSuffix|-?[0-9]|"[a-z0-9.-]*")+-?[}][}])+$')
+                        required:
+                        - template
+                        type: object
+                      placement:
+                        description: Where the VM may run.
+                        properties:
+                          apartFrom:
+                            description: >-
+                              Other pools of the cluster with which this one never shares a zone. It binds
+                              them too.
+                            items:
+                              maxLength: 253
+                              pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                              type: string
+                            maxItems: 32
+                            type: array
+                          maxPerHost:
+                            description: >-
+                              A hard limit on the pool's machines on one host; outgoing machines of a rollout
+                              do not count. When omitted, workers are spread evenly, best effort, and a
+                              control plane gets 1 wherever there are enough hosts.
+                            format: int32
+                            maximum: 10000.0
+                            minimum: 1.0
+                            type: integer
+                          nodeAffinity:
+                            description: Required and preferred hosts, as in a Pod.
+                            properties:
+                              preferredDuringSchedulingIgnoredDuringExecution:
+                                description: >-
+                                  Hosts that the scheduler should favour. They play no part in the choice of a
+                                  zone.
+                                items:
+                                  description: Hosts to favour.
+                                  properties:
+                                    preference:
+                                      description: Which hosts.
+                                      properties:
+                                        matchExpressions:
+                                          description: Requirements on the host's labels.
+                                          items:
+                                            description: A requirement on one label.
+                                            properties:
+                                              key:
+                                                description: The label.
+                                                maxLength: 317
+                                                pattern: >-
+                                                  ^([a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
+                                                type: string
+                                              operator:
+                                                description: How it is compared.
+                                                enum:
+                                                - In
+                                                - NotIn
+                                                - Exists
+                                                - DoesNotExist
+                                                - Gt
+                                                - Lt
+                                                type: string
+                                              values:
+                                                description: What it is compared with.
+                                                items:
+                                                  maxLength: 63
+                                                  pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
+                                                  type: string
+                                                maxItems: 5000
+                                                type: array
+                                            required:
+                                            - key
+                                            - operator
+                                            type: object
+                                            x-kubernetes-validations:
+                                            - fieldPath: .values
+                                              message: Exists and DoesNotExist take no values, and the other operators need some
+                                              rule: >-
+                                                (self.operator in ['Exists', 'DoesNotExist']) == (!has(self.values) ||
+                                                size(self.values) == 0)
+                                            - fieldPath: .values
+                                              message: Gt and Lt take exactly one value
+                                              rule: "!(self.operator in ['Gt', 'Lt']) || !has(self.values) || size(self.values) < 2"
+                                          maxItems: 32
+                                          type: array
+                                        matchFields:
+                                          description: Requirements on the host's name.
+                                          items:
+                                            description: A requirement on a host's name.
+                                            properties:
+                                              key:
+                                                description: The field.
+                                                enum:
+                                                - metadata.name
+                                                type: string
+                                              operator:
+                                                description: How it is compared.
+                                                enum:
+                                                - In
+                                                - NotIn
+                                                type: string
+                                              values:
+                                                description: Exactly one name.
+                                                items:
+                                                  maxLength: 253
+                                                  pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                                                  type: string
+                                                maxItems: 1
+                                                minItems: 1
+                                                type: array
+                                            required:
+                                            - key
+                                            - operator
+                                            - values
+                                            type: object
+                                          maxItems: 32
+                                          type: array
+                                      type: object
+                                    weight:
+                                      description: How much, from 1 to 100.
+                                      format: int32
+                                      maximum: 100.0
+                                      minimum: 1.0
+                                      type: integer
+                                  required:
+                                  - preference
+                                  - weight
+                                  type: object
+                                maxItems: 32
+                                type: array
+                              requiredDuringSchedulingIgnoredDuringExecution:
+                                description: Hosts that the VM must keep to. Berth adds its fences to every term.
+                                properties:
+                                  nodeSelectorTerms:
+                                    description: A host must match one of these.
+                                    items:
+                                      description: Requirements that must all hold. An empty term matches no host.
+                                      properties:
+                                        matchExpressions:
+                                          description: Requirements on the host's labels.
+                                          items:
+                                            description: A requirement on one label.
+                                            properties:
+                                              key:
+                                                description: The label.
+                                                maxLength: 317
+                                                pattern: >-
+                                                  ^([a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
+                                                type: string
+                                              operator:
+                                                description: How it is compared.
+                                                enum:
+                                                - In
+                                                - NotIn
+                                                - Exists
+                                                - DoesNotExist
+                                                - Gt
+                                                - Lt
+                                                type: string
+                                              values:
+                                                description: What it is compared with.
+                                                items:
+                                                  maxLength: 63
+                                                  pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
+                                                  type: string
+                                                maxItems: 5000
+                                                type: array
+                                            required:
+                                            - key
+                                            - operator
+                                            type: object
+                                            x-kubernetes-validations:
+                                            - fieldPath: .values
+                                              message: Exists and DoesNotExist take no values, and the other operators need some
+                                              rule: >-
+                                                (self.operator in ['Exists', 'DoesNotExist']) == (!has(self.values) ||
+                                                size(self.values) == 0)
+                                            - fieldPath: .values
+                                              message: Gt and Lt take exactly one value
+                                              rule: "!(self.operator in ['Gt', 'Lt']) || !has(self.values) || size(self.values) < 2"
+                                          maxItems: 32
+                                          type: array
+                                        matchFields:
+                                          description: Requirements on the host's name.
+                                          items:
+                                            description: A requirement on a host's name.
+                                            properties:
+                                              key:
+                                                description: The field.
+                                                enum:
+                                                - metadata.name
+                                                type: string
+                                              operator:
+                                                description: How it is compared.
+                                                enum:
+                                                - In
+                                                - NotIn
+                                                type: string
+                                              values:
+                                                description: Exactly one name.
+                                                items:
+                                                  maxLength: 253
+                                                  pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                                                  type: string
+                                                maxItems: 1
+                                                minItems: 1
+                                                type: array
+                                            required:
+                                            - key
+                                            - operator
+                                            - values
+                                            type: object
+                                          maxItems: 32
+                                          type: array
+                                      type: object
+                                    maxItems: 128
+                                    minItems: 1
+                                    type: array
+                                required:
+                                - nodeSelectorTerms
+                                type: object
+                            type: object
+                          nodeSelector:
+                            additionalProperties:
+                              maxLength: 63
+                              pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
+                              type: string
+                            description: Labels that the host must have, as in a Pod.
+                            maxProperties: 64
+                            type: object
+                            x-kubernetes-validations:
+                            - message: every key must be a label key, such as example.com/rack
+                              rule: >-
+                                self.all(key,
+                                key.matches(r'^([a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$'))
+                          sameZoneAs:
+                            description: >-
+                              Other pools of the cluster whose zone this one must share. Under a
+                              ClusterClass, use the names in the topology.
+                            items:
+                              maxLength: 253
+                              pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                              type: string
+                            maxItems: 32
+                            type: array
+                          tolerations:
+                            description: Host taints that the VM accepts, as in a Pod.
+                            items:
+                              description: A taint that a VM accepts.
+                              properties:
+                                effect:
+                                  description: The taint's effect. When omitted, every effect.
+                                  enum:
+                                  - ""
+                                  - NoSchedule
+                                  - PreferNoSchedule
+                                  - NoExecute
+                                  type: string
+                                key:
+                                  description: The taint's key. When omitted, every key.
+                                  maxLength: 317
+                                  pattern: >-
+                                    ^$|^([a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
+                                  type: string
+                                operator:
+                                  description: Equal, the default, or Exists.
+                                  enum:
+                                  - ""
+                                  - Equal
+                                  - Exists
+                                  type: string
+                                tolerationSeconds:
+                                  description: How long the VM stays on a host that gains a NoExecute taint.
+                                  format: int64
+                                  maximum: 2147483647.0
+                                  minimum: 0.0
+                                  type: integer
+                                value:
+                                  description: The taint's value, for Equal.
+                                  maxLength: 63
+                                  pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
+                                  type: string
+                              type: object
+                              x-kubernetes-validations:
+                              - fieldPath: .key
+                                message: give a key, or use the operator Exists to accept every taint
+                                rule: self.?operator.orValue('') == 'Exists' || self.?key.orValue('') != ''
+                              - fieldPath: .value
+                                message: the operator Exists takes no value
+                                rule: self.?operator.orValue('') != 'Exists' || self.?value.orValue('') == ''
+                              - fieldPath: .effect
+                                message: tolerationSeconds needs the effect NoExecute
+                                rule: "!has(self.tolerationSeconds) || self.?effect.orValue('') == 'NoExecute'"
+                            maxItems: 64
+                            type: array
+                          topologySpreadConstraints:
+                            description: >-
+                              As in a Pod, but the selector may be omitted to mean this pool. Any entry
+                              replaces the default host spread.
+                            items:
+                              description: A limit on how unevenly VMs are spread.
+                              properties:
+                                labelSelector:
+                                  description: The Pods to count. When omitted, this pool's VMs of the same revision.
+                                  properties:
+                                    matchExpressions:
+                                      description: Requirements that they must meet.
+                                      items:
+                                        description: A requirement on one label.
+                                        properties:
+                                          key:
+                                            description: The label.
+                                            maxLength: 317
+                                            pattern: >-
+                                              ^([a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
+                                            type: string
+                                          operator:
+                                            description: How it is compared.
+                                            enum:
+                                            - In
+                                            - NotIn
+                                            - Exists
+                                            - DoesNotExist
+                                            - Gt
+                                            - Lt
+                                            type: string
+                                          values:
+                                            description: What it is compared with.
+                                            items:
+                                              maxLength: 63
+                                              pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
+                                              type: string
+                                            maxItems: 5000
+                                            type: array
+                                        required:
+                                        - key
+                                        - operator
+                                        type: object
+                                        x-kubernetes-validations:
+                                        - fieldPath: .values
+                                          message: Exists and DoesNotExist take no values, and the other operators need some
+                                          rule: >-
+                                            (self.operator in ['Exists', 'DoesNotExist']) == (!has(self.values) ||
+                                            size(self.values) == 0)
+                                        - fieldPath: .values
+                                          message: Gt and Lt take exactly one value
+                                          rule: "!(self.operator in ['Gt', 'Lt']) || !has(self.values) || size(self.values) < 2"
+                                      maxItems: 32
+                                      type: array
+                                    matchLabels:
+                                      additionalProperties:
+                                        type: string
+                                      description: Labels that they must have.
+                                      maxProperties: 64
+                                      type: object
+                                  type: object
+                                matchLabelKeys:
+                                  description: Count only Pods that share the VM's values of these labels.
+                                  items:
+                                    maxLength: 317
+                                    pattern: >-
+                                      ^([a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
+                                    type: string
+                                  maxItems: 16
+                                  type: array
+                                maxSkew:
+                                  description: How many more VMs a domain may have than the emptiest.
+                                  format: int32
+                                  maximum: 2147483647.0
+                                  minimum: 1.0
+                                  type: integer
+                                minDomains:
+                                  description: With fewer domains than this, each holds at most maxSkew VMs.
+                                  format: int32
+                                  maximum: 2147483647.0
+                                  minimum: 1.0
+                                  type: integer
+                                nodeAffinityPolicy:
+                                  description: Whether a filter applies when domains are counted.
+                                  enum:
+                                  - Honor
+                                  - Ignore
+                                  type: string
+                                nodeTaintsPolicy:
+                                  description: Whether a filter applies when domains are counted.
+                                  enum:
+                                  - Honor
+                                  - Ignore
+                                  type: string
+                                topologyKey:
+                                  description: The host label whose values are the domains.
+                                  maxLength: 317
+                                  pattern: >-
+                                    ^([a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
+                                  type: string
+                                whenUnsatisfiable:
+                                  description: Whether the constraint is a rule or a preference.
+                                  enum:
+                                  - DoNotSchedule
+                                  - ScheduleAnyway
+                                  type: string
+                              required:
+                              - maxSkew
+                              - topologyKey
+                              - whenUnsatisfiable
+                              type: object
+                              x-kubernetes-validations:
+                              - fieldPath: .minDomains
+                                message: "minDomains needs whenUnsatisfiable: DoNotSchedule"
+                                rule: "!has(self.minDomains) || self.whenUnsatisfiable == 'DoNotSchedule'"
+                              - fieldPath: .labelSelector
+                                message: Gt and Lt apply to hosts only
+                                rule: "!has(self.labelSelector) || !has(self.labelSelector.matchExpressions) || !self.labelSelector.matchExpressions.exists(e, e.operator in ['Gt', 'Lt'])"
+                            maxItems: 16
+                            type: array
+                            x-kubernetes-list-map-keys:
+                            - topologyKey
+                            - whenUnsatisfiable
+                            x-kubernetes-list-type: map
+                          zonePolicy:
+                            description: How a pool uses zones.
+                            enum:
+                            - SingleZone
+                            - Spread
+                            type: string
+                        type: object
+                        x-kubernetes-validations:
+                        - fieldPath: .sameZoneAs
+                          message: a Spread pool has no single zone to share; remove sameZoneAs or use SingleZone
+                          rule: "!has(self.sameZoneAs) || size(self.sameZoneAs) == 0 || self.?zonePolicy.orValue('') != 'Spread'"
+                        - fieldPath: .apartFrom
+                          message: a pool is named in both sameZoneAs and apartFrom; remove one
+                          rule: "!has(self.sameZoneAs) || !has(self.apartFrom) || !self.sameZoneAs.exists(pool, pool in self.apartFrom)"
+                        - fieldPath: .maxPerHost
+                          message: >-
+                            maxPerHost is itself a DoNotSchedule constraint on kubernetes.io/hostname;
+                            remove one of the two
+                          rule: "!has(self.maxPerHost) || !has(self.topologySpreadConstraints) || !self.topologySpreadConstraints.exists(c, c.topologyKey == 'kubernetes.io/hostname' && c.whenUnsatisfiable == 'DoNotSchedule')"
+                      providerID:
+                        description: Set by Berth once the VM has run. It matches the guest Node's providerID.
+                        maxLength: 512
+                        minLength: 1
+                        type: string
+                      rootDisk:
+                        description: >-
+                          A persistent root disk, filled from `image` and deleted with the machine. When
+                          omitted, the VM runs from an ephemeral container disk.
+                        properties:
+                          accessModes:
+                            description: >-
+                              When omitted, the storage profile decides. A VM can migrate only if all its
+                              disks are ReadWriteMany.
+                            items:
+                              description: How many may use a volume at once.
+                              enum:
+                              - ReadWriteOnce
+                              - ReadWriteOncePod
+                              - ReadWriteMany
+                              type: string
+                            maxItems: 3
+                            type: array
+                          size:
+                            description: Its size, such as `40Gi`.
+                            maxLength: 32
+                            x-kubernetes-int-or-string: true
+                            x-kubernetes-validations:
+                            - message: must be a size of at least 1Mi, written like 8Gi or 512Mi
+                              rule: >-
+                                string(self).matches(r'^[+]?([0-9]+[.]?[0-9]*|[.][0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$') && quantity(string(self)).compareTo(quantity('1Mi')) >= 0
+                          storageClassName:
+                            description: The storage class. When omitted, the infrastructure cluster's default.
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                            type: string
+                          volumeMode:
+                            description: How a volume is presented.
+                            enum:
+                            - Filesystem
+                            - Block
+                            type: string
+                        required:
+                        - size
+                        type: object
+                    type: object
+                    x-kubernetes-validations:
+                    - fieldPath: .cpus
+                      message: set cpus, or give an instancetype or CPUs under kubevirt
+                      rule: >-
+                        has(self.cpus) ||
+                        self.?kubevirt.?virtualMachineTemplate.?spec.?instancetype.hasValue() ||
+                        self.?kubevirt.?virtualMachineTemplate.?spec.?template.?spec.?domain.?cpu.?cores.hasValue() ||
+                        self.?kubevirt.?virtualMachineTemplate.?spec.?template.?spec.?domain.?cpu.?sockets.hasValue() ||
+                        self.?kubevirt.?virtualMachineTemplate.?spec.?template.?spec.?domain.?cpu.?threads.hasValue() ||
+                        self.?kubevirt.?virtualMachineTemplate.?spec.?template.?spec.?domain.?resources.?requests.?cpu.hasValue() || self.?kubevirt.?virtualMachineTemplate.?spec.?template.?spec.?domain.?resources.?limits.?cpu.hasValue()
+                    - fieldPath: .cpus
+                      message: cpus is also given under kubevirt, by an instancetype or domain.cpu; remove one
+                      rule: "!has(self.cpus) || !(self.?kubevirt.?virtualMachineTemplate.?spec.?instancetype.hasValue() || self.?kubevirt.?virtualMachineTemplate.?spec.?template.?spec.?domain.?cpu.?cores.hasValue() || self.?kubevirt.?virtualMachineTemplate.?spec.?template.?spec.?domain.?cpu.?sockets.hasValue() || self.?kubevirt.?virtualMachineTemplate.?spec.?template.?spec.?domain.?cpu.?threads.hasValue())"
+                    - fieldPath: .memory
+                      message: set memory, or give an instancetype or memory under kubevirt
+                      rule: >-
+                        has(self.memory) ||
+                        self.?kubevirt.?virtualMachineTemplate.?spec.?instancetype.hasValue() ||
+                        self.?kubevirt.?virtualMachineTemplate.?spec.?template.?spec.?domain.?memory.?guest.hasValue() ||
+                        self.?kubevirt.?virtualMachineTemplate.?spec.?template.?spec.?domain.?resources.?requests.?memory.hasValue() ||
+                        self.?kubevirt.?virtualMachineTemplate.?spec.?template.?spec.?domain.?resources.?limits.?memory.hasValue()
+                    - fieldPath: .memory
+                      message: >-
+                        memory is also given under kubevirt, by an instancetype or domain.memory.guest;
+                        remove one
+                      rule: "!has(self.memory) || !(self.?kubevirt.?virtualMachineTemplate.?spec.?instancetype.hasValue() || self.?kubevirt.?virtualMachineTemplate.?spec.?template.?spec.?domain.?memory.?guest.hasValue())"
+                    - fieldPath: .image
+                      message: set image, or give a boot volume under kubevirt
+                      rule: >-
+                        has(self.image) ||
+                        self.?kubevirt.?virtualMachineTemplate.?spec.?template.?spec.?volumes.orValue([]).exists(v, !has(v.cloudInitNoCloud) &&
+                        !has(v.cloudInitConfigDrive))
+                    - fieldPath: .image
+                      message: >-
+                        image is also given under kubevirt, by a containerDisk or a volume named root;
+                        remove one
+                      rule: "!has(self.image) || !self.?kubevirt.?virtualMachineTemplate.?spec.?template.?spec.?volumes.orValue([]).exists(v, has(v.containerDisk) || v.?name.orValue('') == 'root')"
+                    - fieldPath: .architecture
+                      message: architecture differs from the one under kubevirt; remove one
+                      rule: "!has(self.architecture) || self.?kubevirt.?virtualMachineTemplate.?spec.?template.?spec.?architecture.orValue(self.architecture) == self.architecture"
+                    - fieldPath: .image
+                      message: rootDisk is filled from image; set image too
+                      rule: "!has(self.rootDisk) || has(self.image)"
+                required:
+                - spec
+                type: object
+                x-kubernetes-validations:
+                - fieldPath: .spec.providerID
+                  message: providerID belongs to one machine; remove it from the template
+                  rule: "!has(self.spec.providerID)"
+            required:
+            - template
+            type: object
+        required:
+        - spec
+        title: BerthMachineTemplate
+        type: object
+    served: true
+    storage: true

@@ -1,0 +1,217 @@
+//! The fields of Cluster API's kinds that Berth reads. They are served as v1beta2; files may also be v1beta1.
+#![allow(missing_docs, reason = "Cluster API documents its fields")]
+
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+use serde::Deserialize;
+
+use crate::{self as berth_api, partial_resource};
+
+partial_resource! {
+    pub struct Cluster("cluster.x-k8s.io", "v1beta2", "clusters", NamespaceResourceScope) {
+        spec: ClusterSpec,
+        status: ClusterStatus,
+    }
+}
+
+partial_resource! {
+    pub struct Machine("cluster.x-k8s.io", "v1beta2", "machines", NamespaceResourceScope) {
+        spec: MachineSpec,
+        status: MachineStatus,
+    }
+}
+
+partial_resource! {
+    pub struct MachineSet("cluster.x-k8s.io", "v1beta2", "machinesets", NamespaceResourceScope) {
+        spec: ReplicatedSpec,
+    }
+}
+
+partial_resource! {
+    pub struct MachineDeployment("cluster.x-k8s.io", "v1beta2", "machinedeployments", NamespaceResourceScope) {
+        spec: ReplicatedSpec,
+    }
+}
+
+partial_resource! {
+    pub struct KubeadmControlPlane("controlplane.cluster.x-k8s.io", "v1beta2", "kubeadmcontrolplanes", NamespaceResourceScope) {
+        spec: ControlPlaneSpec,
+    }
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub struct Reference {
+    pub kind: String,
+    pub name: String,
+}
+
+impl Reference {
+    /// The name, if the reference is to `kind`.
+    pub fn to(&self, kind: &str) -> Option<&str> {
+        (self.kind == kind).then_some(&self.name)
+    }
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ClusterSpec {
+    pub paused: bool,
+    pub infrastructure_ref: Reference,
+    pub control_plane_ref: Reference,
+    pub control_plane_endpoint: ClusterEndpoint,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub struct ClusterEndpoint {
+    pub host: String,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub struct ClusterStatus {
+    pub initialization: ClusterInitialization,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ClusterInitialization {
+    pub infrastructure_provisioned: bool,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct MachineSpec {
+    pub cluster_name: String,
+    pub bootstrap: Bootstrap,
+    pub infrastructure_ref: Reference,
+    failure_domain: Option<String>,
+}
+
+impl MachineSpec {
+    pub fn failure_domain(&self) -> Option<&str> {
+        self.failure_domain.as_deref().filter(|zone| !zone.is_empty())
+    }
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Bootstrap {
+    pub data_secret_name: Option<String>,
+}
+
+/// Reduced to verdicts, so that the many other changes of a Machine's status wake nothing.
+#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+#[serde(from = "RawMachineStatus")]
+pub struct MachineStatus {
+    /// A rollout will replace it.
+    pub is_outdated: bool,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct RawMachineStatus {
+    conditions: Vec<Condition>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Condition {
+    r#type: String,
+    status: String,
+}
+
+impl From<RawMachineStatus> for MachineStatus {
+    fn from(raw: RawMachineStatus) -> Self {
+        let is_false =
+            |name: &str| raw.conditions.iter().any(|condition| condition.r#type == name && condition.status == "False");
+        Self { is_outdated: is_false("UpToDate") }
+    }
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ReplicatedSpec {
+    pub cluster_name: String,
+    pub replicas: Option<u32>,
+    pub template: MachineTemplate,
+    rollout: Rollout,
+    #[serde(rename = "strategy")]
+    v1beta1_strategy: Option<Strategy>,
+}
+
+impl ReplicatedSpec {
+    pub fn strategy(&self) -> &Strategy {
+        self.v1beta1_strategy.as_ref().unwrap_or(&self.rollout.strategy)
+    }
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub struct MachineTemplate {
+    pub spec: MachineSpec,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+#[serde(default)]
+struct Rollout {
+    strategy: Strategy,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Strategy {
+    r#type: String,
+    rolling_update: RollingUpdate,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct RollingUpdate {
+    max_surge: Option<IntOrString>,
+}
+
+impl Strategy {
+    /// How many machines a rollout adds before it removes any.
+    pub fn surge(&self, replicas: u32) -> u32 {
+        match &self.rolling_update.max_surge {
+            _ if self.r#type == "OnDelete" => 0,
+            None => 1,
+            Some(IntOrString::Int(count)) => (*count).max(0).unsigned_abs(),
+            Some(IntOrString::String(text)) => match text.strip_suffix('%') {
+                Some(percent) => {
+                    percent.parse().map_or(1, |percent: u32| replicas.saturating_mul(percent).div_ceil(100))
+                }
+                None => text.parse().unwrap_or(1),
+            },
+        }
+    }
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ControlPlaneSpec {
+    pub replicas: Option<u32>,
+    machine_template: ControlPlaneMachines,
+    rollout: Rollout,
+    #[serde(rename = "rolloutStrategy")]
+    v1beta1_strategy: Option<Strategy>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+#[serde(default)]
+struct ControlPlaneMachines {
+    spec: MachineSpec,
+    #[serde(rename = "infrastructureRef")]
+    v1beta1_ref: Option<Reference>,
+}
+
+impl ControlPlaneSpec {
+    pub fn infrastructure_ref(&self) -> &Reference {
+        self.machine_template.v1beta1_ref.as_ref().unwrap_or(&self.machine_template.spec.infrastructure_ref)
+    }
+
+    pub fn strategy(&self) -> &Strategy {
+        self.v1beta1_strategy.as_ref().unwrap_or(&self.rollout.strategy)
+    }
+}

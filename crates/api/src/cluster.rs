@@ -1,0 +1,215 @@
+//! `BerthCluster` and its template.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use kube::{CustomResource, KubeSchema};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    Initialization, TemplateMetadata, keys,
+    schema::{self, DNS_LABEL, LABEL_KEY, LABEL_VALUE, SUBDOMAIN},
+};
+
+/// Where a cluster's VMs are created, and how its API server is reached.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, CustomResource, KubeSchema)]
+#[kube(
+    group = "infrastructure.cluster.x-k8s.io",
+    version = "v1alpha1",
+    kind = "BerthCluster",
+    doc = "The infrastructure of one Cluster: where its VMs run, its zones and its API endpoint.",
+    namespaced,
+    status = "BerthClusterStatus",
+    derive = "Default",
+    derive = "PartialEq",
+    category = "cluster-api",
+    label("cluster.x-k8s.io/v1beta2", "v1alpha1"),
+    validation = Rule::new("self.spec.backend == oldSelf.spec.backend").message("spec.backend is fixed after creation"),
+    validation = Rule::new("self.spec.zoneKey == oldSelf.spec.zoneKey").message("spec.zoneKey is fixed after creation"),
+    validation = Rule::new("self.spec.?infrastructure == oldSelf.spec.?infrastructure")
+        .message("spec.infrastructure is fixed after creation; to rotate credentials, update the Secret"),
+    printcolumn = r#"{"name":"Cluster","type":"string","jsonPath":".metadata.labels['cluster\\.x-k8s\\.io/cluster-name']"}"#,
+    printcolumn = r#"{"name":"Backend","type":"string","jsonPath":".spec.backend"}"#,
+    printcolumn = r#"{"name":"Ready","type":"string","jsonPath":".status.conditions[?(@.type=='Ready')].status"}"#,
+    printcolumn = r#"{"name":"Reason","type":"string","jsonPath":".status.conditions[?(@.type=='Ready')].reason"}"#,
+    printcolumn = r#"{"name":"Endpoint","type":"string","jsonPath":".spec.controlPlaneEndpoint.host"}"#,
+    printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#
+)]
+#[serde(rename_all = "camelCase")]
+pub struct BerthClusterSpec {
+    /// The virtualization API that runs the VMs. Fixed after creation.
+    #[serde(default)]
+    pub backend: BackendKind,
+    /// Another Kubernetes cluster to run the VMs in. When omitted, they run in the management cluster, in the
+    /// Cluster's namespace. Fixed after creation.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub infrastructure: Option<Infrastructure>,
+    /// The zones that machines may use. When omitted, they are discovered from the hosts' labels.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 100))]
+    #[x_kube(merge_strategy = ListMerge::Map(vec!["name".into()]))]
+    pub zones: Vec<Zone>,
+    /// The host label whose values are the zones. A rack label works too. Fixed after creation.
+    #[serde(default = "default_zone_key")]
+    #[schemars(length(max = 317), regex(pattern = LABEL_KEY))]
+    pub zone_key: String,
+    /// What the VMs' network can do.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub network: Option<Network>,
+    /// The address of the cluster's API server. When omitted, Berth creates a Service and writes its address here.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub control_plane_endpoint: Option<Endpoint>,
+    /// The Service in front of the control-plane VMs. If you give the endpoint yourself, Berth creates a Service
+    /// only when this field is set.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub control_plane_service: Option<ControlPlaneService>,
+}
+
+fn default_zone_key() -> String {
+    keys::ZONE_LABEL.into()
+}
+
+impl BerthClusterSpec {
+    /// Whether a VM keeps its address when it moves or restarts.
+    pub fn has_persistent_addresses(&self) -> bool {
+        self.network.as_ref().is_some_and(|network| network.persistent_addresses)
+    }
+}
+
+/// A virtualization API.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub enum BackendKind {
+    /// KubeVirt VirtualMachines.
+    #[default]
+    KubeVirt,
+}
+
+/// A Kubernetes cluster that runs VMs.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Infrastructure {
+    /// A Secret in the Cluster's namespace, with a kubeconfig under the key `kubeconfig` or `value`. It must be
+    /// self-contained: no exec plugin, auth provider or file path.
+    #[schemars(length(max = 253), regex(pattern = SUBDOMAIN))]
+    pub kubeconfig_secret_name: String,
+    /// The namespace for the VMs. When omitted, it is the kubeconfig's namespace at first use, else the Cluster's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 63), regex(pattern = DNS_LABEL))]
+    pub namespace: Option<String>,
+}
+
+/// A zone that machines may use.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Zone {
+    /// A value of the `zoneKey` label.
+    #[schemars(length(min = 1, max = 63), regex(pattern = LABEL_VALUE))]
+    pub name: String,
+    /// Whether control-plane machines may run here.
+    #[serde(default = "yes")]
+    pub control_plane: bool,
+}
+
+fn yes() -> bool {
+    true
+}
+
+/// What the VMs' network can do.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Network {
+    /// Set this only if the network plugin keeps a VM's address when the VM moves or restarts. VMs created from
+    /// then on may live-migrate and restart. With a plugin that does not, a migration cuts the guest off.
+    #[serde(default)]
+    pub persistent_addresses: bool,
+}
+
+/// A host and port.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Endpoint {
+    /// A DNS name or an IP address.
+    #[schemars(length(min = 1, max = 512))]
+    pub host: String,
+    /// The TCP port.
+    #[serde(default = "api_server_port")]
+    #[schemars(range(min = 1, max = 65535))]
+    pub port: u16,
+}
+
+fn api_server_port() -> u16 {
+    keys::API_SERVER_PORT
+}
+
+/// The Service in front of the control-plane VMs.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct ControlPlaneService {
+    /// With LoadBalancer the endpoint is the first ingress address; otherwise it is the cluster IP.
+    #[serde(default, rename = "type")]
+    pub type_: ServiceType,
+    /// Labels for the Service.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    #[schemars(schema_with = "schema::labels")]
+    pub labels: BTreeMap<String, String>,
+    /// Annotations for the Service, such as a load balancer's settings.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub annotations: BTreeMap<String, String>,
+}
+
+/// A type of Kubernetes Service.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum ServiceType {
+    /// Reachable from outside the infrastructure cluster.
+    #[default]
+    LoadBalancer,
+    /// Reachable from inside it.
+    ClusterIP,
+    /// The same, with a port on each host.
+    NodePort,
+}
+
+/// What Berth has observed.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct BerthClusterStatus {
+    /// Provisioned once the endpoint and the zones are known.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub initialization: Option<Initialization>,
+    /// The zones, as Cluster API reads them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 100))]
+    pub failure_domains: Vec<Zone>,
+    /// Each condition and reason is explained in docs/conditions.md.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(schema_with = "schema::conditions")]
+    pub conditions: Vec<Condition>,
+}
+
+/// A pattern for BerthClusters.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, CustomResource, JsonSchema)]
+#[kube(
+    group = "infrastructure.cluster.x-k8s.io",
+    version = "v1alpha1",
+    kind = "BerthClusterTemplate",
+    doc = "The pattern from which a ClusterClass makes BerthClusters.",
+    namespaced,
+    category = "cluster-api",
+    label("cluster.x-k8s.io/v1beta2", "v1alpha1"),
+    printcolumn = r#"{"name":"Backend","type":"string","jsonPath":".spec.template.spec.backend"}"#,
+    printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#
+)]
+pub struct BerthClusterTemplateSpec {
+    /// What each BerthCluster is made from. Fixed after creation.
+    pub template: ClusterTemplateBody,
+}
+
+/// What each BerthCluster is made from.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct ClusterTemplateBody {
+    /// Labels and annotations for the BerthCluster.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub metadata: Option<TemplateMetadata>,
+    /// The BerthCluster's spec.
+    pub spec: BerthClusterSpec,
+}

@@ -1,0 +1,121 @@
+//! `VirtualMachineGroup`.
+
+use std::fmt;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use kube::{CustomResource, KubeSchema};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    Architecture,
+    schema::{self, LABEL_VALUE},
+};
+
+/// Berth's decisions for one Cluster.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, CustomResource, KubeSchema)]
+#[kube(
+    group = "infrastructure.cluster.x-k8s.io",
+    version = "v1alpha1",
+    kind = "VirtualMachineGroup",
+    doc = "The zone of each pool of one Cluster. Berth creates it, with the Cluster's name.",
+    namespaced,
+    status = "VirtualMachineGroupStatus",
+    derive = "Default",
+    derive = "PartialEq",
+    category = "cluster-api",
+    label("cluster.x-k8s.io/v1beta2", "v1alpha1"),
+    printcolumn = r#"{"name":"Ready","type":"string","jsonPath":".status.conditions[?(@.type=='Ready')].status"}"#,
+    printcolumn = r#"{"name":"Reason","type":"string","jsonPath":".status.conditions[?(@.type=='Ready')].reason"}"#,
+    printcolumn = r#"{"name":"Spread","type":"string","jsonPath":".status.conditions[?(@.type=='Spread')].status"}"#,
+    printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#
+)]
+pub struct VirtualMachineGroupSpec {
+    /// One decision for each pool. An edit steers new machines and moves none.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 5000))]
+    #[x_kube(merge_strategy = ListMerge::Map(vec!["kind".into(), "name".into()]))]
+    pub pools: Vec<PoolDecision>,
+}
+
+/// What makes a pool.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub enum PoolKind {
+    /// The Cluster's control-plane Machines, whichever provider makes them.
+    ControlPlane,
+    /// A MachineDeployment.
+    MachineDeployment,
+    /// A MachineSet outside any MachineDeployment.
+    MachineSet,
+    /// A Machine outside any MachineSet.
+    Machine,
+}
+
+impl fmt::Display for PoolKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Debug::fmt(self, f)
+    }
+}
+
+/// What has been decided for one pool.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct PoolDecision {
+    /// What makes the pool.
+    pub kind: PoolKind,
+    /// The name of that object.
+    #[schemars(length(min = 1, max = 253))]
+    pub name: String,
+    /// The zone for new machines. A Spread pool and a control plane have none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 63), regex(pattern = LABEL_VALUE))]
+    pub zone: Option<String>,
+    /// The architecture of new machines whose template names none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub architecture: Option<Architecture>,
+}
+
+/// What Berth has observed.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct VirtualMachineGroupStatus {
+    /// Where each pool's machines are.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub pools: Vec<PoolStatus>,
+    /// Each condition and reason is explained in docs/conditions.md.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(schema_with = "schema::conditions")]
+    pub conditions: Vec<Condition>,
+}
+
+/// Where one pool's machines are.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct PoolStatus {
+    /// What makes the pool.
+    pub kind: PoolKind,
+    /// The name of that object.
+    pub name: String,
+    /// Machines wanted.
+    #[schemars(range(min = 0, max = 2_147_483_647))]
+    pub replicas: u32,
+    /// Machines whose VM is running.
+    #[schemars(range(min = 0, max = 2_147_483_647))]
+    pub running: u32,
+    /// Machines that have a place, by zone.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub zones: Vec<ZoneCount>,
+    /// Placed, or why some machines have no place.
+    pub reason: String,
+    /// The same, with names and numbers.
+    #[serde(default)]
+    pub message: String,
+}
+
+/// A pool's machines in one zone.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct ZoneCount {
+    /// The zone; empty for hosts with no zone label.
+    pub name: String,
+    /// How many.
+    #[schemars(range(min = 0, max = 2_147_483_647))]
+    pub machines: u32,
+}

@@ -1,0 +1,51 @@
+//! Labels, annotations and finalizers: Berth's own, and those of others that it reads.
+
+/// The prefix of all of Berth's own.
+pub const DOMAIN: &str = "berth.cluster.x-k8s.io";
+
+/// Label on everything that Berth creates for a Cluster; see [`crate::names::cluster_id`].
+pub const CLUSTER: &str = "berth.cluster.x-k8s.io/cluster";
+/// Label on a VM and its Pods; see [`crate::names::pool_id`].
+pub const POOL: &str = "berth.cluster.x-k8s.io/pool";
+/// Label on a VM, its Pods, disks and Secret; see [`crate::names::machine_id`].
+pub const MACHINE: &str = "berth.cluster.x-k8s.io/machine";
+/// Label on a worker VM and its Pods: its MachineSet's template hash.
+pub const REVISION: &str = "berth.cluster.x-k8s.io/revision";
+
+/// Annotation on a BerthMachine and its VM: the zone decided, empty for hosts with no zone label.
+pub const ZONE: &str = "berth.cluster.x-k8s.io/zone";
+/// Annotation on a BerthMachine: the rest of the decision, as JSON.
+pub const DECISION: &str = "berth.cluster.x-k8s.io/decision";
+/// Annotation on a VM: the host that it is steered to. It goes when a pin is lifted.
+pub const PLANNED_HOST: &str = "berth.cluster.x-k8s.io/planned-host";
+/// Annotation on a VM or Service: the `namespace/name` of the BerthMachine or Cluster that it belongs to.
+pub const OWNER: &str = "berth.cluster.x-k8s.io/owner";
+/// Annotation on a BerthCluster whose endpoint Berth took from its own Service.
+pub const OWN_ENDPOINT: &str = "berth.cluster.x-k8s.io/endpoint-from-service";
+/// Annotation on a BerthCluster: the namespace of its VMs, kept in case a new kubeconfig names another.
+pub const VM_NAMESPACE: &str = "berth.cluster.x-k8s.io/vm-namespace";
+
+/// Holds a BerthMachine until its VM is gone, and a BerthCluster until its machines and Service are.
+pub const FINALIZER: &str = "berth.cluster.x-k8s.io/cleanup";
+
+/// The usual zone label of hosts and guest Nodes.
+pub const ZONE_LABEL: &str = "topology.kubernetes.io/zone";
+/// The port of a guest's API server.
+pub const API_SERVER_PORT: u16 = 6443;
+
+/// Cluster API's own.
+#[expect(missing_docs, reason = "Cluster API documents them")]
+pub mod capi {
+    pub const CLUSTER_NAME: &str = "cluster.x-k8s.io/cluster-name";
+    pub const CONTROL_PLANE: &str = "cluster.x-k8s.io/control-plane";
+    pub const DELETE_FOR_MOVE: &str = "clusterctl.cluster.x-k8s.io/delete-for-move";
+    pub const DEPLOYMENT_NAME: &str = "cluster.x-k8s.io/deployment-name";
+    pub const MANAGED_BY: &str = "cluster.x-k8s.io/managed-by";
+    pub const MOVE: &str = "clusterctl.cluster.x-k8s.io/move";
+    pub const PAUSED: &str = "cluster.x-k8s.io/paused";
+    pub const REVISION: &str = "machinedeployment.clusters.x-k8s.io/revision";
+    pub const ROLE: &str = "cluster.x-k8s.io/role";
+    pub const TEMPLATE_HASH: &str = "machine-template-hash";
+    pub const TOPOLOGY_NAME: &str = "topology.cluster.x-k8s.io/deployment-name";
+    pub const WATCH_FILTER: &str = "cluster.x-k8s.io/watch-filter";
+}

@@ -1,0 +1,38 @@
+//! Berth's custom resources, and the fields of Cluster API's that it reads.
+//!
+//! ```text
+//! Cluster ─┬─ BerthCluster            zones, endpoint, which infrastructure
+//!          ├─ VirtualMachineGroup     each pool's zone
+//!          └─ MachineDeployment ─ MachineSet ─ Machine ─ BerthMachine ┄ VM
+//!                └─ BerthMachineTemplate
+//! ```
+//!
+//! Doc comments on the resources' fields become `kubectl explain` text and `docs/api.md`.
+
+#![allow(unreachable_pub, reason = "kube's schema derive declares public types inside functions")]
+
+pub mod capi;
+mod cluster;
+mod group;
+pub mod keys;
+mod machine;
+pub mod names;
+mod naming;
+mod partial;
+mod passthrough;
+mod placement;
+mod quantity;
+mod reason;
+mod schema;
+
+pub use cluster::*;
+pub use group::*;
+pub use machine::*;
+pub use naming::{NameFields, NamingError, render_name};
+#[doc(hidden)]
+pub use partial::lean_metadata;
+pub use passthrough::*;
+pub use placement::*;
+pub use quantity::{InvalidQuantity, Quantity, Rounding};
+pub use reason::{ConditionType, Finding, Reason};
+pub use schema::{Initialization, TemplateMetadata, crds};

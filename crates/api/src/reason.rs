@@ -1,0 +1,157 @@
+//! The types and reasons of conditions. Both are API. `docs/conditions.md` is generated from this file.
+
+use std::fmt;
+
+macro_rules! documented {
+    ($(#[$outer:meta])* $name:ident { $($(#[doc = $doc:literal])+ $variant:ident,)+ }) => {
+        $(#[$outer])*
+        #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize)]
+        #[non_exhaustive]
+        pub enum $name {
+            $($(#[doc = $doc])+ $variant,)+
+        }
+
+        impl $name {
+            /// Every one, with its documentation.
+            pub const ALL: &[(Self, &str)] = &[$((Self::$variant, concat!($($doc),+)),)+];
+        }
+
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                fmt::Debug::fmt(self, f)
+            }
+        }
+    };
+}
+
+documented! {
+    /// What a condition is about.
+    ConditionType {
+        /// On every kind. A BerthCluster has its endpoint; a BerthMachine's VM runs; every pool of a group has a place.
+        /// Cluster API copies it to the Cluster or Machine as `InfrastructureReady`.
+        Ready,
+        /// On every kind. Berth is changing nothing, because the Cluster or the object is paused.
+        Paused,
+        /// BerthCluster. Berth can read the hosts, so it checks room, taints, selectors and disks.
+        HostsVisible,
+        /// BerthCluster. KubeVirt updates running VMs, so a tight plan can be enforced with pins.
+        HostPinning,
+        /// BerthCluster. No other Cluster of the same name has its VMs in the same namespace.
+        NameUnique,
+        /// BerthMachine. The running instance has its zone, architecture and disk fences, and no pin.
+        Fenced,
+        /// VirtualMachineGroup. Control-plane machines have a host each, and Spread pools are even over zones.
+        Spread,
+    }
+}
+
+documented! {
+    /// Why a condition is as it is.
+    Reason {
+        /// The condition holds. Nothing to do.
+        Ready,
+        /// Every machine of the pool or group has a place. Nothing to do.
+        Placed,
+        /// The Cluster has `spec.paused`, or the object has the annotation `cluster.x-k8s.io/paused`. Remove it to go on.
+        Paused,
+        /// Berth is at work. Nothing to do.
+        NotPaused,
+        /// Berth is removing the VM or Service, or waiting for a cluster's machines to go. If it lasts, look at the
+        /// finalizers of the object in the message.
+        Deleting,
+        /// The Cluster or its BerthCluster is missing or not provisioned. See the BerthCluster's `Ready` condition.
+        WaitingForCluster,
+        /// The bootstrap provider has not written its Secret. Workers wait like this until the control plane is up.
+        WaitingForBootstrapData,
+        /// The bootstrap Secret has no `value`, or a `format` other than cloud-config and ignition. Correct it.
+        InvalidBootstrapData,
+        /// New pools are planned together, after two quiet seconds. Nothing to do.
+        WaitingForPlan,
+        /// The Service has no address. Install a load balancer, use another Service type, or give the endpoint yourself.
+        WaitingForEndpoint,
+        /// Another Service has the name that Berth wants. Delete it, or give the endpoint yourself.
+        ServiceNameTaken,
+        /// The kubeconfig Secret is missing, unreadable or not self-contained. The message says what to change.
+        InvalidKubeconfig,
+        /// The infrastructure cluster does not answer, refuses Berth, or has no KubeVirt. Berth keeps trying.
+        InfrastructureUnavailable,
+        /// A request failed, and Berth will repeat it. The message has the server's answer.
+        RequestFailed,
+        /// The spec passed admission but cannot be used. Make a new template with the field in the message corrected.
+        InvalidSpec,
+        /// A template, instancetype, storage class or pool that the spec names does not exist. Create it, or correct the name.
+        ReferenceNotFound,
+        /// A claim does not exist, or must be bound before a VM can be scheduled. Create it, or check its provisioner.
+        ClaimNotReady,
+        /// Another machine holds a claim that is not ReadWriteMany. Use one replica, and roll it with `maxSurge: 0`.
+        ClaimInUse,
+        /// No eligible host has the machine's architecture. Add one, or change the architecture.
+        NoHostOfArchitecture,
+        /// No eligible host reaches all of the machine's disks. Move a volume, or use other claims.
+        DisksOutOfReach,
+        /// Selectors, taints, cordons or readiness rule out every host. `berth explain` gives each host's reasons.
+        NoEligibleHost,
+        /// The pool's zone has no hosts, or is not among the cluster's zones. Change its `failureDomain` or its entry
+        /// in the VirtualMachineGroup.
+        UnknownZone,
+        /// The machine would not fit even on an empty host. Make it smaller, or add a larger host.
+        NeverFits,
+        /// The eligible hosts are full now. The machine starts by itself when there is room.
+        InsufficientCapacity,
+        /// Every eligible host with room is at `maxPerHost`. Add a host, or raise the limit.
+        HostLimitReached,
+        /// A `DoNotSchedule` spread constraint rules out every host with room. Free room in the emptiest domain.
+        SpreadUnsatisfiable,
+        /// No eligible host has a free volume that fits, and the class cannot provision one there. Add volumes.
+        NoFreeVolume,
+        /// `sameZoneAs` or `apartFrom` cannot hold. Change the rule, or add a zone.
+        ZoneConflict,
+        /// The search ended before it found a place or proved that there is none. Add room, or pin some pools to zones.
+        SearchBudgetExhausted,
+        /// The VM's name, or that of its Secret or a disk, belongs to something else. Berth neither adopts nor deletes it.
+        /// Remove that object, or change the naming template.
+        VMNameTaken,
+        /// The VM exists and is not running yet. The message has KubeVirt's own status.
+        VMStarting,
+        /// The scheduler refuses the VM, by a rule that Berth does not see. The message is the scheduler's.
+        VMUnschedulable,
+        /// KubeVirt cannot start the VM. The message is KubeVirt's.
+        VMFailed,
+        /// The VM has run and does not run now. Start it, or delete the Machine.
+        VMStopped,
+        /// Someone deleted the VM. Its bootstrap data may be stale, so Berth does not recreate it. Delete the Machine, or
+        /// let a MachineHealthCheck do so.
+        VMLost,
+        /// Berth may not read Nodes, Pods or volumes. Declared zones, spread and fences still work. Grant the host
+        /// inventory role for the rest.
+        HostsForbidden,
+        /// KubeVirt's `vmRolloutStrategy` is `Stage`, or its settings cannot be read. Tight plans only prefer hosts.
+        LiveUpdateUnavailable,
+        /// The KubeVirt cloud provider selects VMs by cluster name alone, so it would mix the two Clusters' workers.
+        /// Give one of them another name or infrastructure namespace.
+        ClusterNameShared,
+        /// The instance does not have the VM's current rules yet. If it lasts, see the VM's `RestartRequired` condition.
+        FenceNotApplied,
+        /// There are too few hosts for one control-plane machine each, so losing one host can cost quorum. Add hosts.
+        ControlPlaneSharesHosts,
+        /// A Spread pool's zones differ by more than one machine. Free room in the emptiest, then delete a Machine from the
+        /// fullest.
+        UnevenZones,
+    }
+}
+
+/// A reason, with the names and numbers that go with it.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Finding {
+    /// The fixed word.
+    pub reason: Reason,
+    /// It must hold no secret, and nothing that changes on every pass.
+    pub message: String,
+}
+
+impl Reason {
+    /// This reason, with a message.
+    pub fn because(self, message: impl Into<String>) -> Finding {
+        Finding { reason: self, message: message.into() }
+    }
+}
