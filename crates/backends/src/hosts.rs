@@ -1,0 +1,235 @@
+//! Nodes and Pods, reduced to what the scheduler looks at.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use berth_api::{LabelSelector, Quantity, Rounding, partial_resource};
+use berth_placement::{Host, Labels, Resources, Taint};
+use serde::Deserialize;
+
+use crate::cluster::{Cached, Scope, Store, name_of};
+
+pub(crate) type Amounts = BTreeMap<String, Quantity>;
+
+pub(crate) fn resources(amounts: &Amounts, rounding: Rounding) -> Resources {
+    amounts.iter().map(|(name, amount)| (name, amount.of(name, rounding).unwrap_or(0))).collect()
+}
+
+partial_resource! {
+    pub(crate) struct Node("", "v1", "nodes", ClusterResourceScope) {
+        spec: NodeSpec,
+        status: NodeStatus,
+        #[serde(skip)]
+        labels: Arc<Labels>,
+    }
+}
+
+impl Cached for Node {
+    fn trim(&mut self) {
+        // KubeVirt renews a heartbeat annotation every minute.
+        self.metadata.annotations = None;
+        self.metadata.labels.take().into_iter().for_each(|labels| self.labels = Arc::new(labels));
+    }
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub(crate) struct NodeSpec {
+    unschedulable: bool,
+    taints: Vec<Taint>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+#[serde(from = "RawNodeStatus")]
+pub(crate) struct NodeStatus {
+    allocatable: Resources,
+    down: bool,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct RawNodeStatus {
+    allocatable: Option<Amounts>,
+    capacity: Amounts,
+    conditions: Vec<Condition>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub(crate) struct Condition {
+    pub r#type: String,
+    pub status: String,
+    pub reason: String,
+    pub message: String,
+}
+
+impl From<RawNodeStatus> for NodeStatus {
+    fn from(raw: RawNodeStatus) -> Self {
+        // Hand-written files have no conditions, or an unquoted `true`.
+        let is_down =
+            |condition: &Condition| condition.r#type == "Ready" && !condition.status.eq_ignore_ascii_case("true");
+        Self {
+            allocatable: resources(raw.allocatable.as_ref().unwrap_or(&raw.capacity), Rounding::Down),
+            down: raw.conditions.iter().any(is_down),
+        }
+    }
+}
+
+partial_resource! {
+    pub(crate) struct Pod("", "v1", "pods", NamespaceResourceScope) {
+        spec: PodSpec,
+        status: PodStatus,
+    }
+}
+
+impl Cached for Pod {
+    fn trim(&mut self) {
+        (self.metadata.annotations, self.metadata.owner_references) = (None, None);
+    }
+}
+
+impl Pod {
+    /// Pods that take room on a host.
+    pub(crate) fn scope() -> Scope {
+        Scope {
+            fields: Some("spec.nodeName!=,status.phase!=Succeeded,status.phase!=Failed".into()),
+            ..Scope::default()
+        }
+        .optional()
+    }
+
+    /// The host on which it takes room.
+    pub(crate) fn host(&self) -> Option<&str> {
+        Some(self.spec.host.as_str()).filter(|host| !host.is_empty() && !self.status.has_ended)
+    }
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+#[serde(from = "RawPodStatus")]
+pub(crate) struct PodStatus {
+    has_ended: bool,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct RawPodStatus {
+    phase: String,
+}
+
+impl From<RawPodStatus> for PodStatus {
+    fn from(raw: RawPodStatus) -> Self {
+        Self { has_ended: matches!(raw.phase.as_str(), "Succeeded" | "Failed") }
+    }
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+#[serde(from = "RawPodSpec")]
+pub(crate) struct PodSpec {
+    host: String,
+    request: Resources,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct RawPodSpec {
+    node_name: String,
+    containers: Vec<Container>,
+    init_containers: Vec<Container>,
+    overhead: Amounts,
+    resources: Requirements,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Container {
+    resources: Requirements,
+    restart_policy: String,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub(crate) struct Requirements {
+    pub requests: Amounts,
+    pub limits: Amounts,
+}
+
+impl Requirements {
+    /// A limit with no request is also the request.
+    pub(crate) fn requested(&self) -> Resources {
+        resources(&self.limits.clone().into_iter().chain(self.requests.clone()).collect(), Rounding::Up)
+    }
+}
+
+impl From<RawPodSpec> for PodSpec {
+    fn from(raw: RawPodSpec) -> Self {
+        // Init containers run one at a time, each beside the sidecars that started before it.
+        let (mut request, mut while_starting) = (Resources::default(), Resources::default());
+        for container in &raw.init_containers {
+            let mut with_sidecars = container.resources.requested();
+            with_sidecars.add_all(&request);
+            while_starting.raise_to(&with_sidecars);
+            if container.restart_policy == "Always" {
+                request = with_sidecars;
+            }
+        }
+        raw.containers.iter().for_each(|container| request.add_all(&container.resources.requested()));
+        request.raise_to(&while_starting);
+        request.raise_to(&resources(&raw.resources.requests, Rounding::Up));
+        request.add_all(&resources(&raw.overhead, Rounding::Up));
+        request.add("pods", 1);
+        Self { host: raw.node_name, request }
+    }
+}
+
+pub(crate) fn hosts(nodes: &Store<Node>, pods: Option<&Store<Pod>>) -> Vec<Host> {
+    let mut used: BTreeMap<&str, Resources> = BTreeMap::new();
+    for pod in pods.iter().flat_map(|pods| pods.iter()) {
+        pod.host().into_iter().for_each(|host| used.entry(host).or_default().add_all(&pod.spec.request));
+    }
+    let host = |node: &Arc<Node>| Host {
+        name: name_of(&**node).into(),
+        labels: node.labels.clone(),
+        taints: node.spec.taints.clone(),
+        cordoned: node.spec.unschedulable,
+        down: node.status.down,
+        allocatable: node.status.allocatable.clone(),
+        used: used.remove(name_of(&**node)).unwrap_or_default(),
+    };
+    nodes.iter().map(host).collect()
+}
+
+pub(crate) fn selects(selector: &LabelSelector, labels: &Labels) -> bool {
+    selector.match_labels.iter().all(|(key, value)| labels.get(key) == Some(value))
+        && selector.match_expressions.iter().all(|requirement| {
+            let value = labels.get(&requirement.key);
+            match requirement.operator.as_str() {
+                "In" => value.is_some_and(|value| requirement.values.contains(value)),
+                "NotIn" => value.is_none_or(|value| !requirement.values.contains(value)),
+                "Exists" => value.is_some(),
+                _ => value.is_none(),
+            }
+        })
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_pod_requests_what_the_scheduler_counts() {
+        let needs = |cpu: &str| json!({"resources": {"requests": {"cpu": cpu}}});
+        let sidecar = json!({"restartPolicy": "Always", "resources": {"limits": {"cpu": "1"}}});
+        for (case, spec, millis) in [
+            ("containers add up", json!({"containers": [needs("1"), needs("250m")]}), 1250),
+            ("a large init container", json!({"initContainers": [needs("4")], "containers": [needs("1")]}), 4000),
+            ("a sidecar stays", json!({"initContainers": [sidecar], "containers": [needs("2")]}), 3000),
+            ("a sidecar runs beside later init containers", json!({"initContainers": [sidecar, needs("4")]}), 5000),
+            ("but not beside earlier ones", json!({"initContainers": [needs("4"), sidecar]}), 4000),
+            ("overhead", json!({"containers": [needs("1")], "overhead": {"cpu": 0.1}}), 1100),
+            ("the Pod's own request", json!({"containers": [needs("1")], "resources": {"requests": {"cpu": 2}}}), 2000),
+        ] {
+            assert_eq!(serde_json::from_value::<PodSpec>(spec).unwrap().request.get("cpu"), millis, "{case}");
+        }
+    }
+}

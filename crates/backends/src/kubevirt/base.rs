@@ -1,0 +1,199 @@
+//! The VM that a BerthMachine describes, before it has a place: the passthrough with Berth's own fields merged in.
+
+use std::collections::BTreeMap;
+
+use berth_api::{Quantity, Storage, keys, names};
+use serde_json::{Value, json};
+
+use crate::{Blueprint, VmId};
+
+/// Its presence is what counts, so it must never be written as "false".
+const ALLOW_BRIDGE_MIGRATION: &str = "kubevirt.io/allow-pod-bridge-network-live-migration";
+
+/// The value at a dotted path. Missing objects on the way are made, and anything else in their place gives way.
+pub(super) fn at<'a>(value: &'a mut Value, path: &str) -> &'a mut Value {
+    path.split('.').fold(value, |value, key| {
+        if !value.is_object() {
+            *value = json!({});
+        }
+        &mut value[key]
+    })
+}
+
+pub(super) fn append(value: &mut Value, path: &str, items: impl IntoIterator<Item = Value>) {
+    for item in items {
+        match at(value, path) {
+            Value::Array(list) => list.push(item),
+            other => *other = json!([item]),
+        }
+    }
+}
+
+pub(super) fn set_entries<K: AsRef<str>, V: AsRef<str>>(
+    value: &mut Value,
+    path: &str,
+    entries: impl IntoIterator<Item = (K, V)>,
+) {
+    for (key, entry) in entries {
+        let map = at(value, path);
+        if !map.is_object() {
+            *map = json!({});
+        }
+        map[key.as_ref()] = entry.as_ref().into();
+    }
+}
+
+pub(super) fn items<'a>(value: &'a mut Value, pointer: &str) -> impl Iterator<Item = &'a mut Value> + use<'a> {
+    value.pointer_mut(pointer).and_then(Value::as_array_mut).into_iter().flatten()
+}
+
+pub(super) fn passthrough(spec: &berth_api::BerthMachineSpec) -> &Value {
+    spec.kubevirt.as_ref().map_or(&Value::Null, |options| &options.virtual_machine_template)
+}
+
+pub(super) fn vm(blueprint: &Blueprint) -> Value {
+    let Blueprint { id, spec, .. } = blueprint;
+    let mut vm = json!({"apiVersion": "kubevirt.io/v1", "kind": "VirtualMachine"});
+    for part in ["metadata", "spec"] {
+        vm[part] = passthrough(spec)[part].clone();
+    }
+    *at(&mut vm, "metadata.name") = id.name.clone().into();
+    *at(&mut vm, "metadata.namespace") = id.namespace.clone().into();
+    for metadata in ["metadata", "spec.template.metadata"] {
+        set_entries(&mut vm, &format!("{metadata}.labels"), &blueprint.labels);
+        set_entries(&mut vm, &format!("{metadata}.annotations"), [(keys::OWNER, &id.owner)]);
+    }
+    if vm["spec"]["runStrategy"].is_null() && vm["spec"]["running"].is_null() {
+        // A guest that came back with another address would not be the Node that it was.
+        vm["spec"]["runStrategy"] = if blueprint.persistent_addresses { "Always" } else { "Once" }.into();
+    }
+    set_entries(
+        &mut vm,
+        "spec.template.metadata.annotations",
+        blueprint.persistent_addresses.then_some((ALLOW_BRIDGE_MIGRATION, "true")),
+    );
+    make_disk_names_unique(&mut vm, id);
+    add_disks(&mut vm, blueprint);
+    for template in items(&mut vm, "/spec/dataVolumeTemplates") {
+        let identity =
+            blueprint.labels.iter().filter(|(key, _)| [keys::CLUSTER, keys::MACHINE].contains(&key.as_str()));
+        set_entries(template, "metadata.labels", identity);
+    }
+
+    let instance = at(&mut vm, "spec.template.spec");
+    *at(instance, "architecture") = blueprint.architecture.as_str().into();
+    spec.cpus.iter().for_each(|cpus| *at(instance, "domain.cpu.cores") = json!(cpus));
+    spec.memory.iter().for_each(|memory| *at(instance, "domain.memory.guest") = json!(memory));
+    if instance["evictionStrategy"].is_null() {
+        instance["evictionStrategy"] = "LiveMigrateIfPossible".into();
+    }
+    add_user_data(instance, id);
+    add_network(instance);
+    vm
+}
+
+/// Every replica gets the same passthrough, and KubeVirt takes these names literally.
+fn make_disk_names_unique(vm: &mut Value, id: &VmId) {
+    let mut renamed = BTreeMap::new();
+    for name in items(vm, "/spec/dataVolumeTemplates").map(|template| at(template, "metadata.name")) {
+        let old = name.as_str().unwrap_or_default().to_owned();
+        *name = names::disk_name(&id.name, &old).into();
+        renamed.insert(old, name.clone());
+    }
+    for volume in items(vm, "/spec/template/spec/volumes") {
+        for pointer in ["/dataVolume/name", "/persistentVolumeClaim/claimName"] {
+            if let Some((new, name)) =
+                volume.pointer_mut(pointer).and_then(|name| Some((renamed.get(name.as_str()?)?, name)))
+            {
+                *name = new.clone();
+            }
+        }
+    }
+}
+
+fn add_disks(vm: &mut Value, Blueprint { id, spec, .. }: &Blueprint) {
+    let mut made = |disk: &str, size: &Quantity, storage: &Storage, source: Value| {
+        let name = names::disk_name(&id.name, disk);
+        let mut storage = json!(storage);
+        storage["resources"] = json!({"requests": {"storage": size}});
+        append(
+            vm,
+            "spec.dataVolumeTemplates",
+            [json!({"metadata": {"name": name}, "spec": {"source": source, "storage": storage}})],
+        );
+        ("dataVolume", json!({"name": name}))
+    };
+    let root = spec.image.as_ref().map(|image| match &spec.root_disk {
+        Some(root) => made("root", &root.size, &root.storage, image_source(image)),
+        None => ("containerDisk", json!({"image": image})),
+    });
+    let source = |disk: &berth_api::Disk| match &disk.size {
+        Some(size) => made(&disk.name, size, &disk.storage, json!({"blank": {}})),
+        None => ("persistentVolumeClaim", json!({"claimName": disk.claim_name})),
+    };
+    let sources: Vec<_> = spec.disks.iter().map(source).collect();
+
+    let instance = at(vm, "spec.template.spec");
+    if let Some((kind, source)) = root {
+        attach(instance, json!({"name": "root", kind: source}), json!({"disk": {"bus": "virtio"}}));
+        // Firmware boots from the first disk.
+        if let Value::Array(disks) = at(instance, "domain.devices.disks") {
+            disks.sort_by_key(|disk| disk["name"] != "root");
+        }
+    }
+    for (disk, (kind, mut source)) in spec.disks.iter().zip(sources) {
+        if disk.hotplug {
+            source["hotpluggable"] = true.into();
+        }
+        let bus = if disk.hotplug { "scsi" } else { "virtio" };
+        attach(instance, json!({"name": disk.name, kind: source}), json!({"serial": disk.name, "disk": {"bus": bus}}));
+    }
+}
+
+fn image_source(image: &str) -> Value {
+    match image.split_once("://") {
+        Some(("http" | "https", _)) => json!({"http": {"url": image}}),
+        Some(_) => json!({"registry": {"url": image}}),
+        // Pulled by the host, as a container disk would be, so that the same registry settings apply.
+        None => json!({"registry": {"url": format!("docker://{image}"), "pullMethod": "node"}}),
+    }
+}
+
+/// A disk of the same name in the passthrough is kept, so that users can tune it.
+fn attach(instance: &mut Value, volume: Value, mut disk: Value) {
+    disk["name"] = volume["name"].clone();
+    if !items(instance, "/domain/devices/disks").any(|given| given["name"] == disk["name"]) {
+        append(instance, "domain.devices.disks", [disk]);
+    }
+    append(instance, "volumes", [volume]);
+}
+
+/// Cloud-init and Ignition both read a config drive. The user's own cloud-init volume is used if there is one.
+fn add_user_data(instance: &mut Value, id: &VmId) {
+    let reference = json!({"name": names::user_data_name(&id.name)});
+    for volume in items(instance, "/volumes") {
+        if let Some(kind) =
+            ["cloudInitConfigDrive", "cloudInitNoCloud"].into_iter().find(|kind| volume.get(kind).is_some())
+        {
+            *at(&mut volume[kind], "secretRef") = reference;
+            return;
+        }
+    }
+    attach(
+        instance,
+        json!({"name": "cloudinit", "cloudInitConfigDrive": {"secretRef": reference}}),
+        json!({"disk": {"bus": "virtio"}}),
+    );
+}
+
+/// With a bridge the guest has the Pod's address, which its peers can reach. The cloud provider reads the
+/// interface named `default`.
+fn add_network(instance: &mut Value) {
+    let devices = &instance["domain"]["devices"];
+    let is_empty = |list: &Value| list.as_array().is_none_or(Vec::is_empty);
+    if is_empty(&instance["networks"]) && is_empty(&devices["interfaces"]) && devices["autoattachPodInterface"] != false
+    {
+        append(instance, "networks", [json!({"name": "default", "pod": {}})]);
+        append(instance, "domain.devices.interfaces", [json!({"name": "default", "bridge": {}})]);
+    }
+}

@@ -1,0 +1,156 @@
+//! A snapshot of a KubeVirt cluster.
+
+use std::{
+    borrow::Cow,
+    collections::{BTreeMap, BTreeSet},
+};
+
+use berth_api::{Architecture, BerthMachineSpec, Finding, keys};
+use berth_placement::{FreeVolume, Host, Labels};
+use kube::ResourceExt;
+
+use super::{
+    base,
+    needs::{self, MACHINE_TYPE, SCHEDULABLE},
+    objects::*,
+    observe, render,
+};
+use crate::{
+    Blueprint, Inventory, Manifests, Needs, Vm, VmId, VmRequest,
+    cluster::{Scope, Source, Store, has_label, namespace_of},
+    hosts::{self, Node, Pod},
+    storage::Storage,
+};
+
+/// The objects of a KubeVirt cluster at one time. A kind that cannot be read is `None`.
+#[derive(Clone, Default)]
+pub struct Snapshot {
+    pub(super) nodes: Option<Store<Node>>,
+    pub(super) pods: Option<Store<Pod>>,
+    pub(super) storage: Storage,
+    pub(super) vms: Store<VirtualMachine>,
+    pub(super) instances: Store<VirtualMachineInstance>,
+    pub(super) installations: Store<KubeVirt>,
+    pub(super) instancetypes: Store<VirtualMachineInstancetype>,
+    pub(super) cluster_instancetypes: Store<VirtualMachineClusterInstancetype>,
+    /// Searched for once, as the answer is no only after every host has been looked at.
+    pub(super) has_machine_types: std::sync::OnceLock<bool>,
+}
+
+impl Snapshot {
+    /// Reads the cluster once, for VMs in `namespace`, or in all.
+    pub async fn load<S: Source>(source: &S, namespace: Option<&str>) -> Result<Self, S::Error> {
+        let (everywhere, here) = (|| Scope::default().optional(), || Scope::of(namespace).optional());
+        Ok(Self {
+            nodes: source.load(everywhere()).await?,
+            pods: source.load(Pod::scope()).await?,
+            storage: Storage {
+                claims: source.load(here()).await?,
+                volumes: source.load(everywhere()).await?,
+                classes: source.load(everywhere()).await?,
+            },
+            vms: source.load(here().labelled(keys::MACHINE)).await?.unwrap_or_default(),
+            instances: source.load(here().labelled(keys::MACHINE)).await?.unwrap_or_default(),
+            installations: source.load(everywhere()).await?.unwrap_or_default(),
+            instancetypes: source.load(here()).await?.unwrap_or_default(),
+            cluster_instancetypes: source.load(everywhere()).await?.unwrap_or_default(),
+            has_machine_types: Default::default(),
+        })
+    }
+
+    /// Fills what files leave out: KubeVirt's default settings, and that a claim not given does not exist.
+    pub fn with_defaults(mut self) -> Self {
+        if self.installations.is_empty() {
+            self.installations.insert(KubeVirt::default());
+        }
+        self.storage.claims.get_or_insert_default();
+        self
+    }
+
+    pub(super) fn settings(&self) -> Cow<'_, Settings> {
+        self.installations
+            .iter()
+            .next()
+            .map_or_else(Cow::default, |kubevirt| Cow::Borrowed(&kubevirt.spec.configuration))
+    }
+
+    pub(super) fn instancetype(&self, namespace: &str, matcher: &Matcher) -> Option<&Instancetype> {
+        match matcher.kind.to_ascii_lowercase().starts_with("virtualmachineinstancetype") {
+            true => self.instancetypes.get(namespace, &matcher.name).map(|found| &found.spec),
+            false => self.cluster_instancetypes.get("", &matcher.name).map(|found| &found.spec),
+        }
+    }
+
+    pub(super) fn has_machine_types(&self) -> bool {
+        *self.has_machine_types.get_or_init(|| {
+            let first_from_prefix = |node: &Node| {
+                node.labels.range(MACHINE_TYPE.to_owned()..).next().map(|(key, _)| key.starts_with(MACHINE_TYPE))
+            };
+            self.nodes.iter().flat_map(Store::iter).any(|node| first_from_prefix(node) == Some(true))
+        })
+    }
+}
+
+impl Inventory for Snapshot {
+    fn hosts(&self) -> Option<Vec<Host>> {
+        Some(hosts::hosts(self.nodes.as_ref()?, self.pods.as_ref()))
+    }
+
+    fn host_labels(&self, host: &str) -> Option<&Labels> {
+        Some(&self.nodes.as_ref()?.get("", host)?.labels)
+    }
+
+    fn zones(&self, key: &str) -> Option<Vec<String>> {
+        let hosts = self.nodes.as_ref()?.iter().filter(|node| node.labels.contains_key(SCHEDULABLE));
+        let zones: BTreeSet<_> =
+            hosts.filter_map(|node| node.labels.get(key)).filter(|zone| !zone.is_empty()).collect();
+        Some(zones.into_iter().cloned().collect())
+    }
+
+    fn unreadable(&self) -> Vec<&'static str> {
+        let kinds = [
+            ("Nodes", self.nodes.is_none()),
+            ("Pods", self.pods.is_none()),
+            ("PersistentVolumeClaims", self.storage.claims.is_none()),
+            ("PersistentVolumes", self.storage.volumes.is_none()),
+            ("StorageClasses", self.storage.classes.is_none()),
+        ];
+        kinds.into_iter().filter(|(_, is_unreadable)| *is_unreadable).map(|(kind, _)| kind).collect()
+    }
+
+    fn free_volumes(&self) -> Vec<FreeVolume> {
+        self.storage.free_volumes()
+    }
+
+    fn updates_live(&self) -> bool {
+        !self.installations.is_empty() && self.settings().vm_rollout_strategy != "Stage"
+    }
+
+    fn counted_machines(&self) -> BTreeMap<(&str, &str), &str> {
+        let pods =
+            self.pods.iter().flat_map(Store::iter).filter(|pod| has_label(&***pod, "kubevirt.io", "virt-launcher"));
+        pods.filter_map(|pod| Some(((namespace_of(&**pod), pod.labels().get(keys::MACHINE)?.as_str()), pod.host()?)))
+            .collect()
+    }
+
+    fn architecture(&self, spec: &BerthMachineSpec) -> Option<Architecture> {
+        base::passthrough(spec)["spec"]["template"]["spec"]["architecture"].as_str()?.parse().ok()
+    }
+
+    fn needs(&self, blueprint: &Blueprint) -> Result<Needs, Finding> {
+        needs::needs(self, blueprint)
+    }
+
+    fn vm(&self, id: &VmId) -> Option<Vm> {
+        let vm = self.vms.get(&id.namespace, &id.name).filter(|vm| has_label(&***vm, keys::MACHINE, &id.machine))?;
+        let instance = self
+            .instances
+            .get(&id.namespace, &id.name)
+            .filter(|instance| has_label(&***instance, keys::MACHINE, &id.machine));
+        Some(observe::vm(id, vm, instance.map(|instance| &**instance), &self.storage))
+    }
+
+    fn render(&self, request: &VmRequest) -> Manifests {
+        render::manifests(request)
+    }
+}

@@ -1,0 +1,73 @@
+//! What is decided for one machine, as it is stored on its BerthMachine.
+
+use berth_api::{Architecture, BerthMachine, keys};
+use berth_placement::{Assignment, Steering};
+use kube::ResourceExt;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+/// A machine's VM name, zone, architecture and planned host. It lives in the spec and in annotations, which a
+/// move or a restore keeps.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Decision {
+    /// Stored so that deletion never depends on a naming template.
+    pub vm: String,
+    /// Stored in an annotation of its own, for people to read.
+    #[serde(skip)]
+    pub zone: String,
+    /// Stored in the spec.
+    #[serde(skip)]
+    pub architecture: Architecture,
+    /// Its host, and whom it keeps away from.
+    #[serde(flatten)]
+    pub assignment: Assignment,
+}
+
+impl Decision {
+    /// The decision stored on a machine.
+    pub fn of(machine: &BerthMachine) -> Option<Self> {
+        let stored: Self = serde_json::from_str(machine.annotations().get(keys::DECISION)?).ok()?;
+        let zone = machine.annotations().get(keys::ZONE)?.clone();
+        Some(Self { zone, architecture: machine.spec.architecture?, ..stored })
+    }
+
+    /// The merge patch that stores it. The finalizer goes with it, since a VM can follow at once.
+    pub fn patch(&self, machine: &BerthMachine) -> Value {
+        let mut finalizers: Vec<_> = machine.finalizers().iter().map(String::as_str).collect();
+        finalizers.extend((!finalizers.contains(&keys::FINALIZER)).then_some(keys::FINALIZER));
+        json!({
+            "metadata": {"finalizers": finalizers, "annotations": {keys::ZONE: self.zone, keys::DECISION: json!(self).to_string()}},
+            "spec": {"architecture": self.architecture},
+        })
+    }
+
+    /// The host that the VM is led to, if it is led at all.
+    pub fn steered_host(&self) -> Option<&str> {
+        self.assignment.host.as_deref().filter(|_| self.assignment.steering != Steering::Free)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_stored_form_is_frozen_and_tolerates_later_fields() {
+        let stored = r#"{"host":"h1","separateFrom":["red_cp-1"],"steering":"Pin","vm":"cp-2"}"#;
+        let mut machine = BerthMachine::default();
+        machine.spec.architecture = Some(Architecture::Arm64);
+        machine.annotations_mut().insert(keys::ZONE.into(), "east".into());
+        machine.annotations_mut().insert(keys::DECISION.into(), stored.replace('{', r#"{"later":1,"#));
+
+        let decision = Decision::of(&machine).unwrap();
+        assert_eq!(
+            (decision.vm.as_str(), decision.zone.as_str(), decision.steered_host()),
+            ("cp-2", "east", Some("h1"))
+        );
+        let written = &decision.patch(&machine)["metadata"]["annotations"][keys::DECISION];
+        assert_eq!(
+            serde_json::from_str::<Value>(written.as_str().unwrap()).unwrap(),
+            serde_json::from_str::<Value>(stored).unwrap()
+        );
+    }
+}

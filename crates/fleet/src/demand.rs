@@ -1,0 +1,301 @@
+//! One pool, restated for the planner: the machines that have a place, and batches of those that need one.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use berth_api::{Architecture, BerthMachineSpec, Finding, PoolDecision, PoolKind, Reason, ZonePolicy, names};
+use berth_backends::{Needs, Vm, VmState};
+use berth_placement::{self as placement, Batch, Host, Pool, PoolId, Reservation, Shape, Steering, Zoning, admits};
+
+use crate::{Decision, Member, Seat, SeatState, Tenant, roster::Roster, survey::Site, vm_id};
+
+/// A pool on its way through a survey.
+pub(crate) struct Demand<'a> {
+    pub tenant: &'a Tenant,
+    pub roster: Roster,
+    pub recorded: Option<&'a PoolDecision>,
+    /// Machines that have a place.
+    pub seated: Vec<Seated>,
+    /// Machines that need one, each with the name of its VM.
+    pub unseated: Vec<(Member, String)>,
+    /// Machines that cannot be planned, and why.
+    pub waiting: Vec<(Member, Finding)>,
+    /// In the order of the planner's batches.
+    pub cohorts: Vec<Cohort>,
+    /// Why the pool's future machines cannot be planned.
+    pub obstacle: Option<Finding>,
+}
+
+pub(crate) struct Seated {
+    pub seat: Seat,
+    pub reserved: Option<Reservation>,
+    /// Set while the scheduler refuses a VM that has never run.
+    pub refused: Option<Shape>,
+}
+
+/// Identical machines that need a place.
+pub(crate) struct Cohort {
+    pub spec: BerthMachineSpec,
+    pub architecture: Architecture,
+    pub revision: String,
+    pub zone: Option<String>,
+    pub needs: Result<Needs, Finding>,
+    pub members: Vec<(Member, String)>,
+    pub future: u32,
+    /// At most this many may start, for this reason.
+    pub cap: Option<(u32, Finding)>,
+}
+
+impl Cohort {
+    pub(crate) fn wanted(&self) -> u32 {
+        self.members.len() as u32 + self.future
+    }
+}
+
+impl<'a> Demand<'a> {
+    /// Sorts the pool's machines into those with a place and those without.
+    pub(crate) fn new(
+        site: &mut Site,
+        tenant: &'a Tenant,
+        mut roster: Roster,
+        recorded: Option<&'a PoolDecision>,
+    ) -> Self {
+        let members = std::mem::take(&mut roster.members);
+        let (seated, unseated, waiting, cohorts) = Default::default();
+        let mut demand = Self { tenant, roster, recorded, seated, unseated, waiting, cohorts, obstacle: None };
+        for member in members {
+            let vm = |name: &str| tenant.inventory.vm(&vm_id(&member.machine, &tenant.vm_namespace, name));
+            if let Some(decision) = Decision::of(&member.machine) {
+                let vm = vm(&decision.vm);
+                demand.seat(site, member, decision, vm, false);
+                continue;
+            }
+            match site.claim_name(tenant, &member) {
+                Ok(name) if let Some(vm) = vm(&name) => {
+                    // Its record was lost, so it adopts what its VM is.
+                    let (zone, architecture) =
+                        (vm.zone.clone().unwrap_or_default(), vm.architecture.unwrap_or_default());
+                    let decision = Decision {
+                        vm: name,
+                        zone,
+                        architecture: member.machine.spec.architecture.unwrap_or(architecture),
+                        ..Decision::default()
+                    };
+                    demand.seat(site, member, decision, Some(vm), true);
+                }
+                _ if member.is_deleting => {}
+                Ok(_) if member.machine.spec.provider_id.is_some() => {
+                    demand.waiting.push((
+                        member,
+                        Reason::VMLost.because("the machine has a providerID but no VM; delete the Machine"),
+                    ));
+                }
+                Ok(name) => demand.unseated.push((member, name)),
+                Err(finding) => demand.waiting.push((member, finding)),
+            }
+        }
+        demand
+    }
+
+    fn seat(&mut self, site: &Site, member: Member, decision: Decision, vm: Option<Vm>, is_new: bool) {
+        let tenant = self.tenant;
+        let id = names::machine_id(tenant.namespace(), berth_backends::cluster::name_of(&*member.machine));
+        let counted = site.counted.get(&(tenant.vm_namespace.as_str(), id.as_str())).map(|host| (*host).to_owned());
+        let has_run = member.machine.spec.provider_id.is_some();
+        // Files may hold a BerthMachine without its VM. The manager clears this host when a VM is lost.
+        let reported = member.machine.status.as_ref().and_then(|status| status.host.clone()).filter(|_| vm.is_none());
+        let actual = vm.as_ref().and_then(|vm| vm.host.clone()).or(counted.clone()).or(reported.clone());
+        if vm.is_none() && actual.is_none() && (has_run || member.is_deleting) {
+            return;
+        }
+        let state = match vm.as_ref().map(|vm| &vm.state) {
+            Some(VmState::Running) => SeatState::Running,
+            None if has_run && reported.is_some() => SeatState::Running,
+            _ => SeatState::Pending,
+        };
+        let host = actual.clone().or(decision.assignment.host.clone().filter(|_| !has_run));
+        let zone =
+            tenant.zone_of(actual.as_deref()).or(vm.as_ref().and_then(|vm| vm.zone.as_deref()).filter(|_| has_run));
+        let zone = zone.unwrap_or(&decision.zone).to_owned();
+
+        let is_uncounted = counted.is_none() && host.is_some();
+        let shape = is_uncounted
+            .then(|| tenant.inventory.needs(&tenant.blueprint_of(&member, &decision)).ok())
+            .flatten()
+            .map(|needs| needs.shape);
+        let is_refused =
+            !has_run && !member.is_deleting && vm.is_some_and(|vm| matches!(vm.state, VmState::Unschedulable(_)));
+        let steered = actual.is_none() && decision.assignment.steering != Steering::Free;
+        self.seated.push(Seated {
+            reserved: shape.as_ref().map(|shape| Reservation {
+                request: shape.request.clone(),
+                disks: shape.disks.clone(),
+                steered,
+            }),
+            refused: shape.filter(|_| is_refused),
+            seat: Seat {
+                id,
+                zone,
+                host,
+                state,
+                revision: member.revision.clone(),
+                machine: Some((member, decision)),
+                is_new,
+            },
+        });
+    }
+
+    /// Plans again for each refused VM whose planned host can no longer take it. One that the scheduler refuses
+    /// for a reason that Berth cannot see keeps its place, or it would be replaced for ever.
+    pub(crate) fn unseat_stranded(&mut self, is_stranded: impl Fn(&Shape, &str) -> bool) {
+        let stranded = self.seated.extract_if(.., |seated| {
+            seated
+                .refused
+                .as_ref()
+                .zip(seated.seat.host.as_deref())
+                .is_some_and(|(shape, host)| is_stranded(shape, host))
+        });
+        self.unseated
+            .extend(stranded.filter_map(|seated| seated.seat.machine).map(|(member, decision)| (member, decision.vm)));
+    }
+
+    /// Groups the machines that need a place. The first cohort is the pool's template.
+    pub(crate) fn form_cohorts(&mut self, site: &Site) {
+        match self.roster.template.clone() {
+            Ok(spec) => {
+                let cohort = self.cohort_for(site, &spec, &self.roster.revision.clone(), None);
+                self.cohorts[cohort].future = self.roster.future;
+            }
+            Err(finding) => self.obstacle = Some(finding).filter(|_| self.roster.future > 0),
+        }
+        let mut unseated = std::mem::take(&mut self.unseated);
+        // Those that can start now get the first places.
+        unseated.sort_by_key(|(member, _)| member.bootstrap_secret.is_none());
+        for (member, vm) in unseated {
+            let zone = member.failure_domain.clone().filter(|zone| Some(zone) != self.roster.failure_domain.as_ref());
+            let cohort = self.cohort_for(site, &member.machine.spec, &member.revision, zone);
+            self.cohorts[cohort].members.push((member, vm));
+        }
+    }
+
+    fn cohort_for(&mut self, site: &Site, spec: &BerthMachineSpec, revision: &str, zone: Option<String>) -> usize {
+        let is_alike = |cohort: &Cohort| {
+            let bare =
+                |spec: &BerthMachineSpec| BerthMachineSpec { provider_id: None, architecture: None, ..spec.clone() };
+            (cohort.revision.as_str(), &cohort.zone) == (revision, &zone)
+                && (cohort.spec == *spec
+                    || (spec.architecture == Some(cohort.architecture) && bare(&cohort.spec) == bare(spec)))
+        };
+        self.cohorts.iter().position(is_alike).unwrap_or_else(|| {
+            let architecture = self.architecture(site, spec, zone.as_deref());
+            let needs = self
+                .needs(spec, revision, architecture)
+                .and_then(|needs| needs.obstacle.clone().map_or(Ok(needs), Err));
+            let (spec, revision) = (spec.clone(), revision.into());
+            self.cohorts.push(Cohort {
+                spec,
+                architecture,
+                revision,
+                zone,
+                needs,
+                members: Vec::new(),
+                future: 0,
+                cap: None,
+            });
+            self.cohorts.len() - 1
+        })
+    }
+
+    fn needs(&self, spec: &BerthMachineSpec, revision: &str, architecture: Architecture) -> Result<Needs, Finding> {
+        self.tenant.inventory.needs(&self.tenant.blueprint(
+            (self.roster.kind, &self.roster.name),
+            revision,
+            spec,
+            architecture,
+        ))
+    }
+
+    fn architecture(&self, site: &Site, spec: &BerthMachineSpec, zone: Option<&str>) -> Architecture {
+        let adopted = || self.seated.iter().rev().find_map(|seated| Some(seated.seat.machine.as_ref()?.1.architecture));
+        let zone = zone.or(self.roster.failure_domain.as_deref());
+        let offered = self.offered_zones();
+        let is_in_scope = |host: &&Host| {
+            let its_zone = host.zone(self.tenant.zone_key());
+            zone.is_none_or(|zone| zone == its_zone)
+                && offered.as_ref().is_none_or(|offered| offered.contains(its_zone))
+        };
+        let has_host = |architecture: &Architecture| {
+            let needs = self.needs(spec, "", *architecture);
+            needs.is_ok_and(|needs| site.hosts().iter().filter(is_in_scope).any(|host| admits(&needs.shape, host)))
+        };
+        let only_one = || match site.architectures.as_slice() {
+            [only] => Some(*only),
+            several => {
+                <[_; 1]>::try_from(several.iter().copied().filter(has_host).collect::<Vec<_>>()).ok().map(|[only]| only)
+            }
+        };
+        let given = spec.architecture.or_else(|| self.tenant.inventory.architecture(spec));
+        given
+            .or(self.recorded.and_then(|recorded| recorded.architecture))
+            .or_else(adopted)
+            .or_else(only_one)
+            .unwrap_or_default()
+    }
+
+    pub(crate) fn offered_zones(&self) -> Option<BTreeSet<String>> {
+        let zones = &self.tenant.berth_cluster.spec.zones;
+        let offered = zones.iter().filter(|zone| zone.control_plane || self.roster.kind != PoolKind::ControlPlane);
+        (!zones.is_empty()).then(|| offered.map(|zone| zone.name.clone()).collect())
+    }
+
+    pub(crate) fn id(&self) -> PoolId {
+        let (namespace, cluster) = (self.tenant.namespace().into(), self.tenant.name().into());
+        PoolId { namespace, cluster, name: self.roster.name.clone(), kind: self.roster.kind.to_string() }
+    }
+
+    pub(crate) fn placement(&self) -> Option<&berth_api::Placement> {
+        self.cohorts.first()?.spec.placement.as_ref()
+    }
+
+    /// First match: the failure domain, the record, where its VMs are, the planner's choice.
+    pub(crate) fn zoning(&self) -> Zoning {
+        let is_spread = self.placement().is_some_and(|placement| placement.zone_policy == Some(ZonePolicy::Spread));
+        let mut in_use: BTreeMap<&str, (usize, usize)> = BTreeMap::new();
+        for seat in self.seated.iter().map(|seated| &seated.seat) {
+            let (current, all) = in_use.entry(&seat.zone).or_default();
+            (*current, *all) = (*current + usize::from(seat.revision == self.roster.revision), *all + 1);
+        }
+        let commonest = in_use.into_iter().rev().max_by_key(|(_, counts)| *counts).map(|(zone, _)| zone.to_owned());
+        match (self.roster.failure_domain.clone(), self.recorded.and_then(|recorded| recorded.zone.clone()), commonest)
+        {
+            (Some(zone), ..) => Zoning::Pinned(zone),
+            _ if is_spread || self.roster.kind == PoolKind::ControlPlane => Zoning::Spread,
+            (_, Some(zone), None) => Zoning::Recorded(zone),
+            (_, Some(zone), _) | (_, None, Some(zone)) => Zoning::Settled(zone),
+            (None, None, None) => Zoning::Open,
+        }
+    }
+
+    /// The planner's view. `same_zone_as` and `apart_from` are left to the caller, who knows the other pools.
+    pub(crate) fn to_pool(&self) -> Pool {
+        let batch = |cohort: &Cohort| {
+            let shape = cohort.needs.as_ref().ok()?.shape.clone();
+            let count = cohort.cap.as_ref().map_or(u32::MAX, |(cap, _)| *cap).min(cohort.wanted());
+            Some(Batch { count, revision: cohort.revision.clone(), zone: cohort.zone.clone(), shape })
+        };
+        Pool {
+            id: self.id(),
+            zone_key: self.tenant.zone_key().into(),
+            offered_zones: self.offered_zones(),
+            zoning: self.zoning(),
+            control_plane: self.roster.kind == PoolKind::ControlPlane,
+            surge: self.roster.surge,
+            members: self
+                .seated
+                .iter()
+                .map(|seated| placement::Member { reserved: seated.reserved.clone(), ..seated.seat.to_member() })
+                .collect(),
+            batches: self.cohorts.iter().filter_map(batch).collect(),
+            ..Pool::default()
+        }
+    }
+}

@@ -1,0 +1,232 @@
+//! What a survey found and decided.
+
+use std::collections::BTreeMap;
+
+use berth_api::{Finding, PoolDecision, PoolKind, PoolStatus, Reason, ZoneCount, names};
+use berth_backends::cluster::name_of;
+use berth_placement::{self as placement, Assignment, BatchPlan, Input, Pool, PoolId, PoolPlan, Slot, Zoning, admits};
+
+use crate::{Decision, Member, Tenant, demand::Demand, findings};
+
+/// The result of a survey.
+#[derive(Default)]
+pub struct Outcome {
+    /// By namespace and name.
+    pub clusters: Vec<ClusterOutcome>,
+    /// What the planner was asked: once for tenants that see the hosts, and once for those that do not.
+    pub inputs: Vec<Input>,
+}
+
+/// One Cluster's part.
+pub struct ClusterOutcome {
+    /// Whose.
+    pub tenant: Tenant,
+    /// The control plane first, then by kind and name.
+    pub pools: Vec<PoolOutcome>,
+}
+
+/// One pool's part.
+pub struct PoolOutcome {
+    /// The planner's name for it.
+    pub id: PoolId,
+    /// What makes it.
+    pub kind: PoolKind,
+    /// Its name in a ClusterClass topology.
+    pub alias: Option<String>,
+    /// Machines wanted.
+    pub replicas: u32,
+    /// What its group should record, if anything is decided.
+    pub record: Option<PoolDecision>,
+    /// Every place that is taken or planned.
+    pub seats: Vec<Seat>,
+    /// Machines that exist and have no place.
+    pub waiting: Vec<(Member, Finding)>,
+    /// `Placed`, or why some machines have no place.
+    pub finding: Finding,
+    /// Why its machines are less well separated than they should be.
+    pub crowding: Option<Finding>,
+}
+
+/// One machine's place.
+#[derive(Debug, Clone)]
+pub struct Seat {
+    /// The machine's id; empty for one that does not exist yet.
+    pub id: String,
+    /// The machine and its decision, once it has one.
+    pub machine: Option<(Member, Decision)>,
+    /// The decision is not stored yet.
+    pub is_new: bool,
+    /// See [`Member::revision`].
+    pub revision: String,
+    /// Where it is or will be.
+    pub zone: String,
+    /// The same; `None` if hosts cannot be read, or the VM is off.
+    pub host: Option<String>,
+    /// How far along it is.
+    pub state: SeatState,
+}
+
+/// How far along a machine is.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum SeatState {
+    /// Its VM runs.
+    Running,
+    /// It is decided, and its VM does not run.
+    Pending,
+    /// This survey found its place.
+    Planned,
+}
+
+impl Seat {
+    pub(crate) fn to_member(&self) -> placement::Member {
+        let (id, revision, zone, host) = (self.id.clone(), self.revision.clone(), self.zone.clone(), self.host.clone());
+        placement::Member { id, revision, zone, host, reserved: None }
+    }
+
+    /// Whether Cluster API is removing the machine.
+    pub fn is_leaving(&self) -> bool {
+        self.machine.as_ref().is_some_and(|(member, _)| member.is_deleting)
+    }
+}
+
+impl PoolOutcome {
+    /// Counts the seats of machines that are not being deleted, by `key`.
+    pub fn count_by<'a>(&'a self, key: impl Fn(&'a Seat) -> Option<&'a str>) -> BTreeMap<&'a str, u32> {
+        let mut counts = BTreeMap::new();
+        self.seats
+            .iter()
+            .filter(|seat| !seat.is_leaving())
+            .filter_map(key)
+            .for_each(|key| *counts.entry(key).or_default() += 1);
+        counts
+    }
+
+    /// Its entry in the group's status. Only machines that are decided count.
+    pub fn status(&self) -> PoolStatus {
+        let zones = self.count_by(|seat| seat.machine.as_ref().map(|_| seat.zone.as_str()));
+        PoolStatus {
+            kind: self.kind,
+            name: self.id.name.clone(),
+            replicas: self.replicas,
+            running: self.seats.iter().filter(|seat| seat.state == SeatState::Running && !seat.is_leaving()).count()
+                as u32,
+            zones: zones.into_iter().map(|(name, machines)| ZoneCount { name: name.into(), machines }).collect(),
+            reason: self.finding.reason.to_string(),
+            message: self.finding.message.clone(),
+        }
+    }
+}
+
+/// Hands the planner's slots to the pool's machines.
+pub(crate) fn of_pool(
+    demand: Demand,
+    input: &Input,
+    pool: &Pool,
+    plan: &PoolPlan,
+    can_start: impl Fn(&Member) -> bool,
+) -> PoolOutcome {
+    let Demand { tenant, roster, recorded, seated, mut waiting, cohorts, mut obstacle, .. } = demand;
+    let mut seats: Vec<_> = seated.into_iter().map(|seated| seated.seat).collect();
+    let mut peers = pool.members.clone();
+    let architecture = cohorts.first().map(|cohort| cohort.architecture);
+    let mut plans = plan.batches.iter();
+    let nothing = BatchPlan::default();
+    for cohort in cohorts {
+        let batch = cohort.needs.as_ref().ok().and_then(|_| plans.next()).unwrap_or(&nothing);
+        let shortfall = (cohort.needs.as_ref().err().cloned())
+            .or(batch.refusal.as_ref().map(findings::of_refusal))
+            .or(cohort.cap.clone().map(|(_, finding)| finding))
+            .filter(|_| batch.slots.len() < cohort.wanted() as usize);
+        let mut members = cohort.members.into_iter();
+        for slot @ Slot { zone, host, .. } in &batch.slots {
+            let (revision, state) = (cohort.revision.clone(), SeatState::Planned);
+            let mut seat = Seat {
+                id: String::new(),
+                machine: None,
+                is_new: false,
+                zone: zone.clone(),
+                host: host.clone(),
+                revision,
+                state,
+            };
+            if let Some((member, vm)) = members.next().filter(|(member, _)| can_start(member)) {
+                let assignment = match roster.kind {
+                    PoolKind::ControlPlane => {
+                        Assignment::for_control_plane(slot, &cohort.revision, batch.max_per_host, &peers)
+                    }
+                    _ => Assignment::for_worker(slot, &cohort.revision, &pool.members),
+                };
+                let decision = Decision { vm, zone: zone.clone(), architecture: cohort.architecture, assignment };
+                seat.id = names::machine_id(tenant.namespace(), name_of(&*member.machine));
+                seat.is_new = Decision::of(&member.machine).as_ref() != Some(&decision);
+                seat.machine = Some((member, decision));
+                peers.push(seat.to_member());
+            }
+            seats.push(seat);
+        }
+        waiting.extend(members.filter_map(|(member, _)| Some((member, shortfall.clone()?))));
+        obstacle = obstacle.or(shortfall);
+    }
+
+    let zone = plan.zone.clone().filter(|zone| !zone.is_empty());
+    let is_decided = plan.zone.is_some() || !seats.is_empty() || recorded.is_some();
+    // A pool that fits nowhere yet must not be held to a guess at its architecture.
+    let architecture =
+        architecture.filter(|_| !seats.is_empty() || (roster.replicas == 0 && pool.zoning.fixed().is_none()));
+    let architecture = architecture.or(recorded.and_then(|recorded| recorded.architecture));
+    let mut outcome = PoolOutcome {
+        id: pool.id.clone(),
+        kind: roster.kind,
+        alias: roster.alias,
+        replicas: roster.replicas,
+        record: is_decided.then_some(PoolDecision { kind: roster.kind, name: roster.name, zone, architecture }),
+        finding: obstacle.or(waiting.first().map(|(_, finding)| finding.clone())).unwrap_or(Reason::Placed.because("")),
+        crowding: None,
+        seats,
+        waiting,
+    };
+    outcome.crowding = match roster.kind {
+        PoolKind::ControlPlane => shared_host(&outcome),
+        _ => uneven_zones(&outcome, input, pool)
+            .filter(|_| outcome.seats.iter().all(|seat| seat.revision == roster.revision)),
+    };
+    outcome
+}
+
+fn shared_host(pool: &PoolOutcome) -> Option<Finding> {
+    // Only decided machines count: the control plane's provider, not the plan, picks the zones of the rest.
+    let on_hosts = pool.count_by(|seat| seat.machine.as_ref().and(seat.host.as_deref()));
+    let (host, machines) =
+        on_hosts.into_iter().rev().max_by_key(|(_, machines)| *machines).filter(|(_, machines)| *machines > 1)?;
+    Some(Reason::ControlPlaneSharesHosts.because(format!("{machines} control-plane machines share host {host}")))
+}
+
+fn uneven_zones(outcome: &PoolOutcome, input: &Input, pool: &Pool) -> Option<Finding> {
+    let shape = &pool.batches.first().filter(|_| pool.zoning == Zoning::Spread)?.shape;
+    let mut counts = outcome.count_by(|seat| Some(&seat.zone));
+    let is_offered = |zone: &&str| pool.offered_zones.as_ref().is_none_or(|offered| offered.contains(*zone));
+    let is_avoided = |zone: &str| {
+        let mut apart = input
+            .pools
+            .iter()
+            .filter(|other| pool.apart_from.contains(&other.id) || other.apart_from.contains(&pool.id));
+        apart.any(|other| other.members.iter().any(|member| member.zone == zone))
+    };
+    let usable: Vec<&str> = match &input.hosts {
+        Some(hosts) => hosts
+            .iter()
+            .filter(|host| admits(shape, host))
+            .map(|host| host.zone(&pool.zone_key))
+            .filter(is_offered)
+            .collect(),
+        None => pool.offered_zones.iter().flatten().map(String::as_str).collect(),
+    };
+    for zone in usable {
+        if !counts.contains_key(zone) && !is_avoided(zone) {
+            counts.insert(zone, 0);
+        }
+    }
+    let (fewest, most) = counts.values().min().zip(counts.values().max())?;
+    let listed = counts.iter().map(|(zone, machines)| format!("{machines} in {zone}")).collect::<Vec<_>>().join(", ");
+    (most - fewest > 1).then(|| Reason::UnevenZones.because(format!("pool {} has {listed}", pool.id.name)))
+}

@@ -1,0 +1,244 @@
+//! Plans every Cluster on one set of hosts together.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use berth_api::{Architecture, Finding, PoolKind, Reason, names};
+use berth_backends::{
+    Inventory,
+    cluster::{key_of, name_of, namespace_of},
+};
+use berth_placement::{Host, Input, Pool, PoolId, Resources, Shape, Zoning, admits, plan};
+use kube::ResourceExt;
+
+use crate::{
+    ClusterOutcome, Decision, Management, Member, Outcome, Tenant, demand::Demand, is_paused, outcome, roster::rosters,
+};
+
+/// Which machines get a decision.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Mode {
+    /// Those that could start now. The rest only hold their room.
+    Reconcile,
+    /// Every wanted replica, with made-up names for those that do not exist yet.
+    Preview,
+}
+
+/// What the pools of a survey share.
+pub(crate) struct Site<'a> {
+    hosts: Option<Vec<Host>>,
+    /// Those that some host has.
+    pub architectures: Vec<Architecture>,
+    pub counted: BTreeMap<(&'a str, &'a str), &'a str>,
+    /// The BerthMachine that has each VM name, by the VM's `namespace/name`.
+    vm_names: BTreeMap<String, String>,
+}
+
+impl Site<'_> {
+    pub(crate) fn hosts(&self) -> &[Host] {
+        self.hosts.as_deref().unwrap_or_default()
+    }
+
+    /// Gives a machine its VM name, unless an earlier machine has it.
+    pub(crate) fn claim_name(&mut self, tenant: &Tenant, member: &Member) -> Result<String, Finding> {
+        let own = key_of(&*member.machine);
+        let mut name = tenant.wanted_vm_name(member)?;
+        let key = |name: &str| format!("{}/{name}", tenant.vm_namespace);
+        let is_of_a_neighbour = |holder: &String| holder.split('/').next() != Some(tenant.namespace());
+        if self.vm_names.get(&key(&name)).is_some_and(is_of_a_neighbour) {
+            name = names::vm_name_apart(&name, &names::machine_id(tenant.namespace(), name_of(&*member.machine)));
+        }
+        match self.vm_names.entry(key(&name)).or_insert_with(|| own.clone()) {
+            holder if *holder == own => Ok(name),
+            holder => Err(Reason::VMNameTaken.because(format!(
+                "the VM name {name} is taken by BerthMachine {holder}; make naming.template give each machine its own"
+            ))),
+        }
+    }
+}
+
+/// Plans the `tenants`, which must all be on one infrastructure cluster.
+pub fn survey(management: &Management, tenants: &[Tenant], mode: Mode) -> Outcome {
+    let mut vm_names = BTreeMap::new();
+    for tenant in tenants {
+        let is_ours = |machine: &&std::sync::Arc<berth_api::BerthMachine>| {
+            machine.labels().get(berth_api::keys::capi::CLUSTER_NAME).is_some_and(|name| name == tenant.name())
+        };
+        for machine in management.berth_machines.in_namespace(tenant.namespace()).filter(is_ours) {
+            vm_names.extend(
+                Decision::of(machine)
+                    .map(|decision| (format!("{}/{}", tenant.vm_namespace, decision.vm), key_of(&**machine))),
+            );
+        }
+    }
+    // A tenant that may not read hosts is planned without them, and so learns nothing of them.
+    let (blind, sighted): (Vec<_>, Vec<_>) =
+        tenants.iter().partition(|tenant| tenant.inventory.unreadable().contains(&"Nodes"));
+    let mut outcome = Outcome::default();
+    for tenants in [sighted, blind] {
+        let Some(inventory) =
+            tenants.iter().map(|tenant| &*tenant.inventory).min_by_key(|inventory| inventory.unreadable().len())
+        else {
+            continue;
+        };
+        let hosts = inventory.hosts();
+        let labels = hosts.iter().flatten().filter_map(|host| host.labels.get("kubernetes.io/arch")?.parse().ok());
+        let architectures = labels.collect::<BTreeSet<_>>().into_iter().collect();
+        let mut site = Site { hosts, architectures, counted: inventory.counted_machines(), vm_names };
+        let (input, clusters) = survey_site(management, &tenants, inventory, &mut site, mode);
+        vm_names = site.vm_names;
+        outcome.inputs.push(input);
+        outcome.clusters.extend(clusters);
+    }
+    outcome.clusters.sort_by_key(|cluster| key_of(&*cluster.tenant.cluster));
+    outcome
+}
+
+fn survey_site(
+    management: &Management,
+    tenants: &[&Tenant],
+    inventory: &dyn Inventory,
+    site: &mut Site,
+    mode: Mode,
+) -> (Input, Vec<ClusterOutcome>) {
+    let mut demands = Vec::new();
+    for tenant in tenants {
+        let records =
+            management.groups.get(tenant.namespace(), tenant.name()).map_or(&[][..], |group| &group.spec.pools);
+        let records: BTreeMap<_, _> =
+            records.iter().map(|record| ((record.kind, record.name.as_str()), record)).collect();
+        for mut roster in rosters(management, &tenant.cluster) {
+            if tenant.cluster.metadata.deletion_timestamp.is_some() {
+                roster.future = 0;
+            }
+            if mode == Mode::Preview {
+                roster.imagine_future(tenant.namespace());
+            }
+            let recorded = records.get(&(roster.kind, roster.name.as_str())).copied();
+            demands.push(Demand::new(site, tenant, roster, recorded));
+        }
+    }
+    unseat_stranded(site, &mut demands);
+    demands.iter_mut().for_each(|demand| demand.form_cohorts(site));
+    share_out_claims(&mut demands);
+    let pools = link_pools(&mut demands);
+
+    let input = Input {
+        hosts: site.hosts.take(),
+        free_volumes: inventory.free_volumes(),
+        // A pin to a host whose load is unknown would be a guess.
+        can_pin: inventory.updates_live() && !inventory.unreadable().contains(&"Pods"),
+        pools,
+    };
+    let plan = plan(&input);
+    let mut clusters: Vec<_> =
+        tenants.iter().map(|&tenant| ClusterOutcome { tenant: tenant.clone(), pools: Vec::new() }).collect();
+    for (demand, pool) in demands.into_iter().zip(&input.pools) {
+        let tenant = demand.tenant;
+        let can_start = |member: &Member| {
+            mode == Mode::Preview
+                || (member.bootstrap_secret.is_some()
+                    && tenant.cluster.status.initialization.infrastructure_provisioned
+                    && !is_paused(&*member.machine, Some(&tenant.cluster)))
+        };
+        let cluster = clusters.iter_mut().find(|cluster| cluster.tenant.cluster.metadata == tenant.cluster.metadata);
+        if let Some((cluster, planned)) = cluster.zip(plan.pool(&pool.id)) {
+            cluster.pools.push(outcome::of_pool(demand, &input, pool, planned, can_start));
+        }
+    }
+    (input, clusters)
+}
+
+fn unseat_stranded(site: &Site, demands: &mut [Demand]) {
+    let seated = || demands.iter().flat_map(|demand| &demand.seated);
+    if seated().all(|seated| seated.refused.is_none()) {
+        return;
+    }
+    let mut promised: BTreeMap<String, Resources> = BTreeMap::new();
+    for (host, reserved) in seated().filter_map(|seated| seated.seat.host.clone().zip(seated.reserved.as_ref())) {
+        promised.entry(host).or_default().add_all(&reserved.request);
+    }
+    let is_stranded = |shape: &Shape, name: &str| {
+        let has_room = |host: &Host| {
+            let promised = |resource| promised.get(name).map_or(0, |promised| promised.get(resource));
+            shape
+                .request
+                .iter()
+                .all(|(resource, _)| host.used.get(resource) + promised(resource) <= host.allocatable.get(resource))
+        };
+        site.hosts.is_some()
+            && !site.hosts().iter().any(|host| host.name == name && admits(shape, host) && has_room(host))
+    };
+    demands.iter_mut().for_each(|demand| demand.unseat_stranded(is_stranded));
+}
+
+/// A claim that is not ReadWriteMany goes to one machine: the one that has it, else the first that wants it.
+fn share_out_claims(demands: &mut [Demand]) {
+    let wants_some = |demand: &Demand| {
+        demand.cohorts.iter().any(|cohort| {
+            cohort.wanted() > 0 && cohort.needs.as_ref().is_ok_and(|needs| !needs.exclusive_claims.is_empty())
+        })
+    };
+    if !demands.iter().any(wants_some) {
+        return;
+    }
+    let mut holders: BTreeMap<(String, String), String> = BTreeMap::new();
+    for demand in demands.iter() {
+        let tenant = demand.tenant;
+        for (member, decision) in demand.seated.iter().filter_map(|seated| seated.seat.machine.as_ref()) {
+            let claims =
+                tenant.inventory.needs(&tenant.blueprint_of(member, decision)).map(|needs| needs.exclusive_claims);
+            let holder = || format!("machine {}", member.name);
+            holders.extend(claims.into_iter().flatten().map(|claim| ((tenant.vm_namespace.clone(), claim), holder())));
+        }
+    }
+    for demand in demands {
+        for cohort in demand.cohorts.iter_mut().filter(|cohort| cohort.wanted() > 0) {
+            let claims = cohort.needs.iter().flat_map(|needs| &needs.exclusive_claims);
+            let keys: Vec<_> = claims.map(|claim| (demand.tenant.vm_namespace.clone(), claim.clone())).collect();
+            let taken = keys.iter().find(|key| holders.contains_key(key));
+            let Some(key) = taken.or(keys.first()) else { continue };
+            let first = cohort.members.first().map_or_else(
+                || format!("pool {}", demand.roster.name),
+                |(member, _)| format!("machine {}", member.name),
+            );
+            let message =
+                format!("claim {} is not ReadWriteMany, and {} holds it", key.1, holders.get(key).unwrap_or(&first));
+            cohort.cap = Some((taken.is_none().into(), Reason::ClaimInUse.because(message)));
+            if taken.is_none() {
+                holders.extend(keys.into_iter().map(|key| (key, first.clone())));
+            }
+        }
+    }
+}
+
+/// Resolves the names in `sameZoneAs` and `apartFrom`, and gives each demand's view for the planner.
+fn link_pools(demands: &mut [Demand]) -> Vec<Pool> {
+    let mut named: BTreeMap<[String; 3], PoolId> = BTreeMap::new();
+    let key = |demand: &Demand, name: &str| {
+        [namespace_of(&*demand.tenant.cluster), demand.tenant.name(), name].map(String::from)
+    };
+    // Later entries win: a name in the topology over an object's, and a MachineDeployment over its namesakes.
+    let mut by_rank: Vec<_> = demands.iter().collect();
+    by_rank.sort_by_key(|demand| demand.roster.kind == PoolKind::MachineDeployment);
+    named.extend(by_rank.iter().map(|demand| (key(demand, &demand.roster.name), demand.id())));
+    named.extend(demands.iter().filter_map(|demand| Some((key(demand, demand.roster.alias.as_ref()?), demand.id()))));
+
+    let link = |demand: &mut Demand| {
+        let placement = demand.placement().cloned().unwrap_or_default();
+        let find = |name: &String| named.get(&key(demand, name)).cloned();
+        let (same_zone_as, apart_from) = (
+            placement.same_zone_as.iter().filter_map(find).collect(),
+            placement.apart_from.iter().filter_map(find).collect(),
+        );
+        // Choosing a zone before the other pool exists could make the rule impossible to keep.
+        if let Some(absent) =
+            placement.same_zone_as.iter().find(|name| find(name).is_none()).filter(|_| demand.zoning() == Zoning::Open)
+        {
+            let finding = Reason::ReferenceNotFound
+                .because(format!("sameZoneAs names {absent}, which is not a pool of this cluster"));
+            demand.cohorts.iter_mut().for_each(|cohort| cohort.needs = Err(finding.clone()));
+        }
+        Pool { same_zone_as, apart_from, ..demand.to_pool() }
+    };
+    demands.iter_mut().map(link).collect()
+}

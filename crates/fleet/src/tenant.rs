@@ -1,0 +1,148 @@
+//! One Cluster on its infrastructure, and the VMs that its machines become.
+
+use std::sync::Arc;
+
+use berth_api::{
+    Architecture, BerthCluster, BerthMachine, BerthMachineSpec, Finding, NameFields, PoolKind, Reason, capi::Cluster,
+    keys, names, render_name,
+};
+use berth_backends::{
+    Blueprint, Inventory, Manifests, Needs, VmId, VmRequest,
+    cluster::{key_of, name_of, namespace_of},
+};
+use berth_placement::{Disk, Fence, Labels, Rules, Selector, Steering, UNNAMED_ZONE};
+
+use crate::{Decision, Member};
+
+/// A Cluster, with what its credentials can see of the infrastructure.
+#[derive(Clone)]
+pub struct Tenant {
+    /// Cluster API's object.
+    pub cluster: Arc<Cluster>,
+    /// Its infrastructure object.
+    pub berth_cluster: Arc<BerthCluster>,
+    /// Where its VMs are.
+    pub vm_namespace: String,
+    /// Hosts, disks and VMs.
+    pub inventory: Arc<dyn Inventory>,
+}
+
+/// Names the VM of `machine`.
+pub fn vm_id(machine: &BerthMachine, vm_namespace: &str, vm_name: &str) -> VmId {
+    let id = names::machine_id(namespace_of(machine), name_of(machine));
+    VmId { namespace: vm_namespace.into(), name: vm_name.into(), machine: id, owner: key_of(machine) }
+}
+
+impl Tenant {
+    /// The Cluster's namespace.
+    pub fn namespace(&self) -> &str {
+        namespace_of(&*self.cluster)
+    }
+
+    /// The Cluster's name.
+    pub fn name(&self) -> &str {
+        name_of(&*self.cluster)
+    }
+
+    /// The host label that names its zones.
+    pub fn zone_key(&self) -> &str {
+        &self.berth_cluster.spec.zone_key
+    }
+
+    /// The zone of a host, if the host can be read.
+    pub fn zone_of(&self, host: Option<&str>) -> Option<&str> {
+        Some(self.inventory.host_labels(host?)?.get(self.zone_key()).map_or(UNNAMED_ZONE, String::as_str))
+    }
+
+    /// The VM that any machine of a pool would become.
+    pub(crate) fn blueprint<'a>(
+        &self,
+        pool: (PoolKind, &str),
+        revision: &str,
+        spec: &'a BerthMachineSpec,
+        architecture: Architecture,
+    ) -> Blueprint<'a> {
+        let (kind, pool) = pool;
+        let mut labels = Labels::from([
+            (keys::CLUSTER.into(), names::cluster_id(self.namespace(), self.name())),
+            (keys::POOL.into(), names::pool_id(self.namespace(), self.name(), kind, pool)),
+            (keys::capi::CLUSTER_NAME.into(), self.name().into()),
+            (keys::capi::ROLE.into(), if kind == PoolKind::ControlPlane { "control-plane" } else { "worker" }.into()),
+        ]);
+        labels.extend((kind == PoolKind::MachineDeployment).then(|| (keys::capi::DEPLOYMENT_NAME.into(), pool.into())));
+        labels.extend((kind != PoolKind::ControlPlane).then(|| (keys::REVISION.into(), revision.into())));
+        Blueprint {
+            id: VmId { namespace: self.vm_namespace.clone(), ..VmId::default() },
+            persistent_addresses: self.berth_cluster.spec.has_persistent_addresses(),
+            spec,
+            architecture,
+            labels,
+        }
+    }
+
+    /// The VM of one machine.
+    pub(crate) fn blueprint_of<'a>(&self, member: &'a Member, decision: &Decision) -> Blueprint<'a> {
+        let mut blueprint =
+            self.blueprint((member.kind, &member.pool), &member.revision, &member.machine.spec, decision.architecture);
+        blueprint.id = vm_id(&member.machine, &self.vm_namespace, &decision.vm);
+        blueprint.labels.insert(keys::MACHINE.into(), blueprint.id.machine.clone());
+        blueprint
+    }
+
+    /// The name that a machine's template gives its VM.
+    pub(crate) fn wanted_vm_name(&self, member: &Member) -> Result<String, Finding> {
+        let Some(naming) = &member.machine.spec.naming else { return Ok(names::vm_name(&member.name)) };
+        let fields = NameFields { machine: &member.name, cluster: self.name(), namespace: self.namespace() };
+        let name = render_name(&naming.template, fields)
+            .map_err(|error| Reason::InvalidSpec.because(format!("naming.template: {error}")))?;
+        Ok(names::vm_name(&name))
+    }
+
+    /// A VM's required node affinity, from its inputs.
+    pub(crate) fn fence(
+        &self,
+        zone: &str,
+        architecture: Architecture,
+        needs: &Needs,
+        disks: &[Disk],
+        pin: Option<&str>,
+    ) -> Result<Selector, Finding> {
+        // Where no host has a zone, a fence would only strand the VM on the day that they get one.
+        let has_zones = || self.inventory.zones(self.zone_key()).is_some_and(|zones| !zones.is_empty());
+        let zone = Some(zone).filter(|zone| *zone != UNNAMED_ZONE || has_zones());
+        let fence = Fence {
+            zone_key: self.zone_key(),
+            zone,
+            architecture: architecture.as_str(),
+            user: &needs.affinities,
+            disks,
+            pin,
+        };
+        match fence.selector(|| self.inventory.hosts().unwrap_or_default()) {
+            Ok(selector) if selector.is_nowhere() => Err(Reason::NoEligibleHost.because(
+                "the node affinity, the zone, the architecture and the hotplugged disks have no host in common",
+            )),
+            other => other.map_err(|error| Reason::InvalidSpec.because(error.to_string())),
+        }
+    }
+
+    /// The objects to create for a machine.
+    pub fn manifests(&self, member: &Member, decision: &Decision) -> Result<Manifests, Finding> {
+        let blueprint = self.blueprint_of(member, decision);
+        let needs = self.inventory.needs(&blueprint)?;
+        needs.obstacle.clone().map_or(Ok(()), Err)?;
+        let assignment = &decision.assignment;
+        let pin = assignment.host.as_deref().filter(|_| assignment.steering == Steering::Pin);
+        let fence = self.fence(&decision.zone, decision.architecture, &needs, &needs.shape.disks, pin)?;
+        let rules = match member.kind {
+            PoolKind::ControlPlane => Rules::for_control_plane(fence, assignment),
+            _ => Rules::for_worker(fence, assignment, needs.shape.max_per_host, needs.has_own_spread),
+        };
+        Ok(self.inventory.render(&VmRequest {
+            blueprint,
+            zone: &decision.zone,
+            planned_host: decision.steered_host(),
+            rules,
+        }))
+    }
+}
