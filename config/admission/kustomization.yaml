@@ -1,0 +1,2 @@
+resources:
+  - fixed-specs.yaml

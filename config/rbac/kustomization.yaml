@@ -1,0 +1,4 @@
+resources:
+  - manager.yaml
+  - infrastructure.yaml
+  - local-infrastructure.yaml

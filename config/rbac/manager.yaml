@@ -1,0 +1,45 @@
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: berth-manager
+  namespace: berth-system
+---
+# What Berth needs in the management cluster.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: berth-manager
+rules:
+  - apiGroups: [cluster.x-k8s.io]
+    resources: [clusters, machinedeployments, machines, machinesets]
+    verbs: [list, watch]
+  - apiGroups: [controlplane.cluster.x-k8s.io]
+    resources: [kubeadmcontrolplanes]
+    verbs: [list, watch]
+  - apiGroups: [infrastructure.cluster.x-k8s.io]
+    resources: [berthmachinetemplates]
+    verbs: [list, watch]
+  - apiGroups: [infrastructure.cluster.x-k8s.io]
+    resources: [berthclusters, berthmachines]
+    verbs: [list, watch, patch]
+  - apiGroups: [infrastructure.cluster.x-k8s.io]
+    resources: [virtualmachinegroups]
+    verbs: [list, watch, create, patch]
+  - apiGroups: [infrastructure.cluster.x-k8s.io]
+    resources: [berthclusters/status, berthmachines/status, virtualmachinegroups/status]
+    verbs: [patch]
+  # Bootstrap data and kubeconfigs are read one at a time; the watch is on metadata only.
+  # The patch puts a finalizer on an infrastructure kubeconfig.
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [events.k8s.io]
+    resources: [events]
+    verbs: [create, patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: berth-manager
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: berth-manager}
+subjects: [{kind: ServiceAccount, name: berth-manager, namespace: berth-system}]

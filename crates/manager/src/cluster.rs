@@ -1,0 +1,258 @@
+//! Reconciles a BerthCluster: its link, zones, Service and endpoint.
+
+use std::sync::Arc;
+
+use berth_api::{
+    BerthCluster, BerthClusterStatus, ConditionType, Endpoint, Finding, Initialization, Reason, Zone, capi::Cluster,
+    keys, names,
+};
+use berth_backends::{
+    Inventory, ServiceId,
+    cluster::{name_of, namespace_of},
+};
+use berth_fleet::is_paused;
+use kube::ResourceExt;
+use serde_json::{Value, json};
+
+use crate::{
+    context::{Context, LAZY, cluster_key},
+    error::Error,
+    guests,
+    links::{self, Link},
+    report::{Conditions, finalizer_patch, write_status},
+    secrets::{Reader, Secret},
+};
+
+/// Cluster API accepts no more failure domains than this.
+const MAX_FAILURE_DOMAINS: usize = 100;
+
+struct Observed {
+    berth_cluster: Arc<BerthCluster>,
+    /// The Cluster's `namespace/name`. The Cluster itself may be gone.
+    key: String,
+    cluster: Option<Arc<Cluster>>,
+    link: Result<Link, Finding>,
+}
+
+pub(crate) async fn reconcile(context: Arc<Context>, key: String) -> Result<(), Error> {
+    let reader = Reader::Cluster(key.clone());
+    let berth_cluster = context.caches.berth_clusters.get(&key).filter(|found| context.options.selects(&**found));
+    let Some((cluster_key, berth_cluster)) = berth_cluster.and_then(|found| Some((cluster_key(&*found)?, found)))
+    else {
+        disconnect(&context, &key);
+        return Ok(());
+    };
+    let (link, secret) = links::connect(&context, &cluster_key, &berth_cluster).await?;
+    guests::connect(&context, &cluster_key, &reader).await?;
+    if berth_cluster.annotations().contains_key(keys::capi::MANAGED_BY) {
+        return Ok(());
+    }
+    let seen = Observed { cluster: context.caches.clusters.get(&cluster_key), key: cluster_key, berth_cluster, link };
+
+    let old = seen.berth_cluster.status.clone().unwrap_or_default();
+    let (mut status, mut conditions) = (old.clone(), Conditions::new(&*seen.berth_cluster, old.conditions.clone()));
+    let is_paused = is_paused(&*seen.berth_cluster, seen.cluster.as_deref());
+    conditions.set_paused(is_paused);
+    let outcome = match seen.berth_cluster.metadata.deletion_timestamp {
+        _ if is_paused => Ok(None),
+        Some(_) => dismantle(&context, &seen).await,
+        None => provision(&context, &seen, secret.as_ref(), &mut status, &mut conditions).await,
+    };
+    if secret.is_some() && (is_paused || outcome.is_err()) {
+        // The Secret may still lack its finalizer, so the next pass must read it again.
+        context.secrets.forget(&reader);
+    }
+    match &outcome {
+        Ok(Some(finding)) => conditions.set_to(ConditionType::Ready, finding.reason == Reason::Ready, finding.clone()),
+        Err(error) if !error.is_conflict() => {
+            conditions.set(ConditionType::Ready, Some(error.finding(Reason::ServiceNameTaken)))
+        }
+        _ => {}
+    }
+    status.conditions = conditions.list();
+    write_status(&context, &context.caches.berth_clusters, &seen.berth_cluster, (&old, &status), conditions).await?;
+    outcome.map(drop)
+}
+
+fn disconnect(context: &Context, berth_cluster: &str) {
+    context.secrets.forget(&Reader::Cluster(berth_cluster.into()));
+    for (cluster, link) in context.links.remove(berth_cluster) {
+        context.guests.remove(&cluster);
+        context.wake_machines_of(&cluster);
+        if let Some(link) = link {
+            links::wake_neighbours(context, &link);
+            context.sites.wake_within(link.site, LAZY);
+        }
+    }
+}
+
+/// Returns the Ready condition, or `None` to leave it as it is.
+async fn provision(
+    context: &Context,
+    seen: &Observed,
+    secret: Option<&Secret>,
+    status: &mut BerthClusterStatus,
+    conditions: &mut Conditions,
+) -> Result<Option<Finding>, Error> {
+    let Some(cluster) = &seen.cluster else {
+        return Ok(Some(Reason::WaitingForCluster.because(format!("Cluster {} does not exist", seen.key))));
+    };
+    let link = match &seen.link {
+        Ok(link) => link,
+        Err(finding) => return Ok(Some(finding.clone())),
+    };
+    let berth_cluster = hold(context, &seen.berth_cluster, link, secret).await?;
+    let inventory = match link.inventory() {
+        Ok(inventory) => inventory,
+        Err(finding) => return Ok(finding),
+    };
+    status.failure_domains = failure_domains(&berth_cluster, &*inventory);
+    check_infrastructure(context, &seen.key, link, &*inventory, conditions);
+
+    let spec = &berth_cluster.spec;
+    let has_endpoint = spec.control_plane_endpoint.is_some() || !cluster.spec.control_plane_endpoint.host.is_empty();
+    if !has_endpoint
+        || spec.control_plane_service.is_some()
+        || berth_cluster.annotations().contains_key(keys::OWN_ENDPOINT)
+    {
+        let id = service_id(&seen.key, link);
+        match link.backend.expose(&id, &spec.control_plane_service.clone().unwrap_or_default()).await? {
+            _ if has_endpoint => {}
+            None => {
+                return Ok(Some(
+                    Reason::WaitingForEndpoint
+                        .because(format!("Service {}/{} has no address yet", id.namespace, id.name)),
+                ));
+            }
+            Some(host) => {
+                let endpoint = Endpoint { host, port: keys::API_SERVER_PORT };
+                let patch = json!({"metadata": {"annotations": {keys::OWN_ENDPOINT: ""}}, "spec": {"controlPlaneEndpoint": endpoint}});
+                update(context, &berth_cluster, patch).await?;
+            }
+        }
+    }
+    if status.initialization.replace(Initialization { provisioned: Some(true) }).is_none() {
+        conditions.announce(
+            Reason::Ready.because(format!("provisioned, with {} failure domains", status.failure_domains.len())),
+        );
+    }
+    Ok(Some(Reason::Ready.because("")))
+}
+
+async fn update(context: &Context, berth_cluster: &BerthCluster, patch: Value) -> Result<Arc<BerthCluster>, Error> {
+    let updated = context.server.update(berth_cluster, patch).await?;
+    context.caches.berth_clusters.remember(updated.clone());
+    Ok(Arc::new(updated))
+}
+
+/// Makes the BerthCluster and its kubeconfig Secret outlast the last VM, and makes the Secret travel in a move.
+async fn hold(
+    context: &Context,
+    berth_cluster: &Arc<BerthCluster>,
+    link: &Link,
+    secret: Option<&Secret>,
+) -> Result<Arc<BerthCluster>, Error> {
+    let mut patch = finalizer_patch(&**berth_cluster, keys::FINALIZER, true).unwrap_or_default();
+    if berth_cluster.spec.infrastructure.is_some() && !berth_cluster.annotations().contains_key(keys::VM_NAMESPACE) {
+        patch["metadata"]["annotations"][keys::VM_NAMESPACE] = link.vm_namespace.as_str().into();
+    }
+    let held = if patch.is_null() { berth_cluster.clone() } else { update(context, berth_cluster, patch).await? };
+    if let Some(secret) = secret.filter(|secret| secret.metadata.deletion_timestamp.is_none())
+        && let Some(mut patch) = finalizer_patch(secret, &names::secret_finalizer(name_of(&*held)), true)
+    {
+        patch["metadata"]["labels"][keys::capi::MOVE] = "".into();
+        context.server.update(secret, patch).await?;
+    }
+    Ok(held)
+}
+
+fn failure_domains(berth_cluster: &BerthCluster, inventory: &dyn Inventory) -> Vec<Zone> {
+    if !berth_cluster.spec.zones.is_empty() {
+        return berth_cluster.spec.zones.clone();
+    }
+    let discovered = inventory.zones(&berth_cluster.spec.zone_key).into_iter().flatten();
+    discovered.take(MAX_FAILURE_DOMAINS).map(|name| Zone { name, control_plane: true }).collect()
+}
+
+fn check_infrastructure(
+    context: &Context,
+    cluster: &str,
+    link: &Link,
+    inventory: &dyn Inventory,
+    conditions: &mut Conditions,
+) {
+    let unreadable = inventory.unreadable();
+    let checks = match unreadable.first() {
+        Some(&"Nodes") => "zones are not discovered, and room, taints, selectors and disks are not checked",
+        Some(&"Pods") => "other tenants' use of the hosts is not counted",
+        _ => "the reach of disks is not checked",
+    };
+    let blind = Reason::HostsForbidden.because(format!("Berth may not list {}, so {checks}", unreadable.join(", ")));
+    conditions.set(ConditionType::HostsVisible, (!unreadable.is_empty()).then_some(blind));
+
+    let staged = Reason::LiveUpdateUnavailable
+        .because("running VMs are not known to be updated live, so tight plans prefer hosts instead of pinning");
+    conditions.set(ConditionType::HostPinning, (!inventory.updates_live()).then_some(staged));
+
+    let name = |key: &str| key.rsplit('/').next().map(String::from);
+    let mut neighbours = context.links.on_site(&link.site).into_iter();
+    let namesake = neighbours.find(|(other, theirs)| {
+        other != cluster && name(other) == name(cluster) && theirs.vm_namespace == link.vm_namespace
+    });
+    let shared = namesake.map(|(other, _)| {
+        let message = format!(
+            "Cluster {other} also has its VMs in {}; the KubeVirt cloud provider cannot tell the two apart",
+            link.vm_namespace
+        );
+        Reason::ClusterNameShared.because(message)
+    });
+    conditions.set(ConditionType::NameUnique, shared);
+}
+
+fn service_id(cluster: &str, link: &Link) -> ServiceId {
+    let (namespace, name) = cluster.split_once('/').unwrap_or_default();
+    let (name, id) = (names::service_name(namespace, name), names::cluster_id(namespace, name));
+    ServiceId { namespace: link.vm_namespace.clone(), name, cluster: id, owner: cluster.into() }
+}
+
+async fn dismantle(context: &Context, seen: &Observed) -> Result<Option<Finding>, Error> {
+    let mut berth_cluster = seen.berth_cluster.clone();
+    if finalizer_patch(&*berth_cluster, keys::FINALIZER, false).is_none() {
+        return Ok(None);
+    }
+    let machines = context.machines_of(&seen.key);
+    if let Some(machine) =
+        machines.iter().find(|machine| machine.finalizers().iter().any(|finalizer| finalizer == keys::FINALIZER))
+    {
+        return Ok(Some(
+            Reason::Deleting.because(format!("waiting for its machines to go, such as {}", name_of(&**machine))),
+        ));
+    }
+    // The annotation goes once nothing is left there, so that a crash after the Secret's release strands nothing.
+    let external = berth_cluster.spec.infrastructure.clone();
+    if external.is_none() || berth_cluster.annotations().contains_key(keys::VM_NAMESPACE) {
+        let link = match &seen.link {
+            Ok(link) => link,
+            Err(finding) => return Ok(Some(finding.clone())),
+        };
+        let id = service_id(&seen.key, link);
+        if !link.backend.unexpose(&id).await? {
+            return Ok(Some(
+                Reason::Deleting.because(format!("waiting for Service {}/{} to go", id.namespace, id.name)),
+            ));
+        }
+    }
+    if let Some(external) = external {
+        berth_cluster =
+            update(context, &berth_cluster, json!({"metadata": {"annotations": {keys::VM_NAMESPACE: null}}})).await?;
+        if let Some(secret) =
+            context.server.get::<Secret>(namespace_of(&*berth_cluster), &external.kubeconfig_secret_name).await?
+            && let Some(patch) = finalizer_patch(&secret, &names::secret_finalizer(name_of(&*berth_cluster)), false)
+        {
+            context.server.update(&secret, patch).await?;
+        }
+    }
+    let release = finalizer_patch(&*berth_cluster, keys::FINALIZER, false).unwrap_or_default();
+    context.server.update(&*berth_cluster, release).await?;
+    Ok(None)
+}

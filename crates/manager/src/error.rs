@@ -1,0 +1,46 @@
+//! A failed step, and what to make of it.
+
+use berth_api::{Finding, Reason};
+use berth_backends::cluster::RequestError;
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Error {
+    #[error(transparent)]
+    Request(#[from] RequestError),
+    #[error(transparent)]
+    Backend(berth_backends::Error),
+    #[error("the planner failed: {0}")]
+    Planner(#[from] tokio::task::JoinError),
+    #[error("the reconcile did not finish in time")]
+    Deadline,
+}
+
+impl From<berth_backends::Error> for Error {
+    fn from(error: berth_backends::Error) -> Self {
+        match error {
+            berth_backends::Error::Request(error) => Self::Request(error),
+            other => Self::Backend(other),
+        }
+    }
+}
+
+impl Error {
+    /// Someone else wrote first. That is routine, and the next pass sees their write.
+    pub(crate) fn is_conflict(&self) -> bool {
+        matches!(self, Self::Request(error) if error.is_conflict())
+    }
+
+    /// An object in the way is watched, so its going wakes the waiter with no retries.
+    pub(crate) fn is_name_taken(&self) -> bool {
+        matches!(self, Self::Backend(berth_backends::Error::NameTaken { .. }))
+    }
+
+    pub(crate) fn finding(&self, if_name_taken: Reason) -> Finding {
+        let reason = match self {
+            _ if self.is_name_taken() => if_name_taken,
+            Self::Request(error) if error.is_invalid() => Reason::InvalidSpec,
+            Self::Request(_) | Self::Backend(_) | Self::Planner(_) | Self::Deadline => Reason::RequestFailed,
+        };
+        reason.because(self.to_string())
+    }
+}

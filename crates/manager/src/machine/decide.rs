@@ -1,0 +1,196 @@
+//! The next step for one machine. No I/O happens here.
+
+use std::sync::Arc;
+
+use berth_api::{BerthMachine, Finding, Reason, keys};
+use berth_backends::{Vm, VmState};
+use berth_fleet::Decision;
+use kube::ResourceExt;
+
+pub(super) struct Observed {
+    pub machine: Arc<BerthMachine>,
+    pub is_paused: bool,
+    /// Why there is no snapshot of the infrastructure. The inner `None` is a wait too brief to report.
+    pub unreachable: Option<Option<Finding>>,
+    /// Whether its Machine and Cluster exist.
+    pub is_owned: bool,
+    pub is_cluster_provisioned: bool,
+    pub has_bootstrap_data: bool,
+    pub decision: Option<Decision>,
+    /// Why the planner has no place for it.
+    pub verdict: Option<Finding>,
+    pub vm: Option<Vm>,
+}
+
+#[derive(Debug, PartialEq)]
+pub(super) enum Step {
+    /// Change nothing, not even the Ready condition.
+    Rest,
+    Wait(Finding),
+    AddFinalizer,
+    CreateVm,
+    /// Delete a VM that never ran, so that it can be made again under a newer decision.
+    DiscardVm,
+    FollowVm,
+    /// Make sure that the VM is gone, and say so. Its join token may have expired, so it is not made again.
+    ConfirmVmLost,
+    DeleteVm,
+    RemoveFinalizer,
+}
+
+pub(super) fn decide(seen: &Observed) -> Step {
+    let machine = &seen.machine;
+    let has_finalizer = machine.finalizers().iter().any(|finalizer| finalizer == keys::FINALIZER);
+    let (is_deleting, has_run) = (machine.metadata.deletion_timestamp.is_some(), machine.spec.provider_id.is_some());
+    match seen {
+        Observed { is_paused: true, .. } => Step::Rest,
+        _ if is_deleting && !has_finalizer => Step::Rest,
+        Observed { is_owned: false, .. } if !is_deleting => Step::Rest,
+        Observed { unreachable: Some(why), .. } => why.clone().map_or(Step::Rest, Step::Wait),
+        Observed { decision: None, vm: None, .. } if is_deleting && !has_run => Step::RemoveFinalizer,
+        _ if is_deleting => Step::DeleteVm,
+        Observed { decision: None, .. } => Step::Wait(why_undecided(seen)),
+        _ if !has_finalizer => Step::AddFinalizer,
+        Observed { vm: Some(vm), decision: Some(decision), .. } if !has_run && is_superseded(vm, decision) => {
+            Step::DiscardVm
+        }
+        Observed { vm: Some(_), .. } => Step::FollowVm,
+        _ if has_run => Step::ConfirmVmLost,
+        Observed { has_bootstrap_data: false, .. } => Step::Wait(why_undecided(seen)),
+        _ => Step::CreateVm,
+    }
+}
+
+fn why_undecided(seen: &Observed) -> Finding {
+    match seen {
+        Observed { verdict: Some(verdict), .. } => verdict.clone(),
+        Observed { is_cluster_provisioned: false, .. } => {
+            Reason::WaitingForCluster.because("the Cluster's infrastructure is not provisioned")
+        }
+        Observed { has_bootstrap_data: false, .. } => {
+            Reason::WaitingForBootstrapData.because("the Machine names no bootstrap Secret yet")
+        }
+        _ => Reason::WaitingForPlan.because("its place is being chosen"),
+    }
+}
+
+/// Editing the rules of a VM that the scheduler has refused does not replace its Pod.
+fn is_superseded(vm: &Vm, decision: &Decision) -> bool {
+    matches!(vm.state, VmState::Unschedulable(_))
+        && (vm.zone.as_deref(), vm.planned_host.as_deref()) != (Some(&decision.zone), decision.steered_host())
+}
+
+/// Why a VM that exists is not ready.
+pub(super) fn problem(vm: &Vm, has_run: bool, verdict: Option<&Finding>) -> Option<Finding> {
+    let say = |reason: Reason, what: &str, detail: &str| {
+        Some(reason.because(format!(
+            "VM {}/{} {what}{}{detail}",
+            vm.id.namespace,
+            vm.id.name,
+            if detail.is_empty() { "" } else { ": " }
+        )))
+    };
+    match &vm.state {
+        VmState::Running => None,
+        VmState::Starting(detail) => say(Reason::VMStarting, "is starting", detail),
+        VmState::Unschedulable(detail) => {
+            verdict.cloned().or_else(|| say(Reason::VMUnschedulable, "has no host", detail))
+        }
+        VmState::Failed(detail) => say(Reason::VMFailed, "cannot start", detail),
+        VmState::Stopped(_) if has_run => say(Reason::VMStopped, "has stopped; start it, or delete the Machine", ""),
+        // A new VM shows as stopped until its instance exists.
+        VmState::Stopped(_) => say(Reason::VMStarting, "is starting", ""),
+        VmState::Deleting if has_run => say(Reason::VMLost, "is being deleted by someone else; delete the Machine", ""),
+        VmState::Deleting => say(Reason::VMStarting, "is being replaced", ""),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use berth_backends::VmId;
+    use berth_placement::{Assignment, Selector, Steering};
+    use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+
+    use super::*;
+
+    fn vm(state: VmState, planned_host: &str) -> Option<Vm> {
+        let (uid, host, architecture, hostname, addresses, provider_id, node_annotations, instance_fence, hotplugged) =
+            Default::default();
+        let (id, zone, planned_host, fence) =
+            (VmId::default(), Some("east".into()), Some(planned_host.into()), Selector::anywhere());
+        Some(Vm {
+            id,
+            uid,
+            state,
+            host,
+            zone,
+            planned_host,
+            architecture,
+            hostname,
+            addresses,
+            provider_id,
+            node_annotations,
+            fence,
+            instance_fence,
+            hotplugged,
+        })
+    }
+
+    fn ready_to_start() -> Observed {
+        let mut machine = BerthMachine::default();
+        machine.finalizers_mut().push(keys::FINALIZER.into());
+        let assignment = Assignment { host: Some("h1".into()), steering: Steering::Pin, ..Assignment::default() };
+        Observed {
+            machine: Arc::new(machine),
+            is_paused: false,
+            unreachable: None,
+            is_owned: true,
+            is_cluster_provisioned: true,
+            has_bootstrap_data: true,
+            decision: Some(Decision { zone: "east".into(), assignment, ..Decision::default() }),
+            verdict: None,
+            vm: None,
+        }
+    }
+
+    fn deleting(seen: &mut Observed) {
+        Arc::make_mut(&mut seen.machine).metadata.deletion_timestamp = Some(Time(Default::default()));
+    }
+
+    fn has_run(seen: &mut Observed) {
+        Arc::make_mut(&mut seen.machine).spec.provider_id = Some("kubevirt://vm".into());
+    }
+
+    #[test]
+    fn each_situation_has_one_step() {
+        let outage = || Reason::InfrastructureUnavailable.because("down");
+        let refused = || VmState::Unschedulable(String::new());
+        type Change<'a> = &'a dyn Fn(&mut Observed);
+        let cases: [(&str, &[Change], Step); 11] = [
+            ("decided, with data", &[], Step::CreateVm),
+            ("a pause comes before a deletion", &[&deleting, &|seen| seen.is_paused = true], Step::Rest),
+            ("a deletion needs no Machine", &[&deleting, &|seen| seen.is_owned = false], Step::DeleteVm),
+            (
+                "an outage is not an absence",
+                &[&deleting, &|seen| seen.unreachable = Some(Some(outage()))],
+                Step::Wait(outage()),
+            ),
+            ("never decided, so nothing to delete", &[&deleting, &|seen| seen.decision = None], Step::RemoveFinalizer),
+            ("a VM that ran is not made again", &[&has_run], Step::ConfirmVmLost),
+            (
+                "no VM without a finalizer",
+                &[&|seen| Arc::make_mut(&mut seen.machine).finalizers_mut().clear()],
+                Step::AddFinalizer,
+            ),
+            ("refused under its own decision", &[&|seen| seen.vm = vm(refused(), "h1")], Step::FollowVm),
+            ("refused under an older one", &[&|seen| seen.vm = vm(refused(), "h2")], Step::DiscardVm),
+            ("but never once it has run", &[&has_run, &|seen| seen.vm = vm(refused(), "h2")], Step::FollowVm),
+            ("nor when it found a host after all", &[&|seen| seen.vm = vm(VmState::Running, "h2")], Step::FollowVm),
+        ];
+        for (case, changes, expected) in cases {
+            let mut seen = ready_to_start();
+            changes.iter().for_each(|change| change(&mut seen));
+            assert_eq!(decide(&seen), expected, "{case}");
+        }
+    }
+}

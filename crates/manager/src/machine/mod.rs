@@ -1,0 +1,268 @@
+//! Reconciles a BerthMachine: creates its VM where the planner decided, follows it, and deletes it.
+
+mod decide;
+
+use std::{sync::Arc, time::Duration};
+
+use berth_api::{
+    Address, BerthMachine, BerthMachineStatus, ConditionType, Finding, Initialization, Reason, keys, names,
+};
+use berth_backends::{
+    Vm, VmId, VmState,
+    cluster::{name_of, namespace_of},
+};
+use berth_fleet::{Decision, Member, Tenant, is_paused, owner_named, refence, vm_id};
+use decide::{Observed, Step, decide};
+use serde_json::{Value, json};
+
+use crate::{
+    context::{Context, cluster_key},
+    error::Error,
+    guests,
+    links::Link,
+    report::{Conditions, age, finalizer_patch, is_trouble, write_status},
+    secrets::{self, Reader},
+};
+
+/// A new machine passes through several ordinary waits at once. Those that end this soon are not written.
+const GRACE: Duration = Duration::from_secs(4);
+
+/// What the steps act through. Each part is there whenever a step that needs it is decided.
+#[derive(Default)]
+struct Surroundings {
+    cluster: String,
+    link: Option<Link>,
+    id: VmId,
+    owned: Option<(Tenant, Member)>,
+}
+
+/// The status being built up, and the newest version of the object.
+struct Progress {
+    machine: Arc<BerthMachine>,
+    status: BerthMachineStatus,
+    conditions: Conditions,
+}
+
+pub(crate) async fn reconcile(context: Arc<Context>, key: String) -> Result<(), Error> {
+    let Some(machine) = context.caches.berth_machines.get(&key).filter(|machine| context.options.selects(&**machine))
+    else {
+        context.guests.forget_machine(&key);
+        context.secrets.forget(&Reader::Machine(key));
+        return Ok(());
+    };
+    let (seen, around) = observe(&context, &key, machine.clone());
+    let step = decide(&seen);
+    if step == Step::Rest && !seen.is_paused {
+        return Ok(());
+    }
+    let old = machine.status.clone().unwrap_or_default();
+    let mut progress =
+        Progress { status: old.clone(), conditions: Conditions::new(&*machine, old.conditions.clone()), machine };
+    let outcome = apply(&context, step, &seen, &around, &mut progress).await;
+
+    let Progress { machine, mut status, mut conditions } = progress;
+    let ready = match &outcome {
+        Ok(ready) => ready.clone(),
+        Err(error) => Some(error.finding(Reason::VMNameTaken)).filter(|_| !error.is_conflict()),
+    };
+    let is_passing = ready.as_ref().is_none_or(|ready| ready.reason != Reason::Ready && !is_trouble(ready.reason));
+    if let Some(wait) = GRACE.checked_sub(age(&*machine)).filter(|_| is_passing && old.conditions.is_empty()) {
+        context.machines.wake_within(key, wait);
+        return outcome.map(drop);
+    }
+    ready.into_iter().for_each(|ready| conditions.set_to(ConditionType::Ready, ready.reason == Reason::Ready, ready));
+    conditions.set_paused(seen.is_paused);
+    status.conditions = conditions.list();
+    write_status(&context, &context.caches.berth_machines, &machine, (&old, &status), conditions).await?;
+    outcome?;
+    // Last, so that a guest that does not answer delays no report.
+    match seen
+        .vm
+        .as_ref()
+        .filter(|vm| vm.state == VmState::Running && !seen.is_paused && machine.metadata.deletion_timestamp.is_none())
+    {
+        Some(vm) => {
+            guests::finish_node(&context, &around.cluster, vm, status.failure_domain.as_deref().unwrap_or_default())
+                .await
+        }
+        None => Ok(()),
+    }
+}
+
+fn observe(context: &Context, key: &str, machine: Arc<BerthMachine>) -> (Observed, Surroundings) {
+    let caches = &context.caches;
+    let cluster_key = cluster_key(&*machine).unwrap_or_default();
+    let cluster = caches.clusters.get(&cluster_key);
+    let owner = owner_named(&*machine, "Machine")
+        .and_then(|name| caches.machines.get(&format!("{}/{name}", namespace_of(&*machine))));
+    let link =
+        context.links.get(&cluster_key).map_or_else(|| Err(no_link(context, &cluster_key)), |link| link.map_err(Some));
+    let inventory = link.clone().and_then(|link| link.inventory());
+    let decision = Decision::of(&machine);
+    // Without its record, a VM can still be found by its providerID or its default name.
+    let from_provider_id = machine.spec.provider_id.as_ref().and_then(|id| id.rsplit('/').next()).map(String::from);
+    let vm_name = decision
+        .as_ref()
+        .map(|decision| decision.vm.clone())
+        .or(from_provider_id)
+        .unwrap_or_else(|| names::vm_name(name_of(&*machine)));
+    let link = link.ok();
+    let id = vm_id(&machine, link.as_ref().map_or("", |link| &link.vm_namespace), &vm_name);
+    let owned = || {
+        let (cluster, link) = (cluster.clone()?, link.as_ref()?);
+        let member = Member::new(&cluster, owner.as_ref()?, machine.clone());
+        let (berth_cluster, inventory) = (caches.berth_clusters.get(&link.berth_cluster)?, inventory.clone().ok()?);
+        Some((Tenant { cluster, berth_cluster, inventory, vm_namespace: link.vm_namespace.clone() }, member))
+    };
+    let owned = owned();
+    let seen = Observed {
+        is_paused: is_paused(&*machine, cluster.as_deref()),
+        is_owned: cluster.is_some() && owner.is_some(),
+        is_cluster_provisioned: cluster.is_some_and(|cluster| cluster.status.initialization.infrastructure_provisioned),
+        has_bootstrap_data: owned
+            .as_ref()
+            .is_some_and(|(_, member)| member.bootstrap_secret.is_some() && !member.is_deleting),
+        verdict: link.as_ref().and_then(|link| context.verdict(&link.site, key)),
+        vm: inventory.as_ref().ok().and_then(|inventory| inventory.vm(&id)),
+        unreachable: inventory.err(),
+        decision,
+        machine,
+    };
+    (seen, Surroundings { cluster: cluster_key, link, id, owned })
+}
+
+/// A BerthCluster that exists gets its link in a moment.
+fn no_link(context: &Context, cluster: &str) -> Option<Finding> {
+    let exists =
+        context.caches.berth_clusters.store().iter().any(|found| cluster_key(&**found).as_deref() == Some(cluster));
+    (!exists).then(|| {
+        Reason::WaitingForCluster
+            .because(format!("Cluster {cluster} has no BerthCluster, so Berth cannot tell where the VM belongs"))
+    })
+}
+
+/// Returns the Ready condition, or `None` to leave it as it is.
+async fn apply(
+    context: &Context,
+    step: Step,
+    seen: &Observed,
+    around: &Surroundings,
+    progress: &mut Progress,
+) -> Result<Option<Finding>, Error> {
+    let id = &around.id;
+    match (step, &around.link, around.owned.as_ref().zip(seen.decision.as_ref()), &seen.vm) {
+        (Step::Wait(finding), ..) => Ok(Some(finding)),
+        (Step::AddFinalizer, ..) => set_finalizer(context, progress, true).await,
+        (Step::RemoveFinalizer, ..) => set_finalizer(context, progress, false).await,
+        (Step::CreateVm, Some(link), Some((owned, decision)), _) => {
+            create(context, link, id, owned, decision).await.map(Some)
+        }
+        (Step::FollowVm, Some(link), Some((owned, decision)), Some(vm)) => {
+            follow(context, link, owned, decision, vm, progress).await?;
+            let has_run = progress.machine.spec.provider_id.is_some();
+            Ok(Some(decide::problem(vm, has_run, seen.verdict.as_ref()).unwrap_or(Reason::Ready.because(""))))
+        }
+        (Step::DiscardVm, Some(link), ..) => {
+            tracing::info!(vm = id.name, "replacing a VM whose planned host can no longer take it");
+            link.backend.delete(id).await.map(|_| None).map_err(Into::into)
+        }
+        (Step::ConfirmVmLost, Some(link), ..) => {
+            if link.backend.exists(id).await? {
+                return Ok(None);
+            }
+            (progress.status.host, progress.status.addresses) = (None, Vec::new());
+            progress.status.initialization = Some(Initialization { provisioned: Some(true) });
+            Ok(Some(Reason::VMLost.because(format!(
+                "VM {}/{} was deleted and is not made again; delete the Machine",
+                id.namespace, id.name
+            ))))
+        }
+        (Step::DeleteVm, Some(link), ..) => match link.backend.delete(id).await? {
+            Some(left) => Ok(Some(Reason::Deleting.because(format!("waiting for {left} to go")))),
+            None => set_finalizer(context, progress, false).await,
+        },
+        _ => Ok(None),
+    }
+}
+
+async fn update(context: &Context, progress: &mut Progress, patch: Value) -> Result<(), Error> {
+    let updated = context.server.update(&*progress.machine, patch).await?;
+    context.caches.berth_machines.remember(updated.clone());
+    progress.conditions.observe(&updated);
+    progress.machine = Arc::new(updated);
+    Ok(())
+}
+
+async fn set_finalizer(context: &Context, progress: &mut Progress, is_wanted: bool) -> Result<Option<Finding>, Error> {
+    if let Some(patch) = finalizer_patch(&*progress.machine, keys::FINALIZER, is_wanted) {
+        match update(context, progress, patch).await {
+            Err(Error::Request(error)) if error.is_not_found() => {}
+            other => other?,
+        }
+    }
+    Ok(None)
+}
+
+async fn create(
+    context: &Context,
+    link: &Link,
+    id: &VmId,
+    (tenant, member): &(Tenant, Member),
+    decision: &Decision,
+) -> Result<Finding, Error> {
+    let manifests = match tenant.manifests(member, decision) {
+        Ok(manifests) => manifests,
+        Err(finding) => return Ok(finding),
+    };
+    let (name, reader) = (member.bootstrap_secret.as_deref().unwrap_or_default(), Reader::Machine(id.owner.clone()));
+    let Some(secret) = secrets::read(context, tenant.namespace(), name, &reader).await? else {
+        return Ok(Reason::WaitingForBootstrapData.because(format!("Secret {name} does not exist yet")));
+    };
+    let Some(user_data) = secret.value("value") else {
+        return Ok(Reason::InvalidBootstrapData.because(format!("Secret {name} has nothing under the key value")));
+    };
+    if !matches!(secret.value("format"), None | Some(b"cloud-config" | b"ignition")) {
+        return Ok(Reason::InvalidBootstrapData
+            .because(format!("Secret {name} has a format other than cloud-config and ignition")));
+    }
+    link.backend.create(id, &manifests, user_data).await?;
+    context.secrets.forget(&reader);
+    tracing::info!(vm = id.name, zone = decision.zone, "created the VM");
+    Ok(Reason::VMStarting.because(format!("VM {}/{} is starting", id.namespace, id.name)))
+}
+
+/// Keeps the VM's fence true, and publishes where it is.
+async fn follow(
+    context: &Context,
+    link: &Link,
+    (tenant, member): &(Tenant, Member),
+    decision: &Decision,
+    vm: &Vm,
+    progress: &mut Progress,
+) -> Result<(), Error> {
+    if vm.state == VmState::Running && progress.machine.spec.provider_id.is_none() {
+        update(context, progress, json!({"spec": {"providerID": vm.provider_id}})).await?;
+    }
+    let has_run = progress.machine.spec.provider_id.is_some();
+    // A pin must stay until the instance has its host: a disk import schedules twice.
+    if (vm.host.is_none() && !has_run) || vm.state == VmState::Deleting {
+        return Ok(());
+    }
+    let fence = refence(tenant, member, decision, vm);
+    if has_run {
+        let status = &mut progress.status;
+        status.initialization = Some(Initialization { provisioned: Some(true) });
+        status.failure_domain = Some(fence.zone.clone()).filter(|zone| !zone.is_empty());
+        status.host = vm.host.clone();
+        let addresses =
+            [("Hostname", &vm.hostname)].into_iter().chain(vm.addresses.iter().map(|address| ("InternalIP", address)));
+        status.addresses =
+            addresses.map(|(kind, address)| Address { type_: kind.into(), address: address.clone() }).collect();
+    }
+    match &fence.change {
+        Some(selector) => link.backend.refence(vm, selector, &fence.zone).await?,
+        None if has_run => progress.conditions.set(ConditionType::Fenced, fence.problem),
+        None => {}
+    }
+    Ok(())
+}

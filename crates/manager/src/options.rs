@@ -1,0 +1,75 @@
+//! The command line.
+
+use std::path::PathBuf;
+
+use berth_api::keys;
+use berth_backends::cluster::has_label;
+use clap::{Parser, ValueEnum};
+use kube::{
+    Config, Resource,
+    config::{KubeConfigOptions, Kubeconfig},
+};
+use tracing::level_filters::LevelFilter;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
+
+/// Berth's controller manager: a Cluster API infrastructure provider that places VMs.
+#[derive(Debug, Parser)]
+#[command(version)]
+pub(crate) struct Options {
+    /// The management cluster [default: $KUBECONFIG, ~/.kube/config, or the Pod's service account]
+    #[arg(long, value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+    /// Reconcile only this namespace [default: all]
+    #[arg(long)]
+    namespace: Option<String>,
+    /// Reconcile only objects labelled cluster.x-k8s.io/watch-filter=VALUE
+    #[arg(long, value_name = "VALUE")]
+    watch_filter: Option<String>,
+    /// How log lines are written
+    #[arg(long, value_enum, default_value = "text", alias = "logging-format")]
+    log_format: LogFormat,
+    /// error, warn, info, debug or trace
+    #[arg(long, default_value = "info", value_name = "LEVEL")]
+    log_level: LevelFilter,
+}
+
+#[derive(Debug, Clone, Copy, ValueEnum)]
+enum LogFormat {
+    Text,
+    Json,
+}
+
+impl Options {
+    /// clusterctl passes an empty value to mean all.
+    pub(crate) fn namespace(&self) -> Option<&str> {
+        self.namespace.as_deref().filter(|namespace| !namespace.is_empty())
+    }
+
+    pub(crate) fn selects(&self, object: &impl Resource) -> bool {
+        let filter = self.watch_filter.as_deref().filter(|value| !value.is_empty());
+        filter.is_none_or(|value| has_label(object, keys::capi::WATCH_FILTER, value))
+    }
+
+    pub(crate) async fn client_config(&self) -> anyhow::Result<Config> {
+        Ok(match &self.kubeconfig {
+            Some(path) => {
+                Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &KubeConfigOptions::default()).await?
+            }
+            None => Config::infer().await?,
+        })
+    }
+
+    pub(crate) fn start_logging(&self) -> anyhow::Result<()> {
+        // Libraries stay silent at every level: they log bodies and headers, and their errors reach us anyway.
+        let registry = tracing_subscriber::registry().with(Targets::new().with_target("berth", self.log_level));
+        let layer = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
+        match self.log_format {
+            LogFormat::Text => {
+                registry.with(layer.with_ansi(std::io::IsTerminal::is_terminal(&std::io::stderr()))).try_init()?
+            }
+            LogFormat::Json => registry.with(layer.json().flatten_event(true).with_span_list(false)).try_init()?,
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,169 @@
+//! Runs a reconciler for each key that is woken: never twice at once for one key, and again with backoff on failure.
+//!
+//! kube's `Controller` is tied to one watched kind. Berth also reconciles whole infrastructure clusters, and its
+//! sources of events come and go with them.
+
+use std::{
+    collections::{BTreeSet, HashMap, HashSet},
+    time::Duration,
+};
+
+use tokio::{
+    sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel},
+    task::{Id, JoinSet},
+    time::{Instant, sleep_until, timeout},
+};
+use tracing::Instrument;
+
+use crate::error::Error;
+
+const DEADLINE: Duration = Duration::from_secs(120);
+const FIRST_RETRY: Duration = Duration::from_millis(100);
+const LONGEST_RETRY: Duration = Duration::from_secs(60);
+
+pub(crate) struct Queue(UnboundedSender<(String, Instant)>);
+
+pub(crate) struct Worker {
+    name: &'static str,
+    wakes: UnboundedReceiver<(String, Instant)>,
+    due: HashMap<String, Instant>,
+    by_time: BTreeSet<(Instant, String)>,
+    running: HashMap<Id, String>,
+    busy: HashSet<String>,
+    woken_while_busy: HashSet<String>,
+    failures: HashMap<String, u32>,
+}
+
+pub(crate) fn queue(name: &'static str) -> (Queue, Worker) {
+    let (sender, wakes) = unbounded_channel();
+    let (due, by_time, running, busy, woken_while_busy, failures) = Default::default();
+    (Queue(sender), Worker { name, wakes, due, by_time, running, busy, woken_while_busy, failures })
+}
+
+impl Queue {
+    pub(crate) fn wake(&self, key: impl Into<String>) {
+        self.wake_within(key, Duration::ZERO);
+    }
+
+    /// Wakes that fall within the delay are served by one run.
+    pub(crate) fn wake_within(&self, key: impl Into<String>, delay: Duration) {
+        // The worker is gone only at shutdown.
+        let _ = self.0.send((key.into(), Instant::now() + delay));
+    }
+}
+
+impl Worker {
+    /// Tasks are not limited here but by each server's own limit on requests, so that one server that hangs
+    /// cannot take every worker.
+    pub(crate) async fn run<F>(mut self, reconcile: impl Fn(String) -> F)
+    where
+        F: Future<Output = Result<(), Error>> + Send + 'static,
+    {
+        let mut tasks = JoinSet::new();
+        loop {
+            let next = self.by_time.first().map(|(time, _)| *time);
+            tokio::select! {
+                biased;
+                Some((key, time)) = self.wakes.recv() => self.schedule(key, time),
+                Some(ended) = tasks.join_next_with_id() => match ended {
+                    Ok((id, result)) => self.finish(id, result),
+                    Err(panic) => self.finish(panic.id(), Err(panic.into())),
+                },
+                () = sleep_until(next.unwrap_or_else(Instant::now)), if next.is_some() => {
+                    let Some((_, key)) = self.by_time.pop_first() else { continue };
+                    self.due.remove(&key);
+                    if !self.busy.insert(key.clone()) {
+                        self.woken_while_busy.insert(key);
+                        continue;
+                    }
+                    let work = timeout(DEADLINE, reconcile(key.clone())).instrument(tracing::info_span!("reconcile", kind = self.name, object = key));
+                    self.running.insert(tasks.spawn(async { work.await.unwrap_or(Err(Error::Deadline)) }).id(), key);
+                }
+                else => return,
+            }
+        }
+    }
+
+    fn schedule(&mut self, key: String, time: Instant) {
+        if self.due.get(&key).is_none_or(|due| time < *due) {
+            self.due.insert(key.clone(), time).into_iter().for_each(|old| _ = self.by_time.remove(&(old, key.clone())));
+            self.by_time.insert((time, key));
+        }
+    }
+
+    fn finish(&mut self, id: Id, result: Result<(), Error>) {
+        let Some(key) = self.running.remove(&id) else { return };
+        self.busy.remove(&key);
+        if self.woken_while_busy.remove(&key) {
+            self.schedule(key.clone(), Instant::now());
+        }
+        match result {
+            Err(error) if !error.is_name_taken() => {
+                let failures = self.failures.entry(key.clone()).or_default();
+                let delay = FIRST_RETRY
+                    .saturating_mul(1 << (*failures).min(16))
+                    .min(LONGEST_RETRY)
+                    .mul_f64(0.75 + fastrand::f64() / 2.0);
+                *failures += 1;
+                match error.is_conflict() {
+                    true => tracing::debug!(kind = self.name, object = key, %error, "retrying"),
+                    false => tracing::warn!(kind = self.name, object = key, %error, ?delay, "retrying"),
+                }
+                self.schedule(key, Instant::now() + delay);
+            }
+            _ => _ = self.failures.remove(&key),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use parking_lot::Mutex;
+
+    use super::*;
+
+    /// When each run started, in milliseconds of a paused clock. A run takes 100, and the first `failures` fail.
+    async fn starts(failures: usize, drive: impl AsyncFnOnce(&Queue)) -> Vec<(String, u128)> {
+        let (queue, worker) = queue("test");
+        let (begun, log) = (Instant::now(), Arc::new(Mutex::new(Vec::new())));
+        let shared = log.clone();
+        tokio::spawn(worker.run(move |key| {
+            shared.lock().push((key, begun.elapsed().as_millis()));
+            let fails = shared.lock().len() <= failures;
+            async move {
+                tokio::time::sleep(Duration::from_millis(100)).await;
+                if fails { Err(Error::Deadline) } else { Ok(()) }
+            }
+        }));
+        drive(&queue).await;
+        tokio::time::sleep(Duration::from_secs(600)).await;
+        log.lock().clone()
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn wakes_during_a_run_cause_one_more_and_hold_up_no_other_key() {
+        let starts = starts(0, async |queue| {
+            ["a", "a"].into_iter().for_each(|key| queue.wake(key));
+            tokio::time::sleep(Duration::from_millis(10)).await;
+            ["a", "b", "a"].into_iter().for_each(|key| queue.wake(key));
+        });
+        assert_eq!(starts.await, [("a".into(), 0), ("b".into(), 10), ("a".into(), 100)]);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn an_urgent_wake_overtakes_a_lazy_one() {
+        let starts = starts(0, async |queue| {
+            [900, 20, 500].into_iter().for_each(|ms| queue.wake_within("a", Duration::from_millis(ms)))
+        });
+        assert_eq!(starts.await, [("a".into(), 20)]);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn failures_are_retried_ever_more_slowly_until_one_succeeds() {
+        let starts = starts(5, async |queue| queue.wake("a")).await;
+        let gaps: Vec<_> = starts.windows(2).map(|pair| pair[1].1 - pair[0].1).collect();
+        assert!(gaps.len() == 5 && gaps.is_sorted(), "{gaps:?}");
+    }
+}

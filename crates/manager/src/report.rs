@@ -1,0 +1,166 @@
+//! Conditions, status writes and events.
+
+use std::time::{Duration, SystemTime};
+
+use berth_api::{ConditionType, Finding, Reason};
+use berth_backends::cluster::{Cache, Cached};
+use chrono::{DateTime, Utc};
+use k8s_openapi::{
+    apimachinery::pkg::apis::meta::v1::{Condition, Time},
+    jiff::Timestamp,
+};
+use kube::{
+    Resource,
+    runtime::events::{Event, EventType},
+};
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use crate::{context::Context, error::Error};
+
+/// An event's note is limited to 1 kB.
+const LONGEST_MESSAGE: usize = 1000;
+
+/// How long ago an object was created.
+pub(crate) fn age(object: &impl Resource) -> Duration {
+    let created = object.meta().creation_timestamp.as_ref().map(|time| DateTime::<Utc>::from(SystemTime::from(time.0)));
+    created.and_then(|created| (Utc::now() - created).to_std().ok()).unwrap_or_default()
+}
+
+/// An object's conditions, being brought up to date. Those that are not set again stay as they are.
+pub(crate) struct Conditions {
+    list: Vec<Condition>,
+    generation: Option<i64>,
+    /// Changes that deserve an event, and whether each is bad news.
+    news: Vec<(Finding, bool)>,
+}
+
+impl Conditions {
+    pub(crate) fn new(object: &impl Resource, list: Vec<Condition>) -> Self {
+        Self { list, generation: object.meta().generation, news: Vec::new() }
+    }
+
+    /// Takes note of a newer generation, after Berth has changed the spec.
+    pub(crate) fn observe(&mut self, object: &impl Resource) {
+        self.generation = object.meta().generation;
+    }
+
+    /// True unless there is a `problem`.
+    pub(crate) fn set(&mut self, kind: ConditionType, problem: Option<Finding>) {
+        self.set_to(kind, problem.is_none(), problem.unwrap_or(Reason::Ready.because("")));
+    }
+
+    pub(crate) fn set_paused(&mut self, is_paused: bool) {
+        self.set_to(
+            ConditionType::Paused,
+            is_paused,
+            if is_paused { Reason::Paused } else { Reason::NotPaused }.because(""),
+        );
+    }
+
+    pub(crate) fn set_to(&mut self, kind: ConditionType, holds: bool, mut finding: Finding) {
+        finding.message.truncate(finding.message.floor_char_boundary(LONGEST_MESSAGE));
+        let (kind, status) = (kind.to_string(), if holds { "True" } else { "False" });
+        let at = self.list.iter().position(|condition| condition.type_ == kind);
+        let old = at.map(|at| &self.list[at]);
+        let since = old.filter(|old| old.status == status).map(|old| old.last_transition_time.clone());
+        let now = || Time(Timestamp::from_second(Utc::now().timestamp()).unwrap_or_default());
+        let new = Condition {
+            type_: kind,
+            status: status.into(),
+            reason: finding.reason.to_string(),
+            message: finding.message.clone(),
+            last_transition_time: since.unwrap_or_else(now),
+            observed_generation: self.generation,
+        };
+        if old.is_none_or(|old| old.reason != new.reason) && is_trouble(finding.reason) {
+            self.news.push((finding, true));
+        }
+        match at {
+            Some(at) => self.list[at] = new,
+            None => self.list.push(new),
+        }
+    }
+
+    pub(crate) fn list(&self) -> Vec<Condition> {
+        self.list.clone()
+    }
+
+    pub(crate) fn announce(&mut self, finding: Finding) {
+        self.news.push((finding, false));
+    }
+}
+
+/// The ordinary waits of a machine's life are not.
+pub(crate) fn is_trouble(reason: Reason) -> bool {
+    use Reason::*;
+    let ordinary = [
+        WaitingForCluster,
+        WaitingForBootstrapData,
+        WaitingForPlan,
+        WaitingForEndpoint,
+        VMStarting,
+        FenceNotApplied,
+        Deleting,
+    ];
+    !ordinary.contains(&reason) && ![Ready, Placed, Paused, NotPaused].contains(&reason)
+}
+
+/// Writes `new` if it differs from `old`, and then tells what changed.
+pub(crate) async fn write_status<K: Cached, S: Serialize + PartialEq>(
+    context: &Context,
+    cache: &Cache<K>,
+    object: &K,
+    (old, new): (&S, &S),
+    conditions: Conditions,
+) -> Result<(), Error> {
+    if old == new {
+        return Ok(());
+    }
+    let mut patch = json!(new);
+    for field in json!(old).as_object().into_iter().flat_map(|fields| fields.keys()) {
+        // Indexing adds a null, which is how a merge patch clears a field that is no longer set.
+        let _: &mut Value = &mut patch[field];
+    }
+    match context.server.merge_status(object, patch).await {
+        Err(error) if error.is_not_found() => return Ok(()),
+        answer => cache.remember(answer?),
+    }
+    for (finding, is_bad) in conditions.news {
+        publish(context, object, &finding, is_bad).await;
+    }
+    Ok(())
+}
+
+/// Logs a finding, and records it as an event. An event that cannot be written fails nothing.
+pub(crate) async fn publish(
+    context: &Context,
+    object: &impl Resource<DynamicType = ()>,
+    finding: &Finding,
+    is_bad: bool,
+) {
+    let Finding { reason, message } = finding;
+    tracing::info!(name = object.meta().name, %reason, "{}", message.escape_debug());
+    let type_ = if is_bad { EventType::Warning } else { EventType::Normal };
+    let event = Event {
+        type_,
+        reason: reason.to_string(),
+        note: Some(message.clone()),
+        action: "Reconcile".into(),
+        secondary: None,
+    };
+    let reference = object.object_ref(&());
+    if let Ok(Err(error)) =
+        tokio::time::timeout(Duration::from_secs(5), context.recorder.publish(&event, &reference)).await
+    {
+        tracing::debug!(%error, "an event was not recorded");
+    }
+}
+
+/// The merge patch that adds or removes one finalizer, if that changes anything.
+pub(crate) fn finalizer_patch(object: &impl Resource, finalizer: &str, is_wanted: bool) -> Option<Value> {
+    let held = object.meta().finalizers.as_deref().unwrap_or_default();
+    let others = held.iter().map(String::as_str).filter(|other| *other != finalizer);
+    let finalizers: Vec<_> = others.chain(is_wanted.then_some(finalizer)).collect();
+    (finalizers.len() != held.len()).then(|| json!({"metadata": {"finalizers": finalizers}}))
+}

@@ -1,0 +1,167 @@
+//! Which change wakes which worker.
+
+use std::sync::{Arc, Weak};
+
+use berth_api::{
+    BerthCluster, BerthMachine, BerthMachineTemplate, VirtualMachineGroup,
+    capi::{Cluster, KubeadmControlPlane, Machine, MachineDeployment, MachineSet},
+    keys,
+};
+use berth_backends::{
+    Change,
+    cluster::{Cache, Cached, Scope, Server, Tasks, key_of, namespace_of, server_identity},
+};
+use kube::{Config, Resource, ResourceExt, runtime::events::Recorder};
+use tokio::sync::Notify;
+
+use crate::{
+    cluster,
+    context::{Caches, Context, LAZY, URGENT, cluster_key},
+    links::Links,
+    machine,
+    options::Options,
+    planner,
+    queue::queue,
+    secrets,
+};
+
+/// Watches, and once every cache is full, reconciles until it is dropped.
+pub(crate) async fn run(options: Options, config: Config) -> anyhow::Result<()> {
+    let links = Links::new(server_identity(&config));
+    let server = Server::new(config)?;
+    let ((clusters, cluster_worker), (machines, machine_worker)) = (queue("BerthCluster"), queue("BerthMachine"));
+    let (sites, site_worker) = queue("infrastructure");
+    let (tasks, access_changed) = (Tasks::default(), Arc::new(Notify::new()));
+    let context = Arc::new_cyclic(|context| Context {
+        caches: Watches {
+            server: &server,
+            scope: Scope::of(options.namespace()),
+            tasks: &tasks,
+            context,
+            access_changed: &access_changed,
+        }
+        .start(),
+        recorder: Recorder::new(server.client().clone(), "berth".into()),
+        secrets: Default::default(),
+        guests: Default::default(),
+        memory: Default::default(),
+        server: server.clone(),
+        options,
+        links,
+        clusters,
+        machines,
+        sites,
+    });
+    secrets::watch(&context, &tasks).await;
+    while !context.caches.are_synced() {
+        access_changed.notified().await;
+    }
+    tracing::info!(version = env!("CARGO_PKG_VERSION"), namespace = context.options.namespace(), "started");
+    tokio::join!(
+        cluster_worker.run(|key| cluster::reconcile(context.clone(), key)),
+        machine_worker.run(|key| machine::reconcile(context.clone(), key)),
+        site_worker.run(|site| planner::reconcile(context.clone(), site)),
+    );
+    Ok(())
+}
+
+struct Watches<'a> {
+    server: &'a Server,
+    scope: Scope,
+    tasks: &'a Tasks,
+    context: &'a Weak<Context>,
+    access_changed: &'a Arc<Notify>,
+}
+
+impl Watches<'_> {
+    fn start(&self) -> Caches {
+        Caches {
+            clusters: self.watch(false, |context, cluster: &Cluster| {
+                let key = key_of(cluster);
+                context.wake_berth_cluster_of(&key);
+                context.wake_machines_of(&key);
+                context.replan(&key, URGENT);
+            }),
+            berth_clusters: self.watch(false, |context, berth_cluster: &BerthCluster| {
+                context.clusters.wake(key_of(berth_cluster));
+                cluster_key(berth_cluster).iter().for_each(|cluster| context.replan(cluster, URGENT));
+            }),
+            machines: self.watch(false, on_machine),
+            berth_machines: self.watch(false, on_berth_machine),
+            control_planes: self
+                .watch(true, |context, control_plane: &KubeadmControlPlane| replan_namespace(context, control_plane)),
+            templates: self
+                .watch(false, |context, template: &BerthMachineTemplate| replan_namespace(context, template)),
+            deployments: self.watch(false, |context, deployment: &MachineDeployment| {
+                context.replan(&sibling(deployment, &deployment.spec.cluster_name), URGENT);
+            }),
+            sets: self
+                .watch(false, |context, set: &MachineSet| context.replan(&sibling(set, &set.spec.cluster_name), LAZY)),
+            groups: self.watch(false, |context, group: &VirtualMachineGroup| context.replan(&key_of(group), LAZY)),
+        }
+    }
+
+    fn watch<K: Cached>(&self, is_optional: bool, on_change: fn(&Context, &K)) -> Arc<Cache<K>> {
+        let (context, access_changed) = (self.context.clone(), self.access_changed.clone());
+        Cache::start(
+            self.server,
+            Scope { is_optional, ..self.scope.clone() },
+            self.tasks,
+            move |old, new| match context.upgrade().zip(new.or(old)) {
+                Some((context, object)) => on_change(&context, object),
+                None => access_changed.notify_one(),
+            },
+        )
+    }
+}
+
+fn sibling(object: &impl Resource, name: &str) -> String {
+    format!("{}/{name}", namespace_of(object))
+}
+
+/// Templates and control planes do not say which Cluster uses them.
+fn replan_namespace(context: &Context, object: &impl Resource) {
+    let clusters = context.caches.clusters.store();
+    clusters.in_namespace(namespace_of(object)).for_each(|cluster| context.replan(&key_of(&**cluster), URGENT));
+}
+
+fn is_undecided(machine: &BerthMachine) -> bool {
+    !machine.annotations().contains_key(keys::DECISION)
+}
+
+fn on_machine(context: &Context, machine: &Machine) {
+    let Some(key) = machine.spec.infrastructure_ref.to("BerthMachine").map(|name| sibling(machine, name)) else {
+        return;
+    };
+    let can_start = machine.spec.bootstrap.data_secret_name.is_some()
+        && context.caches.berth_machines.get(&key).is_some_and(|found| is_undecided(&found));
+    context.replan(&sibling(machine, &machine.spec.cluster_name), if can_start { URGENT } else { LAZY });
+    context.machines.wake(key);
+}
+
+fn on_berth_machine(context: &Context, machine: &BerthMachine) {
+    context.machines.wake(key_of(machine));
+    let Some(cluster) = cluster_key(machine) else { return };
+    let is_owned = berth_fleet::owner_named(machine, "Machine").is_some();
+    context.replan(&cluster, if is_owned && is_undecided(machine) { URGENT } else { LAZY });
+    if machine.metadata.deletion_timestamp.is_some() || context.caches.berth_machines.get(&key_of(machine)).is_none() {
+        context.wake_berth_cluster_of(&cluster);
+    }
+}
+
+/// A change in the infrastructure cluster `site`.
+pub(crate) fn on_infrastructure(context: &Context, site: &str, change: Change) {
+    match change {
+        Change::Machine(machine) => {
+            context.machines.wake(machine);
+            context.sites.wake_within(site, LAZY);
+        }
+        Change::Service(cluster) => context.wake_berth_cluster_of(&cluster),
+        Change::Capacity if context.memory.lock().get(site).is_some_and(|memory| memory.is_sated) => {}
+        Change::Capacity => context.sites.wake_within(site, LAZY / 4),
+        Change::Topology => {
+            context.sites.wake_within(site, LAZY / 10);
+            context.memory.lock().entry(site.into()).or_default().topology_changed = true;
+        }
+    }
+}
