@@ -1,2 +1,91 @@
-//! x
-fn main() {}
+//! The `berth` command line. It reads files or a cluster, asks the manager's own planner, and shows the answer.
+
+mod commands;
+mod input;
+mod pools;
+mod suggestion;
+mod terminal;
+mod world;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{CommandFactory, Parser, Subcommand};
+
+use crate::{
+    commands::{Answer, explain, plan, render, status},
+    world::{Selection, World},
+};
+
+const EXAMPLES: &str = "\
+Examples:
+  berth plan -f hosts.yaml -f cluster.yaml    Plan from files alone
+  berth plan -f cluster.yaml --context prod   Lay a file over a live cluster
+  berth explain web                           Ask about a pool of the current context
+  berth status -A -o svg > fleet.svg          Draw every namespace
+
+Exit status: 0 all is well, 1 something does not fit, 2 bad input or usage.";
+
+/// Previews and explains where Berth puts machines
+#[derive(Parser)]
+#[command(name = "berth", version, after_help = EXAMPLES)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Show where every machine will go
+    Plan(Reading<plan::Options>),
+    /// Show why a pool goes where it does, or nowhere, host by host
+    Explain(Reading<explain::Options>),
+    /// Print the objects that will be created
+    Render(Reading<render::Options>),
+    /// Draw the zones, hosts and pools
+    Status(Reading<status::Options>),
+    /// Print a shell's completion script
+    #[command(after_help = "Examples:\n  source <(berth completions bash)")]
+    Completions {
+        /// The shell to complete in
+        shell: clap_complete::Shell,
+    },
+}
+
+// The arguments of a command that reads files or a cluster.
+#[derive(clap::Args)]
+struct Reading<Options: clap::Args> {
+    #[command(flatten)]
+    options: Options,
+    #[command(flatten)]
+    selection: Selection,
+}
+
+impl<Options: clap::Args> Reading<Options> {
+    async fn then(self, command: impl FnOnce(&World, &Options) -> Result<Answer>) -> Result<Answer> {
+        command(&World::load(&self.selection).await?, &self.options)
+    }
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> ExitCode {
+    let answer = match Arguments::parse().command {
+        Command::Plan(reading) => reading.then(plan::run).await,
+        Command::Explain(reading) => reading.then(explain::run).await,
+        Command::Render(reading) => reading.then(render::run).await,
+        Command::Status(reading) => reading.then(status::run).await,
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Arguments::command(), "berth", &mut script);
+            terminal::print(&String::from_utf8_lossy(&script)).map(|()| Answer::AllIsWell)
+        }
+    };
+    match answer {
+        Ok(Answer::AllIsWell) => ExitCode::SUCCESS,
+        Ok(Answer::DoesNotFit) => ExitCode::from(1),
+        Err(error) => {
+            terminal::fail(&error);
+            ExitCode::from(2)
+        }
+    }
+}

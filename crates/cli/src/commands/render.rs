@@ -1,0 +1,59 @@
+//! Which objects will be created?
+
+use anyhow::Result;
+use berth_fleet::Mode;
+use serde_json::{Value, json};
+
+use super::Answer;
+use crate::{
+    pools::Summary,
+    terminal::{self, Format, PLAIN, warn},
+    world::{Site, World},
+};
+
+const EXAMPLES: &str = "\
+Machines that do not exist yet get made-up names. Secrets are shown without their data.
+
+Examples:
+  berth render -f examples/fleet.yaml
+  berth render --cluster oak -o json";
+
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub(crate) struct Options {
+    /// How to print the objects
+    #[arg(short, long, value_name = "FORMAT", default_value = "yaml")]
+    output: Format,
+}
+
+pub(crate) fn run(world: &World, options: &Options) -> Result<Answer> {
+    let sites = world.survey(Mode::Preview);
+    let (mut items, mut is_complete) = (Vec::new(), true);
+    for cluster in sites.iter().flat_map(Site::clusters) {
+        for pool in &cluster.pools {
+            let summary = Summary::of(pool);
+            summary.remarks().for_each(|(_, remark)| warn(&remark));
+            is_complete &= summary.is_placed();
+            let staying = pool.seats.iter().filter(|seat| !seat.is_leaving());
+            for (member, decision) in staying.filter_map(|seat| seat.machine.as_ref()) {
+                match cluster.tenant.manifests(member, decision) {
+                    Ok(manifests) => items.extend([manifests.vm, manifests.user_data]),
+                    Err(finding) => {
+                        warn(&format!("{}/{}: no VM: {}", summary.cluster, member.name, finding.message));
+                        is_complete = false;
+                    }
+                }
+            }
+        }
+    }
+    let mut list = json!({"apiVersion": "v1", "kind": "List"});
+    list["items"] = items.into();
+    terminal::report(options.output, &list, || {
+        let row = |item: &Value| {
+            let cells = [&item["kind"], &item["metadata"]["namespace"], &item["metadata"]["name"]];
+            cells.map(|cell| (PLAIN, cell.as_str().unwrap_or_default().to_owned())).into()
+        };
+        terminal::table(&["KIND", "NAMESPACE", "NAME"], list["items"].as_array().into_iter().flatten().map(row))
+    })?;
+    Ok(Answer::well_if(is_complete))
+}

@@ -1,0 +1,240 @@
+//! The objects that `-f` names, by kind.
+
+use std::{
+    collections::BTreeMap,
+    fs,
+    io::{self, Read},
+    path::{Path, PathBuf},
+    rc::Rc,
+};
+
+use anyhow::{Context, Error, Result, anyhow, bail, ensure};
+use berth_backends::cluster::{Cached, Scope, Source, Store};
+use serde::de::DeserializeOwned;
+
+use super::{
+    Limits, Problem, parse,
+    schema::Schemas,
+    tree::{Node, Value},
+};
+use crate::{suggestion::did_you_mean, terminal};
+
+const BERTH_GROUP: &str = "infrastructure.cluster.x-k8s.io";
+/// The kinds that Berth reads, by API group. No two have one name.
+const NEEDED: [(&str, &[&str]); 7] = [
+    ("", &["Node", "Pod", "PersistentVolume", "PersistentVolumeClaim", "Secret"]),
+    ("storage.k8s.io", &["StorageClass"]),
+    ("cluster.x-k8s.io", &["Cluster", "Machine", "MachineSet", "MachineDeployment"]),
+    ("controlplane.cluster.x-k8s.io", &["KubeadmControlPlane"]),
+    ("kubevirt.io", &["KubeVirt", "VirtualMachine", "VirtualMachineInstance"]),
+    ("instancetype.kubevirt.io", &["VirtualMachineInstancetype", "VirtualMachineClusterInstancetype"]),
+    (
+        BERTH_GROUP,
+        &["BerthCluster", "BerthClusterTemplate", "BerthMachine", "BerthMachineTemplate", "VirtualMachineGroup"],
+    ),
+];
+const CLUSTER_SCOPED: [&str; 4] = ["Node", "PersistentVolume", "StorageClass", "VirtualMachineClusterInstancetype"];
+
+/// One object of a file.
+pub(crate) struct Object {
+    file: Rc<str>,
+    kind: &'static str,
+    pub tree: Node,
+}
+
+impl Object {
+    pub(crate) fn namespace(&self) -> Option<&str> {
+        self.tree.text_at(&["metadata", "namespace"])
+    }
+
+    /// Reads `tree`, which is the object's own or made from it.
+    pub(crate) fn read<K: DeserializeOwned>(&self, tree: &Node) -> Result<K> {
+        K::deserialize(tree).map_err(|problem| self.error(&problem))
+    }
+
+    pub(crate) fn place(&self, field: &[&str]) -> String {
+        format!("{}:{}", self.file, self.tree.at(field).unwrap_or(&self.tree).line)
+    }
+
+    fn error(&self, problem: &Problem) -> Error {
+        let line = if problem.line == 0 { self.tree.line } else { problem.line };
+        let name = self.tree.text_at(&["metadata", "name"]).unwrap_or_default();
+        anyhow!("{}:{line}: {} {name}: {problem}", self.file, self.kind)
+    }
+}
+
+/// Objects by kind, then by `namespace/name`.
+#[derive(Default)]
+pub(crate) struct Files(BTreeMap<&'static str, BTreeMap<String, Object>>);
+
+impl Files {
+    /// Objects that need a namespace and have none get `namespace`.
+    pub(crate) fn read(paths: &[PathBuf], namespace: &str) -> Result<Self> {
+        let mut reader = Reader { files: Self::default(), schemas: Schemas::new(), namespace };
+        for given in paths {
+            for path in expand(given).with_context(|| format!("cannot read {}", given.display()))? {
+                let file: Rc<str> =
+                    if path == Path::new("-") { "<stdin>".into() } else { path.to_string_lossy().into() };
+                let bytes = contents(&path).with_context(|| format!("cannot read {file}"))?;
+                let _progress = terminal::progress(&format!("reading {file}"));
+                let documents =
+                    parse(&bytes, Limits::STANDARD).map_err(|problem| anyhow!("{file}:{}: {problem}", problem.line))?;
+                documents.into_iter().try_for_each(|document| reader.add(&file, document, None))?;
+            }
+        }
+        Ok(reader.files)
+    }
+
+    pub(crate) fn get(&self, kind: &str, key: &str) -> Option<&Object> {
+        self.0.get(kind)?.get(key)
+    }
+
+    pub(crate) fn all(&self) -> impl Iterator<Item = &Object> {
+        self.0.values().flat_map(BTreeMap::values)
+    }
+
+    /// Field selectors are not applied: they only spare a server from sending what Berth ignores.
+    pub(crate) fn select<'a>(
+        &'a self,
+        kind: &str,
+        scope: &'a Scope,
+    ) -> impl Iterator<Item = (&'a String, &'a Object)> + use<'a> {
+        self.0.get(kind).into_iter().flatten().filter(|(_, object)| {
+            scope.namespace.as_deref().is_none_or(|namespace| object.namespace() == Some(namespace))
+                && scope.labels.as_ref().is_none_or(|label| object.tree.at(&["metadata", "labels", label]).is_some())
+        })
+    }
+}
+
+impl Source for Files {
+    type Error = Error;
+
+    async fn load<K: Cached>(&self, scope: Scope) -> Result<Option<Store<K>>> {
+        let objects = self.select(&K::kind(&()), &scope).map(|(_, object)| object.read(&object.tree));
+        Ok(Some(objects.collect::<Result<Store<K>>>()?).filter(|store| !store.is_empty()))
+    }
+}
+
+/// As with kubectl, a directory stands for its own manifests and not those of its subdirectories.
+fn expand(path: &Path) -> Result<Vec<PathBuf>> {
+    if path == Path::new("-") || !path.is_dir() {
+        return Ok(vec![path.into()]);
+    }
+    let mut paths = fs::read_dir(path)?.map(|entry| Ok(entry?.path())).collect::<Result<Vec<_>>>()?;
+    let has_ending = |path: &Path, ending: &str| path.extension().is_some_and(|own| own.eq_ignore_ascii_case(ending));
+    let is_hidden = |path: &Path| path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
+    paths.retain(|path| {
+        !path.is_dir() && !is_hidden(path) && ["yaml", "yml", "json"].iter().any(|ending| has_ending(path, ending))
+    });
+    ensure!(!paths.is_empty(), "it has no .yaml, .yml or .json file");
+    paths.sort();
+    Ok(paths)
+}
+
+fn contents(path: &Path) -> Result<Vec<u8>> {
+    let limit = Limits::STANDARD.bytes;
+    if path == Path::new("-") {
+        return read_within(io::stdin().lock(), 0, limit);
+    }
+    let file = fs::File::open(path)?;
+    read_within(&file, file.metadata()?.len(), limit)
+}
+
+fn read_within(source: impl Read, known_size: u64, limit: u64) -> Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    let fits = known_size <= limit && source.take(limit + 1).read_to_end(&mut bytes)? as u64 <= limit;
+    ensure!(fits, "it is larger than the limit of {} MiB; split it", limit >> 20);
+    Ok(bytes)
+}
+
+struct Reader<'a> {
+    files: Files,
+    schemas: Schemas,
+    namespace: &'a str,
+}
+
+impl Reader<'_> {
+    /// `implied` is the API version and kind that a typed list gives its items.
+    fn add(&mut self, file: &Rc<str>, mut tree: Node, implied: Option<(&str, &str)>) -> Result<()> {
+        let line = tree.line;
+        match tree.value {
+            Value::List(items) => return items.into_iter().try_for_each(|item| self.add(file, item, implied)),
+            Value::Map(_) => {}
+            _ => bail!("{file}:{line}: expected a Kubernetes object, found text; kubectl needs -o yaml or -o json"),
+        }
+        let api_version =
+            tree.text_at(&["apiVersion"]).or(implied.map(|implied| implied.0)).unwrap_or_default().to_owned();
+        let kind = tree.text_at(&["kind"]).or(implied.map(|implied| implied.1)).unwrap_or_default().to_owned();
+        if let Some(item_kind) = kind.strip_suffix("List")
+            && let Some(items) = tree.take("items")
+        {
+            ensure!(matches!(items.value, Value::List(_)), "{file}:{}: items: expected a list", items.line);
+            return self.add(file, items, Some((&api_version, item_kind)));
+        }
+        if kind.is_empty() {
+            // Other tools keep their settings beside manifests.
+            let is_object = !api_version.is_empty() || tree.get("metadata").is_some();
+            ensure!(!is_object, "{file}:{line}: kind: this field is required");
+            terminal::warn(&format!("{file}:{line}: skipped a document that has no apiVersion or kind"));
+            return Ok(());
+        }
+        let (group, version) = api_version.rsplit_once('/').unwrap_or(("", &api_version));
+        let needed =
+            NEEDED.iter().find_map(|(group, kinds)| Some((*group, *kinds.iter().find(|known| **known == kind)?)));
+        match needed {
+            Some(_) if api_version.is_empty() => bail!("{file}:{line}: {kind}: apiVersion: this field is required"),
+            Some((its_group, kind)) if its_group == group => {
+                self.keep(Object { file: file.clone(), kind, tree }, version)
+            }
+            Some(_) if kind.starts_with("Berth") => {
+                bail!("{file}:{line}: apiVersion: {kind} is in the group {BERTH_GROUP}")
+            }
+            None if group == BERTH_GROUP && kind.to_lowercase().starts_with("berth") && !kind.ends_with("List") => {
+                bail!("{file}:{line}: kind: Berth has no {kind}{}", did_you_mean(&kind, self.schemas.kinds()))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn keep(&mut self, mut object: Object, version: &str) -> Result<()> {
+        let (kind, line) = (object.kind, object.tree.line);
+        let Some(name) = object.tree.text_at(&["metadata", "name"]).map(String::from) else {
+            ensure!(
+                kind == "Secret" || kind == "Pod",
+                "{}: {kind}: metadata.name: this field is required",
+                object.place(&["metadata"])
+            );
+            return Ok(());
+        };
+        let namespace =
+            if CLUSTER_SCOPED.contains(&kind) { "" } else { object.namespace().unwrap_or(self.namespace) }.to_owned();
+        object.tree.set(&["metadata", "namespace"], Node { line, value: Value::Text(namespace.as_str().into()) });
+        // The kind is settled, and an item of a typed list must compare equal to the same object on its own.
+        object.tree.take("kind");
+        let checked = self.schemas.check(kind, version, &mut object.tree);
+        checked.map_err(|problem| anyhow!("{}:{}: {kind} {name}: {problem}", object.file, problem.line))?;
+        object.tree.take("apiVersion");
+
+        let (objects, key) = (self.files.0.entry(kind).or_default(), format!("{namespace}/{name}"));
+        match objects.get(&key) {
+            Some(earlier) if earlier.tree == object.tree => {}
+            // Few Secrets matter to Berth, so a clash among them is not its business.
+            Some(earlier) if kind != "Secret" => {
+                bail!("{}: {kind} {name} differs from the one at {}; keep one", object.place(&[]), earlier.place(&[]))
+            }
+            _ => drop(objects.insert(key, object)),
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_stream_is_read_up_to_the_size_limit_and_no_further() {
+        assert_eq!(read_within(&b"1234"[..], 0, 4).unwrap(), b"1234");
+        assert!(read_within(io::repeat(b' '), 0, 4).is_err());
+    }
+}

@@ -1,0 +1,51 @@
+//! Files, as people have them, become Kubernetes objects.
+
+mod coerce;
+mod files;
+mod schema;
+mod syntax;
+mod tree;
+
+pub(crate) use files::{Files, Object};
+pub(crate) use syntax::parse;
+pub(crate) use tree::Node;
+
+/// What one file may hold.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Limits {
+    bytes: u64,
+    values: usize,
+    depth: usize,
+    /// The memory that copies of anchored values may take.
+    alias_bytes: usize,
+}
+
+impl Limits {
+    pub(crate) const STANDARD: Self = Self { bytes: 1 << 30, values: 50_000_000, depth: 128, alias_bytes: 256 << 20 };
+}
+
+/// Something wrong at one place in a file.
+#[derive(Debug, thiserror::Error)]
+#[error("{field}{}{message}", if .field.is_empty() { "" } else { ": " })]
+pub(crate) struct Problem {
+    /// Zero until it is known.
+    line: u32,
+    field: String,
+    message: String,
+}
+
+impl Problem {
+    fn on(line: u32, message: impl Into<String>) -> Self {
+        Self { line, field: String::new(), message: message.into() }
+    }
+
+    fn in_field(mut self, key: &str) -> Self {
+        let dot = if self.field.is_empty() || self.field.starts_with('[') { "" } else { "." };
+        self.field = format!("{key}{dot}{}", self.field);
+        self
+    }
+
+    fn in_item(self, index: usize) -> Self {
+        self.in_field(&format!("[{index}]"))
+    }
+}

@@ -1,0 +1,139 @@
+//! Everything that reaches the terminal. Users' text is made harmless here, and colour is dropped off a terminal.
+
+use std::{
+    io::{self, Write},
+    sync::LazyLock,
+    time::Duration,
+};
+
+use anstyle::{AnsiColor, Style};
+use anyhow::{Context, Result};
+use indicatif::{MultiProgress, ProgressBar, ProgressFinish};
+use serde::Serialize;
+
+pub(crate) const PLAIN: Style = Style::new();
+pub(crate) const BOLD: Style = PLAIN.bold();
+pub(crate) const DIM: Style = PLAIN.dimmed();
+pub(crate) const GOOD: Style = AnsiColor::Green.on_default();
+pub(crate) const WARNING: Style = AnsiColor::Yellow.on_default();
+pub(crate) const BAD: Style = AnsiColor::Red.on_default();
+pub(crate) const WIDTH: usize = 100;
+
+/// It draws nothing unless stderr is a terminal.
+static SPINNERS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub(crate) enum Format {
+    Table,
+    Json,
+    Yaml,
+}
+
+/// Spells out the characters that could move the cursor, recolour the screen or reverse the text.
+pub(crate) fn printable(text: &str) -> String {
+    let mut safe = String::with_capacity(text.len());
+    for character in text.chars() {
+        let is_layout =
+            matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{fffe}' | '\u{ffff}');
+        if character.is_control() || is_layout { safe.extend(character.escape_default()) } else { safe.push(character) }
+    }
+    safe
+}
+
+pub(crate) fn paint(style: Style, text: &str) -> String {
+    format!("{style}{}{style:#}", printable(text))
+}
+
+pub(crate) fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+/// Lines of at most `width` columns, unless a word is longer.
+pub(crate) fn wrap(text: &str, width: usize) -> Vec<String> {
+    let mut lines: Vec<String> = Vec::new();
+    for word in text.split(' ') {
+        match lines.last_mut().filter(|line| line.chars().count() + word.chars().count() < width) {
+            Some(line) => line.extend([" ", word]),
+            None => lines.push(word.into()),
+        }
+    }
+    lines
+}
+
+/// Prose, wrapped, with later lines indented by `hang`.
+pub(crate) fn paragraph(style: Style, text: &str, hang: usize) -> String {
+    let lines: Vec<_> = wrap(text, WIDTH - hang).iter().map(|line| paint(style, line)).collect();
+    lines.join(&format!("\n{:hang$}", "")) + "\n"
+}
+
+pub(crate) type Row = Vec<(Style, String)>;
+
+/// Aligned columns with no borders, as kubectl prints them.
+pub(crate) fn table(headings: &[&str], rows: impl IntoIterator<Item = Row>) -> String {
+    let heading = headings.iter().map(|heading| (BOLD, (*heading).to_owned())).collect();
+    let rows: Vec<Row> = std::iter::once(heading).chain(rows).collect();
+    let width = |text: &str| printable(text).chars().count();
+    let widest = |column: usize| rows.iter().filter_map(|row| row.get(column)).map(|(_, text)| width(text)).max();
+    let widths: Vec<_> = (0..headings.len()).map(|column| widest(column).unwrap_or(0)).collect();
+    let line = |row: &Row| {
+        let cells = row.iter().zip(&widths).filter(|(_, width)| **width > 0);
+        let padded = cells.map(|((style, text), room)| {
+            let painted = if text.is_empty() { String::new() } else { paint(*style, text) };
+            painted + &" ".repeat(room - width(text) + 2)
+        });
+        padded.collect::<String>().trim_end().to_owned() + "\n"
+    };
+    rows.iter().map(line).collect()
+}
+
+/// A reader that has seen enough, such as `head`, is not an error.
+pub(crate) fn print(text: &str) -> Result<()> {
+    let mut stdout = anstream::stdout().lock();
+    match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        outcome => outcome.context("cannot write the output"),
+    }
+}
+
+/// Prints `data`, or what `for_people` makes of it.
+pub(crate) fn report(format: Format, data: &impl Serialize, for_people: impl FnOnce() -> String) -> Result<()> {
+    print(&match format {
+        Format::Table => for_people(),
+        Format::Yaml => serde_saphyr::to_string(data)?,
+        Format::Json => {
+            // JSON allows these control characters unescaped, and only inside strings.
+            let json = serde_json::to_string_pretty(data)? + "\n";
+            let mut safe = String::with_capacity(json.len());
+            for character in json.chars() {
+                match character {
+                    '\u{7f}'..='\u{9f}' => safe += &format!("\\u{:04x}", u32::from(character)),
+                    _ => safe.push(character),
+                }
+            }
+            safe
+        }
+    })
+}
+
+pub(crate) fn warn(message: &str) {
+    tell(WARNING, "warning:", message);
+}
+
+pub(crate) fn fail(error: &anyhow::Error) {
+    tell(BAD, "error:", &format!("{error:#}"));
+}
+
+fn tell(style: Style, label: &str, message: &str) {
+    // If stderr is closed too, there is nobody left to tell.
+    _ = SPINNERS.suspend(|| writeln!(anstream::stderr(), "{} {}", paint(style.bold(), label), printable(message)));
+}
+
+/// A spinner that lasts until it is dropped.
+pub(crate) fn progress(activity: &str) -> ProgressBar {
+    let spinner = ProgressBar::new_spinner().with_message(printable(activity)).with_finish(ProgressFinish::AndClear);
+    let spinner = SPINNERS.add(spinner);
+    if !SPINNERS.is_hidden() {
+        spinner.enable_steady_tick(Duration::from_millis(120));
+    }
+    spinner
+}

@@ -1,0 +1,161 @@
+//! A live cluster, with any files laid over it.
+
+use std::{borrow::Cow, marker::PhantomData};
+
+use anyhow::{Context, Error, Result, anyhow};
+use berth_api::keys;
+use berth_backends::cluster::{Cached, Scope, Server, Source, Store};
+use k8s_openapi::{ByteString, api::core::v1::Secret};
+use kube::{Resource, core::ObjectMeta};
+use serde::Deserialize;
+use serde_json::value::RawValue;
+
+use crate::{
+    input::{Files, Limits, Node, parse},
+    terminal,
+};
+
+/// Controllers fill these in, so applying a file that omits them leaves them as they are.
+const FILLED_IN: [&str; 6] =
+    ["architecture", "controlPlaneRef", "infrastructureRef", "pools", "providerID", "replicas"];
+
+pub(super) struct Live<'a> {
+    pub server: Server,
+    pub files: &'a Files,
+}
+
+impl Source for Live<'_> {
+    type Error = Error;
+
+    async fn load<K: Cached>(&self, scope: Scope) -> Result<Option<Store<K>>> {
+        let _progress = terminal::progress(&format!("listing {}", K::plural(&())));
+        let mut store: Option<Store<K>> = match self.server.list(&scope).await {
+            Ok(objects) => Some(objects.into_iter().collect()),
+            Err(error) if scope.is_optional && (error.is_forbidden() || error.is_not_found()) => None,
+            Err(error) if error.is_not_found() => {
+                return Err(error).context("this is not a management cluster with Cluster API and Berth installed");
+            }
+            Err(error) => return Err(error.into()),
+        };
+        let mut has_overlap = false;
+        for (key, object) in self.files.select(&K::kind(&()), &scope) {
+            let store = store.get_or_insert_default();
+            has_overlap |= store.by_key(key).is_some();
+            store.insert(object.read(&object.tree)?);
+        }
+        if has_overlap {
+            // The typed objects are partial and cannot be written out again, so the merge needs the server's text.
+            for whole in self.server.list::<Whole<K>>(&scope).await? {
+                for live in parse(whole.json.get().as_bytes(), Limits::STANDARD)? {
+                    let [namespace, name] =
+                        ["namespace", "name"].map(|key| live.text_at(&["metadata", key]).unwrap_or_default());
+                    if let Some(object) = self.files.get(&K::kind(&()), &format!("{namespace}/{name}")) {
+                        store.get_or_insert_default().insert(object.read(&lay_over(&object.tree, &live))?);
+                    }
+                }
+            }
+        }
+        Ok(store)
+    }
+}
+
+impl Live<'_> {
+    /// The kubeconfig in a Secret. No error quotes the Secret's data.
+    pub(super) async fn kubeconfig(&self, namespace: &str, name: &str) -> Result<Vec<u8>> {
+        const KEYS: [&str; 2] = ["kubeconfig", "value"];
+        let found = match self.files.get("Secret", &format!("{namespace}/{name}")) {
+            Some(secret) => KEYS.iter().find_map(|key| {
+                let decoded = || Some(ByteString::deserialize(secret.tree.at(&["data", key])?).ok()?.0);
+                secret.tree.text_at(&["stringData", key]).map(Vec::from).or_else(decoded)
+            }),
+            None => {
+                let secret = self.server.get::<Secret>(namespace, name).await?.context("it does not exist")?;
+                let mut data = secret.data.unwrap_or_default();
+                KEYS.iter().find_map(|key| Some(data.remove(*key)?.0))
+            }
+        };
+        found.ok_or_else(|| anyhow!("store the kubeconfig under the key kubeconfig"))
+    }
+}
+
+/// The file's spec, with the live object's identity, status and recorded decisions.
+fn lay_over(file: &Node, live: &Node) -> Node {
+    let mut merged = file.clone();
+    let mut keep = |path: &[&str], live_wins: bool| {
+        if let Some(node) = live.at(path).filter(|_| live_wins || file.at(path).is_none()) {
+            merged.set(path, node.clone());
+        }
+    };
+    keep(&["status"], true);
+    for field in ["uid", "creationTimestamp", "deletionTimestamp", "ownerReferences", "finalizers"] {
+        keep(&["metadata", field], true);
+    }
+    for map in ["labels", "annotations"] {
+        for (key, _) in live.at(&["metadata", map]).map_or(&[][..], Node::entries) {
+            keep(&["metadata", map, key], key.starts_with(keys::DOMAIN));
+        }
+    }
+    FILLED_IN.iter().for_each(|field| keep(&["spec", field], false));
+    merged
+}
+
+/// An object of the kind `K`, as the server sent it.
+#[derive(Deserialize)]
+#[serde(transparent, bound = "")]
+struct Whole<K> {
+    json: Box<RawValue>,
+    #[serde(skip)]
+    unread: ObjectMeta,
+    #[serde(skip)]
+    kind: PhantomData<K>,
+}
+
+impl<K: Cached> Resource for Whole<K> {
+    type DynamicType = ();
+    type Scope = K::Scope;
+
+    fn kind(unit: &()) -> Cow<'_, str> {
+        K::kind(unit)
+    }
+
+    fn group(unit: &()) -> Cow<'_, str> {
+        K::group(unit)
+    }
+
+    fn version(unit: &()) -> Cow<'_, str> {
+        K::version(unit)
+    }
+
+    fn plural(unit: &()) -> Cow<'_, str> {
+        K::plural(unit)
+    }
+
+    fn meta(&self) -> &ObjectMeta {
+        &self.unread
+    }
+
+    fn meta_mut(&mut self) -> &mut ObjectMeta {
+        &mut self.unread
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_file_replaces_the_spec_and_keeps_what_controllers_recorded() {
+        let documents = "
+{metadata: {annotations: {berth.cluster.x-k8s.io/zone: stale, note: new}}, spec: {cpus: 8}, status: {host: stale}}
+---
+metadata: {uid: u, labels: {a: b}, annotations: {berth.cluster.x-k8s.io/zone: east, note: old}}
+spec: {cpus: 4, memory: 8Gi, providerID: p}
+status: {host: h1}
+---
+metadata: {uid: u, labels: {a: b}, annotations: {berth.cluster.x-k8s.io/zone: east, note: new}}
+spec: {cpus: 8, providerID: p}
+status: {host: h1}";
+        let [file, live, expected] = &parse(documents.as_bytes(), Limits::STANDARD).unwrap()[..] else { panic!() };
+        assert_eq!(&lay_over(file, live), expected);
+    }
+}

@@ -1,0 +1,81 @@
+//! Finds the Clusters that are Berth's, and refuses input whose objects do not add up.
+
+use std::sync::Arc;
+
+use anyhow::{Result, bail, ensure};
+use berth_api::{BerthCluster, capi::Cluster};
+use berth_backends::cluster::{key_of, name_of, namespace_of};
+use berth_fleet::Management;
+
+use super::selection::View;
+use crate::{input::Files, suggestion::did_you_mean, terminal::warn};
+
+/// Every wanted machine takes memory here, whether or not it fits.
+const MOST_REPLICAS: u64 = 1_000_000;
+
+pub(super) type Pair = (Arc<Cluster>, Arc<BerthCluster>);
+
+/// Only Clusters that are shown can be at fault: a neighbour's mistake is not this user's.
+pub(super) fn berth_clusters(management: &Management, files: &Files, view: &View) -> Result<Vec<Pair>> {
+    let place = |kind, key: &str, field| {
+        files.get(kind, key).map(|object| object.place(&["spec", field]) + ": ").unwrap_or_default()
+    };
+    let mut pairs = Vec::new();
+    for cluster in management.clusters.iter() {
+        let (namespace, key) = (namespace_of(&**cluster), key_of(&**cluster));
+        let is_shown = view.shows(namespace, name_of(&**cluster));
+        if is_shown {
+            warn_of_absent_pools(management, files, cluster);
+        }
+        let Some(wanted) = cluster.spec.infrastructure_ref.to("BerthCluster") else { continue };
+        match management.berth_clusters.get(namespace, wanted) {
+            Some(berth_cluster) => pairs.push((cluster.clone(), berth_cluster.clone())),
+            None if is_shown => bail!(
+                "{}Cluster {key}: spec.infrastructureRef: there is no BerthCluster {wanted} in namespace {namespace}{}",
+                place("Cluster", &key, "infrastructureRef"),
+                did_you_mean(wanted, management.berth_clusters.in_namespace(namespace).map(|other| name_of(&**other))),
+            ),
+            None => {}
+        }
+    }
+    for deployment in management.deployments.iter() {
+        let (namespace, key, wanted) =
+            (namespace_of(&**deployment), key_of(&**deployment), &deployment.spec.cluster_name);
+        let is_ours = deployment.spec.template.spec.infrastructure_ref.to("BerthMachineTemplate").is_some();
+        ensure!(
+            !is_ours || !view.shows(namespace, wanted) || management.clusters.get(namespace, wanted).is_some(),
+            "{}MachineDeployment {key}: spec.clusterName: there is no Cluster {wanted:?} in namespace {namespace}{}",
+            place("MachineDeployment", &key, "clusterName"),
+            did_you_mean(wanted, management.clusters.in_namespace(namespace).map(|other| name_of(&**other))),
+        );
+    }
+    if !pairs.iter().any(|(cluster, _)| view.shows(namespace_of(&**cluster), name_of(&**cluster))) {
+        ensure!(!management.clusters.is_empty(), "found no Cluster; give the manifests of one with -f");
+        ensure!(!pairs.is_empty(), "found no Cluster whose infrastructureRef is a BerthCluster");
+        let known: Vec<_> = pairs.iter().take(10).map(|(cluster, _)| key_of(&**cluster)).collect();
+        bail!("no Cluster matches the namespace and name; choose with -n, -A or --cluster among {}", known.join(", "));
+    }
+    let deployments = management.deployments.iter().map(|pool| pool.spec.replicas);
+    let replicas = deployments
+        .chain(management.sets.iter().map(|pool| pool.spec.replicas))
+        .chain(management.control_planes.iter().map(|pool| pool.spec.replicas));
+    let replicas: u64 = replicas.flatten().map(u64::from).sum();
+    ensure!(replicas <= MOST_REPLICAS, "spec.replicas add up to {replicas}, past the limit of {MOST_REPLICAS}");
+    Ok(pairs)
+}
+
+fn warn_of_absent_pools(management: &Management, files: &Files, cluster: &Cluster) {
+    let (namespace, key) = (namespace_of(cluster), key_of(cluster));
+    let has_topology = files.get("Cluster", &key).is_some_and(|object| object.tree.at(&["spec", "topology"]).is_some());
+    if has_topology
+        && !management.deployments.in_namespace(namespace).any(|pool| pool.spec.cluster_name == name_of(cluster))
+    {
+        warn(&format!("Cluster {key}: spec.topology is not expanded; add the objects that Cluster API makes from it"));
+    }
+    if let Some(name) = cluster.spec.control_plane_ref.to("KubeadmControlPlane")
+        && cluster.spec.infrastructure_ref.to("BerthCluster").is_some()
+        && management.control_planes.get(namespace, name).is_none()
+    {
+        warn(&format!("Cluster {key}: found no KubeadmControlPlane {name}, so no room is kept for it"));
+    }
+}

@@ -1,0 +1,77 @@
+//! The flags that say what to read and what to show.
+
+use std::{collections::BTreeSet, path::PathBuf};
+
+use anyhow::{Context, Result};
+use kube::{
+    Config,
+    config::{KubeConfigOptions, Kubeconfig},
+};
+
+#[derive(Debug, clap::Args)]
+#[command(next_help_heading = "Input")]
+pub(crate) struct Selection {
+    /// Read YAML or JSON from a file, a directory, or - for stdin. Repeatable
+    #[arg(short = 'f', long = "filename", value_name = "FILE|DIR|-", value_hint = clap::ValueHint::AnyPath)]
+    pub files: Vec<PathBuf>,
+    /// Read the cluster of this kubeconfig, and lay any files over it
+    #[arg(long, value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+    /// Read the cluster of this context, and lay any files over it
+    #[arg(long)]
+    context: Option<String>,
+    /// Show this namespace, and use it for objects that have none
+    #[arg(short, long)]
+    pub namespace: Option<String>,
+    /// Show every namespace
+    #[arg(short = 'A', long)]
+    all_namespaces: bool,
+    /// Show only the Cluster of this name
+    #[arg(long, value_name = "NAME")]
+    cluster: Option<String>,
+}
+
+impl Selection {
+    /// `None` for files alone, whatever the environment says.
+    pub(super) async fn live_config(&self) -> Result<Option<Config>> {
+        let options = KubeConfigOptions { context: self.context.clone(), ..KubeConfigOptions::default() };
+        let config = match (&self.kubeconfig, &self.context) {
+            (Some(path), _) => Config::from_custom_kubeconfig(Kubeconfig::read_from(path).map_err(shallow)?, &options)
+                .await
+                .map_err(shallow)?,
+            (None, Some(_)) => Config::from_kubeconfig(&options).await.map_err(shallow)?,
+            (None, None) if self.files.is_empty() => {
+                Config::infer().await.ok().context("found no usable kubeconfig; give --kubeconfig, or files with -f")?
+            }
+            (None, None) => return Ok(None),
+        };
+        Ok(Some(config))
+    }
+
+    /// `usual` are the namespaces to show when no flag names any; `None` for all.
+    pub(super) fn view(&self, usual: Option<BTreeSet<String>>) -> View {
+        let namespaces = self.namespace.clone().map(|namespace| [namespace].into()).or(usual);
+        View { namespaces: namespaces.filter(|_| !self.all_namespaces), cluster: self.cluster.clone() }
+    }
+}
+
+/// A YAML parser's message quotes the lines around a mistake, which here may be credentials.
+fn shallow(error: kube::config::KubeconfigError) -> anyhow::Error {
+    match error {
+        kube::config::KubeconfigError::Parse(_) => anyhow::anyhow!("the kubeconfig cannot be parsed"),
+        other => anyhow::anyhow!("cannot use the kubeconfig: {other}"),
+    }
+}
+
+/// Which Clusters are shown. The others still hold their room.
+pub(crate) struct View {
+    pub(super) namespaces: Option<BTreeSet<String>>,
+    pub(super) cluster: Option<String>,
+}
+
+impl View {
+    pub(crate) fn shows(&self, namespace: &str, cluster: &str) -> bool {
+        self.namespaces.as_ref().is_none_or(|shown| shown.contains(namespace))
+            && self.cluster.as_ref().is_none_or(|shown| shown == cluster)
+    }
+}
