@@ -147,6 +147,21 @@ fn read_within(source: impl Read, known_size: u64, limit: u64) -> Result<Vec<u8>
     Ok(bytes)
 }
 
+/// A misspelt kind would be skipped as one that is not needed, and the plan would quietly lack its objects.
+fn check_spelling(group: &str, kind: &str) -> Result<()> {
+    let is_word = kind.len() < 64 && kind.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-');
+    ensure!(is_word, "kind: expected up to 63 ASCII letters and digits, such as Node");
+    let kinds = || NEEDED.iter().filter(|(its_group, _)| *its_group == group).flat_map(|(_, kinds)| kinds.iter());
+    if kinds().any(|known| kind.strip_suffix("List").unwrap_or(kind) == *known) {
+        return Ok(());
+    }
+    let mut spellings = kinds().flat_map(|known| [(*known).to_owned(), format!("{known}List")]);
+    match spellings.find(|known| strsim::osa_distance(&known.to_lowercase(), &kind.to_lowercase()) <= 1) {
+        Some(known) => bail!("kind: there is no {kind}; did you mean {known}?"),
+        None => Ok(()),
+    }
+}
+
 struct Reader<'a> {
     files: Files,
     schemas: Schemas,
@@ -165,6 +180,8 @@ impl Reader<'_> {
         let api_version =
             tree.text_at(&["apiVersion"]).or(implied.map(|implied| implied.0)).unwrap_or_default().to_owned();
         let kind = tree.text_at(&["kind"]).or(implied.map(|implied| implied.1)).unwrap_or_default().to_owned();
+        let (group, version) = api_version.rsplit_once('/').unwrap_or(("", &api_version));
+        check_spelling(group, &kind).with_context(|| format!("{file}:{}", tree.get("kind").unwrap_or(&tree).line))?;
         if let Some(item_kind) = kind.strip_suffix("List")
             && let Some(items) = tree.take("items")
         {
@@ -178,7 +195,6 @@ impl Reader<'_> {
             terminal::warn(&format!("{file}:{line}: skipped a document that has no apiVersion or kind"));
             return Ok(());
         }
-        let (group, version) = api_version.rsplit_once('/').unwrap_or(("", &api_version));
         let needed =
             NEEDED.iter().find_map(|(group, kinds)| Some((*group, *kinds.iter().find(|known| **known == kind)?)));
         match needed {

@@ -2,6 +2,7 @@
 
 mod coerce;
 mod files;
+mod rules;
 mod schema;
 mod syntax;
 mod tree;

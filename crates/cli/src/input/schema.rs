@@ -5,13 +5,13 @@ use std::{
     collections::{HashMap, HashSet},
 };
 
-use kube::core::cel::{CompiledSchema, ErrorKind, Validator, apply_defaults, compile_schema};
+use kube::core::cel::{CompiledSchema, ErrorKind, Validator, apply_defaults};
 use regex::Regex;
 use serde::Deserialize;
 use serde_json::{Value as Json, json};
 
 use super::{
-    Problem,
+    Problem, rules,
     tree::{Node, Value},
 };
 use crate::suggestion::did_you_mean;
@@ -71,7 +71,7 @@ impl Schemas {
             provider_id.take();
         }
         if self.passed.insert(format!("{kind}{alike}")) {
-            let rules = definition.rules.get_or_init(|| compile_schema(&definition.schema));
+            let rules = definition.rules.get_or_init(|| rules::compile(&definition.schema));
             let verdict = self.validator.validate_compiled(rules, &apply_defaults(&definition.schema, &written), None);
             // A rule that cannot be evaluated here is left to the server.
             let mut errors = verdict.err().into_iter().flat_map(|errors| errors.into_vec());
@@ -183,22 +183,4 @@ fn check_bounds(node: &Node, actual: f64, schema: &Json, keywords: [&str; 2], un
 
 fn strings(list: &Json) -> impl Iterator<Item = &str> {
     list.as_array().into_iter().flatten().filter_map(Json::as_str)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn every_rule_compiles() {
-        fn broken(schema: &Json) -> usize {
-            let own = schema
-                .get("x-kubernetes-validations")
-                .map(|rules| compile_schema(&json!({"x-kubernetes-validations": rules})).compilation_errors().len());
-            own.unwrap_or(0) + schema.as_object().into_iter().flatten().map(|(_, child)| broken(child)).sum::<usize>()
-        }
-        for (kind, definition) in Schemas::new().by_kind {
-            assert_eq!(broken(&definition.schema), 0, "{kind}");
-        }
-    }
 }

@@ -15,6 +15,9 @@ pub(crate) fn parse(bytes: &[u8], limits: Limits) -> Result<Vec<Node>, Problem> 
     // Joining files that each start with a byte-order mark leaves marks in the middle.
     let text = if text.contains("\n\u{feff}") { text.replace("\n\u{feff}", "\n").into() } else { text };
     let text = text.trim_start_matches('\u{feff}');
+    if text.starts_with("```") {
+        return Err(Problem::on(1, "this is Markdown; remove the lines with ```"));
+    }
     if !text.trim_start().starts_with(['{', '[']) {
         return yaml(text, limits);
     }
