@@ -1,0 +1,9 @@
+//! Runs the binary as a user would.
+#![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
+
+mod errors;
+mod forms;
+mod harness;
+mod live;
+mod output;
+mod scenarios;
