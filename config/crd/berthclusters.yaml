@@ -253,7 +253,9 @@ spec:
         - message: >-
             spec.infrastructure is fixed after creation; to rotate credentials, update the
             Secret
-          rule: self.spec.?infrastructure == oldSelf.spec.?infrastructure
+          rule: >-
+            has(self.spec.infrastructure) == has(oldSelf.spec.infrastructure) &&
+            (!has(self.spec.infrastructure) || self.spec.infrastructure == oldSelf.spec.infrastructure)
     served: true
     storage: true
     subresources:

@@ -821,13 +821,13 @@ spec:
               message: set image, or give a boot volume under kubevirt
               rule: >-
                 has(self.image) ||
-                self.?kubevirt.?virtualMachineTemplate.?spec.?template.?spec.?volumes.orValue([]).exists(v, !has(v.cloudInitNoCloud) &&
-                !has(v.cloudInitConfigDrive))
+                (self.?kubevirt.?virtualMachineTemplate.?spec.?template.?spec.?volumes.hasValue() &&
+                self.kubevirt.virtualMachineTemplate.spec.template.spec.volumes.exists(v, !has(v.cloudInitNoCloud) && !has(v.cloudInitConfigDrive)))
             - fieldPath: .image
               message: >-
                 image is also given under kubevirt, by a containerDisk or a volume named root;
                 remove one
-              rule: "!has(self.image) || !self.?kubevirt.?virtualMachineTemplate.?spec.?template.?spec.?volumes.orValue([]).exists(v, has(v.containerDisk) || v.?name.orValue('') == 'root')"
+              rule: "!has(self.image) || !(self.?kubevirt.?virtualMachineTemplate.?spec.?template.?spec.?volumes.hasValue() && self.kubevirt.virtualMachineTemplate.spec.template.spec.volumes.exists(v, has(v.containerDisk) || v.?name.orValue('') == 'root'))"
             - fieldPath: .architecture
               message: architecture differs from the one under kubevirt; remove one
               rule: "!has(self.architecture) || self.?kubevirt.?virtualMachineTemplate.?spec.?template.?spec.?architecture.orValue(self.architecture) == self.architecture"
@@ -920,9 +920,9 @@ spec:
         type: object
         x-kubernetes-validations:
         - message: spec.architecture is fixed once set
-          rule: "!has(oldSelf.spec.architecture) || self.spec.?architecture == oldSelf.spec.?architecture"
+          rule: "!has(oldSelf.spec.architecture) || (has(self.spec.architecture) && self.spec.architecture == oldSelf.spec.architecture)"
         - message: spec.providerID is fixed once set
-          rule: "!has(oldSelf.spec.providerID) || self.spec.?providerID == oldSelf.spec.?providerID"
+          rule: "!has(oldSelf.spec.providerID) || (has(self.spec.providerID) && self.spec.providerID == oldSelf.spec.providerID)"
     served: true
     storage: true
     subresources:

@@ -1,2 +1,82 @@
-//! x
-fn main() {}
+//! Runs the lab. The Makefile's `lab`, `demo` and `test` targets call it.
+
+use std::{path::PathBuf, process::ExitCode, time::Duration};
+
+use anyhow::{Context, Result};
+use berth_lab::{Lab, Settings, demo, manifests};
+use clap::Parser;
+use tokio::signal::unix::{SignalKind, signal};
+
+/// A local Kubernetes with simulated hosts, running Cluster API and Berth.
+#[derive(Parser)]
+enum Command {
+    /// Run in the foreground until SIGINT or SIGTERM
+    Up {
+        /// The folder for the kubeconfig, the audit log and the logs
+        dir: PathBuf,
+        /// A file of Nodes, with their status. Its other objects are applied too
+        #[arg(long)]
+        hosts: Option<PathBuf>,
+    },
+    /// Run a command with LAB_DIR set, and end with its status
+    Run {
+        /// The lab's folder
+        dir: PathBuf,
+        /// The command and its arguments
+        #[arg(last = true, required = true)]
+        command: Vec<String>,
+    },
+    /// Create a cluster, upgrade one of its pools, and end
+    Demo {
+        /// The lab's folder
+        dir: PathBuf,
+    },
+}
+
+#[tokio::main]
+async fn main() -> Result<ExitCode> {
+    let command = Command::parse();
+    let is_open_ended = matches!(command, Command::Up { .. });
+    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    let mut hang_up = signal(SignalKind::hangup())?;
+    // Whichever comes first drops the lab, and that ends its processes.
+    tokio::select! {
+        biased;
+        _ = interrupt.recv() => {}
+        _ = terminate.recv() => {}
+        _ = hang_up.recv() => {}
+        () = parent_gone() => {}
+        result = run(command) => return result,
+    }
+    Ok(if is_open_ended { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+async fn parent_gone() {
+    let parent = std::os::unix::process::parent_id();
+    while std::os::unix::process::parent_id() == parent {
+        tokio::time::sleep(Duration::from_millis(500)).await;
+    }
+}
+
+async fn run(command: Command) -> Result<ExitCode> {
+    let settings = Settings::from_environment()?;
+    let progress = |stage: &str| eprintln!("==> {stage}");
+    match command {
+        Command::Up { dir, hosts } => {
+            let objects = hosts.as_deref().map_or_else(demo::hosts, manifests::read)?;
+            let mut lab = Lab::start(&settings, &dir, &objects, progress).await?;
+            progress(&format!("Ready: export KUBECONFIG={}", lab.kubeconfig().display()));
+            Err(lab.failure().await)
+        }
+        Command::Run { dir, command } => {
+            let mut lab = Lab::start(&settings, &dir, &[], progress).await?;
+            let mut child = tokio::process::Command::new(&command[0]);
+            child.args(&command[1..]).env("LAB_DIR", dir.canonicalize()?).kill_on_drop(true);
+            tokio::select! {
+                status = child.status() => Ok(if status.context("cannot run the command")?.success() { ExitCode::SUCCESS } else { ExitCode::FAILURE }),
+                error = lab.failure() => Err(error),
+            }
+        }
+        Command::Demo { dir } => demo::run(&settings, &dir).await.map(|()| ExitCode::SUCCESS),
+    }
+}

@@ -27,7 +27,8 @@ use crate::{
     label("cluster.x-k8s.io/v1beta2", "v1alpha1"),
     validation = Rule::new("self.spec.backend == oldSelf.spec.backend").message("spec.backend is fixed after creation"),
     validation = Rule::new("self.spec.zoneKey == oldSelf.spec.zoneKey").message("spec.zoneKey is fixed after creation"),
-    validation = Rule::new("self.spec.?infrastructure == oldSelf.spec.?infrastructure")
+    validation = Rule::new("has(self.spec.infrastructure) == has(oldSelf.spec.infrastructure) && \
+        (!has(self.spec.infrastructure) || self.spec.infrastructure == oldSelf.spec.infrastructure)")
         .message("spec.infrastructure is fixed after creation; to rotate credentials, update the Secret"),
     printcolumn = r#"{"name":"Cluster","type":"string","jsonPath":".metadata.labels['cluster\\.x-k8s\\.io/cluster-name']"}"#,
     printcolumn = r#"{"name":"Backend","type":"string","jsonPath":".spec.backend"}"#,

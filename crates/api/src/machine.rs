@@ -26,9 +26,11 @@ use crate::{
     derive = "PartialEq",
     category = "cluster-api",
     label("cluster.x-k8s.io/v1beta2", "v1alpha1"),
-    validation = Rule::new("!has(oldSelf.spec.architecture) || self.spec.?architecture == oldSelf.spec.?architecture")
+    validation = Rule::new("!has(oldSelf.spec.architecture) || \
+        (has(self.spec.architecture) && self.spec.architecture == oldSelf.spec.architecture)")
         .message("spec.architecture is fixed once set"),
-    validation = Rule::new("!has(oldSelf.spec.providerID) || self.spec.?providerID == oldSelf.spec.?providerID")
+    validation = Rule::new("!has(oldSelf.spec.providerID) || \
+        (has(self.spec.providerID) && self.spec.providerID == oldSelf.spec.providerID)")
         .message("spec.providerID is fixed once set"),
     printcolumn = r#"{"name":"Cluster","type":"string","jsonPath":".metadata.labels['cluster\\.x-k8s\\.io/cluster-name']"}"#,
     printcolumn = r#"{"name":"Ready","type":"string","jsonPath":".status.conditions[?(@.type=='Ready')].status"}"#,

@@ -82,7 +82,8 @@ fn with_hash(readable: &str, unique: &str) -> String {
     format!("{}-{hash}", clean.trim_end_matches('-')).trim_start_matches('-').into()
 }
 
-fn hash(text: &str, digits: usize) -> String {
+/// The first `digits` hexadecimal digits of a SHA-256.
+pub fn hash(text: &str, digits: usize) -> String {
     Sha256::digest(text).iter().take(digits / 2).map(|byte| format!("{byte:02x}")).collect()
 }
 

@@ -64,6 +64,12 @@ pub(crate) mod rules {
         format!("{VM}.?instancetype.hasValue(){}", in_domain.collect::<String>())
     }
 
+    /// The server can bound the cost of a loop only over a list that is reached without optional fields.
+    fn some_volume(test: &str) -> String {
+        let volumes = "self.kubevirt.virtualMachineTemplate.spec.template.spec.volumes";
+        format!("({VM}.?template.?spec.?volumes.hasValue() && {volumes}.exists(v, {test}))")
+    }
+
     fn rule(field: &str, expression: String, message: &str) -> Rule {
         Rule::new(expression).message(message).field_path(format!(".{field}"))
     }
@@ -98,13 +104,13 @@ pub(crate) mod rules {
 
     pub(crate) fn image_given() -> Rule {
         let boots = "!has(v.cloudInitNoCloud) && !has(v.cloudInitConfigDrive)";
-        let expression = format!("has(self.image) || {VM}.?template.?spec.?volumes.orValue([]).exists(v, {boots})");
+        let expression = format!("has(self.image) || {}", some_volume(boots));
         rule("image", expression, "set image, or give a boot volume under kubevirt")
     }
 
     pub(crate) fn image_given_once() -> Rule {
         let boots = "has(v.containerDisk) || v.?name.orValue('') == 'root'";
-        let expression = format!("!has(self.image) || !{VM}.?template.?spec.?volumes.orValue([]).exists(v, {boots})");
+        let expression = format!("!has(self.image) || !{}", some_volume(boots));
         rule(
             "image",
             expression,

@@ -159,7 +159,7 @@ async fn external_link(
         return Err(invalid(&"its context's namespace is not a valid name"));
     }
     let site = server_identity(&tenancy.config);
-    let credentials = names::label_value(&[&vm_namespace, &String::from_utf8_lossy(bytes)]);
+    let credentials = names::hash(&format!("{vm_namespace} {}", String::from_utf8_lossy(bytes)), 64);
     let backend = backend(context, credentials, &site, Some(&vm_namespace), || {
         Server::new(tenancy.config).map_err(|error| invalid(&error))
     })?;

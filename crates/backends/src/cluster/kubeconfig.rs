@@ -68,7 +68,7 @@ fn outside_reference(file: &Kubeconfig) -> Option<&'static str> {
 pub fn server_identity(config: &Config) -> String {
     let Config { cluster_url, root_cert, accept_invalid_certs, proxy_url, tls_server_name, .. } = config;
     let trust = format!("{root_cert:?} {accept_invalid_certs} {proxy_url:?} {tls_server_name:?}");
-    berth_api::names::label_value(&[&cluster_url.to_string(), &trust])
+    format!("{cluster_url}#{}", berth_api::names::hash(&trust, 16))
 }
 
 #[cfg(test)]

@@ -1,0 +1,252 @@
+//! An API server, spoken to in plain JSON.
+
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use kube::{
+    Client, Config,
+    api::{
+        ApiResource, DeleteParams, DynamicObject, GetParams, GroupVersionKind, ListParams, Patch, PatchParams,
+        PostParams,
+    },
+    config::{KubeConfigOptions, Kubeconfig},
+    core::Request,
+};
+use serde_json::{Value, json};
+
+use crate::manifests::{Object, difference};
+
+/// The kinds that the lab reads by name. A star marks those that have no namespace.
+const KINDS: [(&str, &str); 12] = [
+    (
+        "v1",
+        "ConfigMap Event *Namespace *Node *PersistentVolume PersistentVolumeClaim Pod Secret Service ServiceAccount",
+    ),
+    ("apps/v1", "Deployment"),
+    ("apiextensions.k8s.io/v1", "*CustomResourceDefinition"),
+    ("admissionregistration.k8s.io/v1", "*MutatingWebhookConfiguration *ValidatingWebhookConfiguration"),
+    ("rbac.authorization.k8s.io/v1", "*ClusterRole *ClusterRoleBinding"),
+    ("storage.k8s.io/v1", "*StorageClass"),
+    ("cluster.x-k8s.io/v1beta2", "Cluster Machine MachineDeployment MachineSet"),
+    ("controlplane.cluster.x-k8s.io/v1beta2", "KubeadmControlPlane LabControlPlane"),
+    ("infrastructure.cluster.x-k8s.io/v1alpha1", "BerthCluster BerthMachine BerthMachineTemplate VirtualMachineGroup"),
+    ("kubevirt.io/v1", "KubeVirt VirtualMachine VirtualMachineInstance VirtualMachineInstanceMigration"),
+    ("instancetype.kubevirt.io/v1beta1", "VirtualMachineInstancetype *VirtualMachineClusterInstancetype"),
+    ("cdi.kubevirt.io/v1beta1", "DataVolume"),
+];
+
+/// An API server. Objects are named by kind and `namespace/name`, or by the name alone if they have no namespace.
+#[derive(Clone)]
+pub struct Api(Client);
+
+fn resource(version: &str, kind: &str) -> ApiResource {
+    let (group, version) = version.split_once('/').unwrap_or(("", version));
+    ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, kind))
+}
+
+fn known(kind: &str) -> ApiResource {
+    let entry = KINDS.iter().find(|(_, kinds)| kinds.split(' ').any(|known| known.trim_start_matches('*') == kind));
+    resource(entry.map_or("v1", |(version, _)| version), kind)
+}
+
+fn path(resource: &ApiResource, namespace: &str) -> Request {
+    let has_none =
+        KINDS.iter().any(|(_, kinds)| kinds.split(' ').any(|known| known.strip_prefix('*') == Some(&resource.kind)));
+    Request::new(<DynamicObject as kube::Resource>::url_path(
+        resource,
+        Some(namespace).filter(|name| !name.is_empty() && !has_none),
+    ))
+}
+
+fn path_of(object: &Value) -> Request {
+    let namespace = Some(object.namespace()).filter(|namespace| !namespace.is_empty()).unwrap_or("default");
+    path(&resource(object.text("/apiVersion"), object.text("/kind")), namespace)
+}
+
+fn split(key: &str) -> (&str, &str) {
+    key.split_once('/').unwrap_or(("", key))
+}
+
+/// Turns one kind of refusal into `None`.
+fn unless(code: u16, answer: kube::Result<Value>) -> Result<Option<Value>> {
+    match answer {
+        Err(kube::Error::Api(status)) if status.code == code => Ok(None),
+        other => plain(other).map(Some),
+    }
+}
+
+fn plain(answer: kube::Result<Value>) -> Result<Value> {
+    answer.map_err(|error| match error {
+        kube::Error::Api(status) => anyhow::anyhow!("{}", status.message),
+        other => other.into(),
+    })
+}
+
+impl Api {
+    /// Connects with a kubeconfig file.
+    pub async fn open(kubeconfig: &Path) -> Result<Self> {
+        Self::with(Kubeconfig::read_from(kubeconfig)?).await
+    }
+
+    pub(crate) async fn with(kubeconfig: Kubeconfig) -> Result<Self> {
+        let mut config = Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await?;
+        (config.default_retry, config.proxy_url) = (false, None);
+        Ok(Self(Client::try_from(config)?))
+    }
+
+    pub(crate) fn all(&self, kind: &str) -> kube::Api<DynamicObject> {
+        kube::Api::all_with(self.0.clone(), &known(kind))
+    }
+
+    pub(crate) async fn is_ready(&self) -> Result<()> {
+        self.0.request_text(Request::new("").get("readyz", &GetParams::default())?).await?;
+        Ok(())
+    }
+
+    /// One object, if it exists.
+    pub async fn find(&self, kind: &str, key: &str) -> Result<Option<Value>> {
+        let (namespace, name) = split(key);
+        unless(404, self.0.request(path(&known(kind), namespace).get(name, &GetParams::default())?).await)
+    }
+
+    /// One object, which must exist.
+    pub async fn get(&self, kind: &str, key: &str) -> Result<Value> {
+        self.find(kind, key).await?.with_context(|| format!("there is no {kind} {key}"))
+    }
+
+    /// The objects of a namespace, or of all, that match a label selector.
+    pub async fn list(&self, kind: &str, namespace: &str, labels: &str) -> Result<Vec<Value>> {
+        let resource = known(kind);
+        let list =
+            plain(self.0.request(path(&resource, namespace).list(&ListParams::default().labels(labels))?).await)?;
+        let typed = |item: &Value| {
+            crate::manifests::merged(item.clone(), json!({"apiVersion": resource.api_version, "kind": kind}))
+        };
+        Ok(list.list("/items").iter().map(typed).collect())
+    }
+
+    /// Creates an object unless it exists.
+    pub async fn create(&self, object: &Value) -> Result<()> {
+        let request = path_of(object).create(&PostParams::default(), object.to_string().into_bytes())?;
+        unless(409, self.0.request(request).await)
+            .map(drop)
+            .with_context(|| format!("cannot create {} {}", object.text("/kind"), object.name()))
+    }
+
+    /// Applies an object on the server's side, with strict validation.
+    pub async fn apply(&self, object: &Value) -> Result<Value> {
+        self.apply_with(object, PatchParams::apply("lab")).await
+    }
+
+    /// The same, changing nothing.
+    pub async fn dry_run(&self, object: &Value) -> Result<Value> {
+        self.apply_with(object, PatchParams::apply("lab").dry_run()).await
+    }
+
+    async fn apply_with(&self, object: &Value, params: PatchParams) -> Result<Value> {
+        let request =
+            path_of(object).patch(object.name(), &params.force().validation_strict(), &Patch::Apply(object))?;
+        plain(self.0.request(request).await)
+            .with_context(|| format!("cannot apply {} {}", object.text("/kind"), object.name()))
+    }
+
+    /// Sends a merge patch to an object.
+    pub async fn patch(&self, kind: &str, key: &str, patch: Value) -> Result<Value> {
+        let (namespace, name) = split(key);
+        plain(
+            self.0
+                .request(path(&known(kind), namespace).patch(name, &PatchParams::default(), &Patch::Merge(patch))?)
+                .await,
+        )
+    }
+
+    /// Sends a merge patch to an object's status.
+    pub async fn patch_status(&self, kind: &str, key: &str, status: Value) -> Result<()> {
+        let ((namespace, name), patch) = (split(key), Patch::Merge(json!({"status": status})));
+        unless(
+            404,
+            self.0
+                .request(path(&known(kind), namespace).patch_subresource(
+                    "status",
+                    name,
+                    &PatchParams::default(),
+                    &patch,
+                )?)
+                .await,
+        )
+        .map(drop)
+    }
+
+    /// Writes the difference, unless the object has changed or gone since it was read; its watch will then tell.
+    pub(crate) async fn update(&self, old: &Value, new: &Value) -> Result<()> {
+        if old == new {
+            return Ok(());
+        }
+        let mut patch = difference(old, new);
+        patch["metadata"]["resourceVersion"] = old["metadata"]["resourceVersion"].clone();
+        match self
+            .0
+            .request::<Value>(path_of(old).patch(old.name(), &PatchParams::default(), &Patch::Merge(patch))?)
+            .await
+        {
+            Err(kube::Error::Api(status)) if matches!(status.code, 404 | 409) => Ok(()),
+            other => plain(other).map(drop),
+        }
+    }
+
+    /// Writes the status if it differs.
+    pub(crate) async fn update_status(&self, object: &Value, status: &Value) -> Result<()> {
+        if object["status"] == *status {
+            return Ok(());
+        }
+        self.patch_status(object.text("/kind"), &object.key(), difference(&object["status"], status)).await
+    }
+
+    /// Posts to a subresource, such as a ServiceAccount's `token`.
+    pub async fn post(&self, kind: &str, key: &str, subresource: &str, body: Value) -> Result<Value> {
+        let (namespace, name) = split(key);
+        let request = path(&known(kind), namespace).create_subresource(
+            subresource,
+            name,
+            &PostParams::default(),
+            body.to_string().into_bytes(),
+        )?;
+        plain(self.0.request(request).await)
+    }
+
+    /// Starts deleting an object, if it exists.
+    pub async fn delete(&self, kind: &str, key: &str) -> Result<()> {
+        let (namespace, name) = split(key);
+        unless(404, self.0.request(path(&known(kind), namespace).delete(name, &DeleteParams::background())?).await)
+            .map(drop)
+    }
+
+    /// Deletes this very object, at once if `now`.
+    pub(crate) async fn remove(&self, object: &Value, now: bool) -> Result<()> {
+        if object.is_deleting() && !now {
+            return Ok(());
+        }
+        let preconditions = kube::api::Preconditions { uid: Some(object.uid().into()), resource_version: None };
+        let params = DeleteParams {
+            grace_period_seconds: now.then_some(0),
+            ..DeleteParams::background().preconditions(preconditions)
+        };
+        match self.0.request::<Value>(path_of(object).delete(object.name(), &params)?).await {
+            Err(kube::Error::Api(status)) if matches!(status.code, 404 | 409) => Ok(()),
+            other => plain(other).map(drop),
+        }
+    }
+
+    /// The instancetype that a VM's matcher names.
+    pub(crate) async fn instancetype(&self, namespace: &str, matcher: &Value) -> Result<Value> {
+        let is_namespaced = matcher.text("/kind").eq_ignore_ascii_case("VirtualMachineInstancetype");
+        let kind = if is_namespaced { "VirtualMachineInstancetype" } else { "VirtualMachineClusterInstancetype" };
+        self.get(kind, &format!("{namespace}/{}", matcher.text("/name"))).await
+    }
+
+    /// A token for a ServiceAccount.
+    pub async fn token(&self, service_account: &str) -> Result<String> {
+        let request = json!({"apiVersion": "authentication.k8s.io/v1", "kind": "TokenRequest", "spec": {"expirationSeconds": 30 * 86_400}});
+        Ok(self.post("ServiceAccount", service_account, "token", request).await?.text("/status/token").into())
+    }
+}

@@ -1,0 +1,201 @@
+//! Brings the lab up and takes it down.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
+};
+
+use anyhow::{Context, Result, ensure};
+use serde_json::Value;
+use tokio::task::JoinSet;
+
+use crate::{
+    Api,
+    manifests::{self, Object},
+    real::{
+        cluster_api,
+        kubernetes::{self, ApiServer},
+        manager,
+        pki::Pair,
+        programs::{Programs, free_port},
+    },
+    simulated,
+};
+
+/// All that a lab writes in its folder. Nothing else there is touched.
+const OWN_FILES: [&str; 10] = [
+    "kubeconfig",
+    "guest.kubeconfig",
+    "manager.kubeconfig",
+    "manager.pid",
+    "audit.log",
+    "etcd",
+    "logs",
+    "pki",
+    ".kube",
+    MARKER,
+];
+const MARKER: &str = ".berth-lab";
+
+/// Where the lab finds its parts.
+#[derive(Debug, Clone)]
+pub struct Settings {
+    /// The repository.
+    pub root: PathBuf,
+    /// Where `hack/` installed the tools.
+    pub cache: PathBuf,
+    /// Holds release builds of `berth-manager` and `berth`.
+    pub bin_dir: PathBuf,
+    /// KubeVirt's real CRDs, to use in place of the lab's minimal ones.
+    pub kubevirt_crds: Option<PathBuf>,
+    /// Leaves VMs to a real virt-controller.
+    pub external_kubevirt: bool,
+    /// More arguments for the manager.
+    pub manager_args: Vec<String>,
+}
+
+impl Settings {
+    /// From the variables in `docs/testing.md`.
+    pub fn from_environment() -> Result<Self> {
+        let root = Path::new(env!("CARGO_MANIFEST_DIR")).parent().context("the lab is not in a repository")?.to_owned();
+        let text = |name: &str| std::env::var(name).ok().filter(|value| !value.is_empty());
+        let path = |name: &str| text(name).map(|path| root.join(path));
+        Ok(Self {
+            cache: path("BERTH_CACHE").unwrap_or(root.join(".cache")),
+            bin_dir: path("BERTH_BIN_DIR")
+                .unwrap_or(path("CARGO_TARGET_DIR").unwrap_or(root.join("target")).join("release")),
+            kubevirt_crds: path("KUBEVIRT_CRDS"),
+            external_kubevirt: text("LAB_KUBEVIRT").as_deref() == Some("external"),
+            manager_args: text("LAB_MANAGER_ARGS")
+                .iter()
+                .flat_map(|args| args.split_whitespace())
+                .map(Into::into)
+                .collect(),
+            root,
+        })
+    }
+}
+
+/// A running lab. Dropping it ends every process that it started.
+pub struct Lab {
+    /// The management cluster, which is also the infrastructure cluster.
+    pub api: Api,
+    programs: Running,
+    tasks: JoinSet<Result<()>>,
+}
+
+struct Running {
+    programs: Arc<Programs>,
+    _lock: fs::File,
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        self.programs.stop_all();
+        // They would tell of a lab that is no longer there.
+        ["kubeconfig", "manager.pid"].iter().for_each(|file| _ = fs::remove_file(self.programs.dir.join(file)));
+    }
+}
+
+impl Lab {
+    /// Starts a lab in `dir` with `objects` in it, usually Nodes. `progress` is told of each stage.
+    pub async fn start(settings: &Settings, dir: &Path, objects: &[Value], progress: fn(&str)) -> Result<Self> {
+        let (dir, _lock) = claim_folder(dir)?;
+        let programs = Arc::new(Programs::new(dir, settings.cache.clone()));
+        let (running, mut tasks) = (Running { programs: programs.clone(), _lock }, JoinSet::new());
+        let api = tokio::select! {
+            api = bring_up(settings, &programs, &mut tasks, objects, progress) => api?,
+            error = watch_over(&programs) => return Err(error),
+        };
+        Ok(Self { api, programs: running, tasks })
+    }
+
+    /// The administrator's kubeconfig.
+    pub fn kubeconfig(&self) -> PathBuf {
+        self.programs.programs.dir.join("kubeconfig")
+    }
+
+    /// Returns only if a part of the lab fails.
+    pub async fn failure(&mut self) -> anyhow::Error {
+        tokio::select! {
+            error = watch_over(&self.programs.programs) => error,
+            Some(ended) = self.tasks.join_next() => match ended {
+                Ok(result) => result.err().unwrap_or_else(|| anyhow::anyhow!("a simulator ended")),
+                Err(panic) => panic.into(),
+            },
+        }
+    }
+}
+
+async fn watch_over(programs: &Programs) -> anyhow::Error {
+    loop {
+        tokio::time::sleep(Duration::from_millis(500)).await;
+        if let Err(error) = programs.check(manager::NAME) {
+            return error;
+        }
+    }
+}
+
+/// Clears what an earlier lab left, and refuses to overwrite anything else.
+fn claim_folder(dir: &Path) -> Result<(PathBuf, fs::File)> {
+    fs::create_dir_all(dir).with_context(|| format!("cannot create {}", dir.display()))?;
+    let dir = dir.canonicalize()?;
+    let existing: Vec<_> = OWN_FILES.iter().map(|file| dir.join(file)).filter(|path| path.exists()).collect();
+    ensure!(
+        existing.is_empty() || dir.join(MARKER).exists(),
+        "{} exists and is not a lab's; choose another LAB_DIR",
+        existing[0].display()
+    );
+    let lock = fs::File::create(dir.join(MARKER))?;
+    lock.try_lock()
+        .ok()
+        .with_context(|| format!("a lab is running in {}; stop it, or choose another LAB_DIR", dir.display()))?;
+    for path in existing.iter().filter(|path| !path.ends_with(MARKER)) {
+        if path.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) }?;
+    }
+    fs::create_dir(dir.join("logs"))?;
+    Ok((dir, lock))
+}
+
+async fn bring_up(
+    settings: &Settings,
+    programs: &Arc<Programs>,
+    tasks: &mut JoinSet<Result<()>>,
+    objects: &[Value],
+    progress: fn(&str),
+) -> Result<Api> {
+    progress("Starting etcd and the API servers");
+    let etcd = kubernetes::start_etcd(programs)?;
+    let server = async |name| {
+        ApiServer::start(programs, name, &etcd, ([127, 0, 0, 1], free_port()?).into(), Pair::authority()?).await
+    };
+    let (management, guest) = tokio::try_join!(server("management"), server("guest"))?;
+    let kubeconfig = programs.dir.join("pki/admin.kubeconfig");
+    management.write_kubeconfig(&kubeconfig)?;
+    guest.write_kubeconfig(&programs.dir.join("guest.kubeconfig"))?;
+
+    progress("Installing Cluster API and Berth");
+    manager::install(programs, settings, &kubeconfig)?;
+    management.install(&simulated::crds(settings.kubevirt_crds.as_deref())?).await?;
+    cluster_api::start(programs, &management, &kubeconfig).await?;
+    kubernetes::start_controllers(programs, &kubeconfig)?;
+    let api = management.api.clone();
+    for object in manifests::parse(include_str!("../manifests/kubevirt.yaml"))? {
+        api.create(&object).await?;
+    }
+    simulated::start(tasks, api.clone(), programs.clone(), etcd, guest, settings.external_kubevirt).await?;
+    tasks.spawn(manager::start(programs.clone(), settings, &management).await?);
+
+    let (nodes, others): (Vec<_>, Vec<_>) = objects.iter().partition(|object| object.text("/kind") == "Node");
+    for batch in nodes.chunks(16) {
+        futures::future::try_join_all(batch.iter().map(async |node| api.create(&simulated::as_host(node)?).await))
+            .await?;
+    }
+    for object in others {
+        api.apply(object).await?;
+    }
+    management.write_kubeconfig(&programs.dir.join("kubeconfig"))?;
+    Ok(api)
+}

@@ -1,0 +1,17 @@
+//! A local Kubernetes with no Docker and no hypervisor.
+//!
+//! `real` runs the programs that can run here: etcd, the Kubernetes control plane, Cluster API and Berth.
+//! `simulated` stands in for the rest. It uses none of Berth's crates, or it would share their mistakes.
+
+mod api;
+pub mod demo;
+mod lab;
+pub mod manifests;
+mod real;
+mod simulated;
+mod wait;
+
+pub use api::Api;
+pub use lab::{Lab, Settings};
+pub use simulated::launcher;
+pub use wait::eventually;

@@ -1,0 +1,90 @@
+//! Cluster API's controllers, as plain processes with their webhooks on loopback.
+
+use std::path::Path;
+
+use anyhow::Result;
+use serde_json::{Value, json};
+
+use super::{
+    kubernetes::{ApiServer, STARTUP},
+    pki::Pair,
+    programs::{Programs, free_port},
+};
+use crate::{
+    eventually,
+    manifests::{self, Object, merge},
+};
+
+/// Installs the three providers and waits until their webhooks answer.
+pub(crate) async fn start(programs: &Programs, server: &ApiServer, kubeconfig: &Path) -> Result<()> {
+    let authority = Pair::authority()?;
+    authority.issue("127.0.0.1")?.write(&programs.dir.join("pki/webhooks"))?;
+    let providers = [("core", free_port()?), ("bootstrap", free_port()?), ("control-plane", free_port()?)];
+    let client_config = |port: u16, path: &str| json!({"url": format!("https://127.0.0.1:{port}{path}"), "caBundle": authority.bundle()});
+
+    let (mut crds, mut webhooks) = (Vec::new(), Vec::new());
+    for (provider, port) in providers {
+        let config = programs.cache.join("cluster-api").join(provider);
+        for file in std::fs::read_dir(config.join("crd/bases"))? {
+            crds.extend(
+                manifests::read(&file?.path())?
+                    .into_iter()
+                    .map(|crd| as_installed(crd, client_config(port, "/convert"))),
+            );
+        }
+        for mut configuration in manifests::read(&config.join("webhook/manifests.yaml"))? {
+            configuration["metadata"]["name"] = format!("capi-{provider}").into();
+            for webhook in configuration["webhooks"].as_array_mut().into_iter().flatten() {
+                webhook["clientConfig"] = client_config(port, webhook.text("/clientConfig/service/path"));
+            }
+            webhooks.push(configuration);
+        }
+    }
+    server.install(&crds).await?;
+
+    for (provider, port) in providers {
+        let name = format!("capi-{provider}");
+        let mut command = programs.tool(&name);
+        command.arg("--kubeconfig").arg(kubeconfig).arg(format!("--webhook-port={port}"));
+        command.args([
+            "--webhook-cert-dir=pki/webhooks",
+            "--health-addr=0",
+            "--diagnostics-address=0",
+            "--feature-gates=ClusterTopology=true",
+            "--v=0",
+        ]);
+        command.arg("--skip-crd-migration-phases=StorageVersionMigration,CleanupManagedFields");
+        programs.start(&name, &mut command, false)?;
+    }
+    for configuration in &webhooks {
+        server.api.create(configuration).await?;
+    }
+    for (provider, port) in providers {
+        eventually(provider, STARTUP, async || Ok(std::net::TcpStream::connect(("127.0.0.1", port))?)).await?;
+    }
+    // The API server takes a moment to start calling a new webhook.
+    let probe = json!({"apiVersion": "cluster.x-k8s.io/v1beta2", "kind": "Machine", "metadata": {"name": "probe"}, "spec": {
+        "clusterName": "probe",
+        "bootstrap": {"dataSecretName": "probe"},
+        "infrastructureRef": {"apiGroup": "infrastructure.cluster.x-k8s.io", "kind": "BerthMachine", "name": "probe"},
+    }});
+    let is_defaulted = async || {
+        anyhow::ensure!(
+            server.api.dry_run(&probe).await?.label("cluster.x-k8s.io/cluster-name") == "probe",
+            "it is not called"
+        );
+        Ok(())
+    };
+    eventually("Cluster API's webhook", STARTUP, is_defaulted).await
+}
+
+/// Adds what the providers' kustomizations would.
+fn as_installed(mut crd: Value, converter: Value) -> Value {
+    let conversion =
+        json!({"strategy": "Webhook", "webhook": {"conversionReviewVersions": ["v1"], "clientConfig": converter}});
+    merge(
+        &mut crd,
+        json!({"metadata": {"labels": {"cluster.x-k8s.io/v1beta2": "v1beta2"}}, "spec": {"conversion": conversion}}),
+    );
+    crd
+}

@@ -1,0 +1,182 @@
+//! etcd and the Kubernetes control plane.
+
+use std::{
+    fs::{self, File},
+    io::{BufRead, BufReader, Write},
+    net::SocketAddr,
+    path::Path,
+    time::Duration,
+};
+
+use anyhow::Result;
+use serde_json::{Value, json};
+
+use super::{
+    pki::Pair,
+    programs::{Programs, free_port},
+};
+use crate::{Api, eventually, manifests::Object};
+
+pub(crate) const STARTUP: Duration = Duration::from_secs(180);
+
+/// The node lifecycle controller is left out, since no kubelet sends heartbeats.
+const CONTROLLERS: &str = "clusterrole-aggregation,garbagecollector,namespace,persistentvolume-binder,pv-protection,pvc-protection,serviceaccount";
+
+/// Returns its client URL.
+pub(crate) fn start_etcd(programs: &Programs) -> Result<String> {
+    let [clients, peers] = [free_port()?, free_port()?].map(|port| format!("http://127.0.0.1:{port}"));
+    let mut etcd = programs.tool("etcd");
+    etcd.args(["--data-dir=etcd", "--unsafe-no-fsync", "--logger=zap", "--log-level=warn"]).args([
+        format!("--listen-client-urls={clients}"),
+        format!("--advertise-client-urls={clients}"),
+        format!("--listen-peer-urls={peers}"),
+        format!("--initial-advertise-peer-urls={peers}"),
+        format!("--initial-cluster=default={peers}"),
+    ]);
+    programs.start("etcd", &mut etcd, false)?;
+    Ok(clients)
+}
+
+/// A running kube-apiserver.
+#[derive(Clone)]
+pub(crate) struct ApiServer {
+    pub api: Api,
+    url: String,
+    authority: Pair,
+    admin_token: String,
+    /// For the kubeconfig that Cluster API and Berth use on a guest.
+    pub provider_token: String,
+}
+
+impl ApiServer {
+    /// Starts one, with its own part of etcd, and waits until it is ready.
+    pub(crate) async fn start(
+        programs: &Programs,
+        name: &str,
+        etcd: &str,
+        address: SocketAddr,
+        authority: Pair,
+    ) -> Result<Self> {
+        let dir = programs.dir.join("pki").join(name);
+        let (serving, signing) = (authority.issue(&address.ip().to_string())?, Pair::authority()?);
+        let [admin_token, provider_token] =
+            [(); 2].map(|()| std::iter::repeat_with(fastrand::alphanumeric).take(32).collect::<String>());
+        serving.write(&dir)?;
+        let policy = json!({"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "omitStages": ["RequestReceived"], "rules": [
+            {"level": "None", "users": ["admin", "system:apiserver"]},
+            {"level": "Metadata"},
+        ]});
+        let mut server = programs.tool("kube-apiserver");
+        for (flag, contents) in [
+            ("client-ca-file", authority.certificate.clone()),
+            ("service-account-key-file", signing.public_key()?),
+            ("service-account-signing-key-file", signing.key),
+            (
+                "token-auth-file",
+                format!("{admin_token},admin,1,system:masters\n{provider_token},provider,2,system:masters\n"),
+            ),
+            ("audit-policy-file", policy.to_string()),
+        ] {
+            fs::write(dir.join(flag), contents)?;
+            server.arg(format!("--{flag}={}", dir.join(flag).display()));
+        }
+        server.args([
+            format!("--bind-address={}", address.ip()),
+            format!("--advertise-address={}", address.ip()),
+            format!("--secure-port={}", address.port()),
+            format!("--etcd-servers={etcd}"),
+            format!("--etcd-prefix=/{name}"),
+            format!("--tls-cert-file={}", dir.join("tls.crt").display()),
+            format!("--tls-private-key-file={}", dir.join("tls.key").display()),
+        ]);
+        server.args([
+            "--audit-log-path=-",
+            "--authorization-mode=RBAC",
+            "--disable-admission-plugins=ServiceAccount,TaintNodesByCondition",
+            "--enable-admission-plugins=OwnerReferencesPermissionEnforcement",
+            "--enable-priority-and-fairness=false",
+            "--endpoint-reconciler-type=none",
+            "--kubelet-preferred-address-types=InternalIP",
+            "--service-account-issuer=https://127.0.0.1",
+            "--service-cluster-ip-range=127.96.0.0/16",
+        ]);
+        if let (_, Some(events)) = programs.start(name, &mut server, true)? {
+            let log = File::options().create(true).append(true).open(programs.dir.join("audit.log"))?;
+            std::thread::spawn(move || keep_berths_events(BufReader::new(events), log));
+        }
+
+        let url = format!("https://{address}");
+        let api = Api::with(serde_json::from_value(kubeconfig(&url, &authority, &admin_token))?).await?;
+        let mut patience = 0..STARTUP.as_millis() / 100;
+        while let Err(error) = api.is_ready().await {
+            anyhow::ensure!(patience.next().is_some(), "{name} did not become ready: {error}");
+            tokio::time::sleep(Duration::from_millis(100)).await;
+        }
+        Ok(Self { api, url, authority, admin_token, provider_token })
+    }
+
+    pub(crate) fn kubeconfig(&self, token: &str) -> String {
+        format!("{:#}\n", kubeconfig(&self.url, &self.authority, token))
+    }
+
+    /// Writes an administrator's kubeconfig in one step, so that whoever waits for the file reads all of it.
+    pub(crate) fn write_kubeconfig(&self, path: &Path) -> Result<()> {
+        let draft = path.with_extension("draft");
+        fs::write(&draft, self.kubeconfig(&self.admin_token))?;
+        Ok(fs::rename(draft, path)?)
+    }
+
+    /// Applies CRDs and waits until they are served.
+    pub(crate) async fn install(&self, crds: &[Value]) -> Result<()> {
+        futures::future::try_join_all(crds.iter().map(|crd| self.api.create(crd))).await?;
+        for crd in crds {
+            let is_served = async || {
+                anyhow::ensure!(
+                    self.api.get("CustomResourceDefinition", crd.name()).await?.is("Established"),
+                    "it is not established"
+                );
+                Ok(())
+            };
+            eventually(crd.name(), STARTUP, is_served).await?;
+        }
+        Ok(())
+    }
+}
+
+fn kubeconfig(url: &str, authority: &Pair, token: &str) -> Value {
+    json!({
+        "apiVersion": "v1",
+        "kind": "Config",
+        "current-context": "lab",
+        "clusters": [{"name": "lab", "cluster": {"server": url, "certificate-authority-data": authority.bundle()}}],
+        "users": [{"name": "lab", "user": {"token": token}}],
+        "contexts": [{"name": "lab", "context": {"cluster": "lab", "user": "lab"}}],
+    })
+}
+
+/// On a guest, Berth and Cluster API are one user, so only the user agent tells them apart.
+fn keep_berths_events(events: impl BufRead, mut log: File) {
+    for event in events.lines().map_while(Result::ok).filter(|event| event.contains(r#""userAgent":"berth/"#)) {
+        let _ = log.write_all((event + "\n").as_bytes());
+    }
+}
+
+/// The garbage collector learns of new kinds only twice a minute, so this comes after the CRDs.
+pub(crate) fn start_controllers(programs: &Programs, kubeconfig: &Path) -> Result<()> {
+    let scheduler = json!({
+        "apiVersion": "kubescheduler.config.k8s.io/v1",
+        "kind": "KubeSchedulerConfiguration",
+        "clientConnection": {"kubeconfig": kubeconfig, "qps": 200, "burst": 400},
+        "leaderElection": {"leaderElect": false},
+    });
+    fs::write(programs.dir.join("pki/scheduler.json"), scheduler.to_string())?;
+    programs.start(
+        "kube-scheduler",
+        programs.tool("kube-scheduler").args(["--config=pki/scheduler.json", "--secure-port=0"]),
+        false,
+    )?;
+    let mut manager = programs.tool("kube-controller-manager");
+    manager.arg("--kubeconfig").arg(kubeconfig).arg(format!("--controllers={CONTROLLERS}"));
+    manager.args(["--leader-elect=false", "--secure-port=0", "--kube-api-qps=200", "--kube-api-burst=400"]);
+    programs.start("kube-controller-manager", &mut manager, false).map(drop)
+}

@@ -1,0 +1,101 @@
+//! Starts programs, and ends them all with the lab.
+
+use std::{
+    fs::File,
+    net::{Ipv4Addr, TcpListener},
+    path::PathBuf,
+    process::{Child, ChildStdout, Command, Stdio},
+    sync::atomic::{AtomicU16, Ordering},
+};
+
+use anyhow::{Context, Result, bail};
+use parking_lot::Mutex;
+
+pub(crate) struct Programs {
+    /// The lab's folder.
+    pub dir: PathBuf,
+    /// Where `hack/` installed the tools.
+    pub cache: PathBuf,
+    /// `None` once the lab has ended.
+    running: Mutex<Option<Vec<(String, Child)>>>,
+}
+
+impl Programs {
+    pub(crate) fn new(dir: PathBuf, cache: PathBuf) -> Self {
+        Self { dir, cache, running: Mutex::new(Some(Vec::new())) }
+    }
+
+    pub(crate) fn tool(&self, name: &str) -> Command {
+        let mut command = Command::new(self.cache.join("bin").join(name));
+        command.current_dir(&self.dir);
+        command
+    }
+
+    /// Its errors go to `logs/NAME.log`, as does its output unless that is piped.
+    pub(crate) fn start(
+        &self,
+        name: &str,
+        command: &mut Command,
+        pipes_output: bool,
+    ) -> Result<(u32, Option<ChildStdout>)> {
+        let log = File::options().create(true).append(true).open(self.log(name))?;
+        let output = if pipes_output { Stdio::piped() } else { log.try_clone()?.into() };
+        // Nothing in the user's environment may lead a program to a proxy or to another cluster.
+        command.env_clear().env("HOME", &self.dir).stdin(Stdio::null()).stdout(output).stderr(log);
+        let mut running = self.running.lock();
+        let running = running.as_mut().context("the lab has ended")?;
+        let mut child = command
+            .spawn()
+            .with_context(|| format!("cannot start {:?}; run `make tools build`", command.get_program()))?;
+        let started = (child.id(), child.stdout.take());
+        running.push((name.into(), child));
+        Ok(started)
+    }
+
+    fn log(&self, name: &str) -> PathBuf {
+        self.dir.join(format!("logs/{name}.log"))
+    }
+
+    /// Whether the program has ended, in which case it is forgotten.
+    pub(crate) fn reap(&self, name: &str) -> bool {
+        let has_ended = |(held, child): &mut (String, Child)| held == name && !matches!(child.try_wait(), Ok(None));
+        self.running.lock().iter_mut().any(|running| running.extract_if(.., has_ended).count() > 0)
+    }
+
+    /// Fails if any program but `except` has ended.
+    pub(crate) fn check(&self, except: &str) -> Result<()> {
+        for (name, child) in self.running.lock().iter_mut().flatten().filter(|(name, _)| name != except) {
+            if let Some(status) = child.try_wait()? {
+                let log = std::fs::read_to_string(self.log(name)).unwrap_or_default();
+                bail!(
+                    "{name} ended with {status}; its last line in {} is: {}",
+                    self.log(name).display(),
+                    log.lines().last().unwrap_or_default()
+                );
+            }
+        }
+        Ok(())
+    }
+
+    pub(crate) fn stop(&self, name: &str) {
+        let mut running = self.running.lock();
+        running.iter_mut().for_each(|running| running.extract_if(.., |(held, _)| held == name).for_each(end));
+    }
+
+    pub(crate) fn stop_all(&self) {
+        self.running.lock().take().into_iter().flatten().rev().for_each(end);
+    }
+}
+
+/// The lab's state is thrown away, so nothing needs a graceful end.
+fn end((_, mut child): (String, Child)) {
+    let _ = child.kill().and_then(|()| child.wait());
+}
+
+/// A port that is free now. It is below the range that outgoing connections use, so it stays free.
+pub(crate) fn free_port() -> Result<u16> {
+    static NEXT: AtomicU16 = AtomicU16::new(0);
+    let _ = NEXT.compare_exchange(0, fastrand::u16(15_000..31_000), Ordering::Relaxed, Ordering::Relaxed);
+    let mut candidates = (0..1000).map(|_| NEXT.fetch_add(1, Ordering::Relaxed));
+    candidates.find(|&port| TcpListener::bind((Ipv4Addr::LOCALHOST, port)).is_ok()).context("there is no free port")
+}

@@ -1,0 +1,89 @@
+//! Load balancers, and the API servers that guests join.
+
+use std::{net::Ipv4Addr, sync::Arc};
+
+use anyhow::{Context, Result};
+use serde_json::{Value, json};
+
+use super::World;
+use crate::{
+    manifests::Object,
+    real::{kubernetes::ApiServer, pki::Pair},
+};
+
+pub(super) const OWNER: &str = "berth.cluster.x-k8s.io/owner";
+
+pub(super) fn has_kubeadm(cluster: &Value) -> bool {
+    cluster.text("/spec/controlPlaneRef/kind") == "KubeadmControlPlane"
+}
+
+fn secret(cluster: &Value, suffix: &str, data: Value) -> Value {
+    let owner =
+        json!([{"apiVersion": cluster["apiVersion"], "kind": "Cluster", "name": cluster.name(), "uid": cluster.uid()}]);
+    let labels = json!({"cluster.x-k8s.io/cluster-name": cluster.name()});
+    let metadata = json!({"name": format!("{}-{suffix}", cluster.name()), "namespace": cluster.namespace(), "labels": labels, "ownerReferences": owner});
+    json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": data})
+}
+
+/// Gives a LoadBalancer Service an address. Cluster API retries a failed connection only after 30 seconds, so the
+/// address of a control plane is published once its API server is up.
+pub(super) async fn balance(world: Arc<World>, key: String) -> Result<()> {
+    let is_waiting = |service: &Arc<Value>| {
+        service["spec"]["type"] == "LoadBalancer" && service.list("/status/loadBalancer/ingress").is_empty()
+    };
+    let Some(service) = world.services.get(&key).filter(is_waiting) else { return Ok(()) };
+    let address = match service.annotation(OWNER) {
+        "" => world.new_address(),
+        owner => match world.clusters.get(owner).context("its Cluster has not been seen yet")? {
+            cluster if has_kubeadm(&cluster) => start_guest(&world, &cluster).await?,
+            cluster => share_guest(&world, &cluster).await.map(|()| world.new_address())?,
+        },
+    };
+    world.api.patch_status("Service", &key, json!({"loadBalancer": {"ingress": [{"ip": address}]}})).await
+}
+
+/// A kubeadm control plane gets an API server of its own, under its own CA. Its etcd is taken to be external,
+/// because the controller reaches a stacked one through a kubelet.
+async fn start_guest(world: &World, cluster: &Value) -> Result<Ipv4Addr> {
+    let mut guests = world.own_guests.lock().await;
+    if let Some((_, address, _)) = guests.get(cluster.uid()) {
+        return Ok(*address);
+    }
+    for suffix in ["ca", "etcd", "apiserver-etcd-client"] {
+        world.api.create(&secret(cluster, suffix, Pair::authority()?.secret_data())).await?;
+    }
+    let authority = Pair::from_secret(&world.api.get("Secret", &format!("{}-ca", cluster.key())).await?)?;
+    let (name, address) = (format!("guest-{}", cluster.uid()), world.new_address());
+    let server = ApiServer::start(&world.programs, &name, &world.etcd, (address, 6443).into(), authority).await?;
+    guests.insert(cluster.uid().into(), (name, address, server));
+    Ok(address)
+}
+
+/// Stops the API server of a Cluster that is gone.
+pub(super) async fn retire(world: Arc<World>, uid: String) -> Result<()> {
+    if world.clusters.starting_with("").iter().all(|cluster| cluster.uid() != uid) {
+        world.own_guests.lock().await.remove(&uid).into_iter().for_each(|(name, ..)| world.programs.stop(&name));
+    }
+    Ok(())
+}
+
+async fn share_guest(world: &World, cluster: &Value) -> Result<()> {
+    let kubeconfig = world.shared_guest.kubeconfig(&world.shared_guest.provider_token);
+    world.api.create(&secret(cluster, "kubeconfig", json!({"value": kubeconfig}))).await
+}
+
+/// A LabControlPlane has no machines, and is up from the start.
+pub(super) async fn initialize(world: Arc<World>, key: String) -> Result<()> {
+    let Some(control_plane) = world.control_planes.get(&key).filter(|found| found["status"].is_null()) else {
+        return Ok(());
+    };
+    let clusters = world.clusters.starting_with(&format!("{}/", control_plane.namespace()));
+    let Some(cluster) =
+        clusters.iter().find(|cluster| cluster.text("/spec/controlPlaneRef/name") == control_plane.name())
+    else {
+        return Ok(());
+    };
+    share_guest(&world, cluster).await?;
+    let status = json!({"initialization": {"controlPlaneInitialized": true}, "externalManagedControlPlane": true});
+    world.api.update_status(&control_plane, &status).await
+}

@@ -1,0 +1,125 @@
+//! Guests. One that has user data registers a Node, with no providerID, as kubeadm would.
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result, ensure};
+use serde_json::{Value, json};
+
+use super::{
+    World,
+    control_planes::{OWNER, has_kubeadm},
+};
+use crate::{Api, manifests::Object, real::programs::free_port};
+
+const CONTROL_PLANE: &str = "node-role.kubernetes.io/control-plane";
+
+#[derive(Clone)]
+pub(super) struct Booted {
+    instance: String,
+    node: String,
+    api: Api,
+}
+
+fn conditions(is_ready: bool) -> Value {
+    let ready = json!({"type": "Ready", "status": if is_ready { "True" } else { "Unknown" }});
+    ["MemoryPressure", "DiskPressure", "PIDPressure"]
+        .into_iter()
+        .map(|kind| json!({"type": kind, "status": "False"}))
+        .chain([ready])
+        .collect()
+}
+
+pub(super) async fn boot(world: Arc<World>, key: String) -> Result<()> {
+    let instance = world
+        .instances
+        .get(&key)
+        .filter(|instance| instance.text("/status/phase") == "Running" && !instance.annotation(OWNER).is_empty());
+    let booted = world.booted.lock().get(&key).cloned();
+    match (instance, booted) {
+        (Some(instance), Some(booted)) if booted.instance == instance.uid() => {}
+        (Some(instance), _) => {
+            let booted = join(&world, &instance).await?;
+            world.booted.lock().insert(key, booted);
+        }
+        (None, Some(booted)) => {
+            world.booted.lock().remove(&key);
+            booted.api.patch_status("Node", &booted.node, json!({"conditions": conditions(false)})).await?;
+        }
+        (None, None) => {}
+    }
+    Ok(())
+}
+
+async fn join(world: &World, instance: &Value) -> Result<Booted> {
+    let drive = |volume: &'_ Value| {
+        ["cloudInitConfigDrive", "cloudInitNoCloud"]
+            .into_iter()
+            .find_map(|kind| volume[kind]["secretRef"]["name"].as_str().map(String::from))
+    };
+    let secret = instance.list("/spec/volumes").iter().find_map(drive).context("the guest has no cloud-init volume")?;
+    let secret = world.api.get("Secret", &format!("{}/{secret}", instance.namespace())).await?;
+    ensure!(!secret.text("/data/userdata").is_empty(), "the guest has no user data");
+
+    // A real guest would learn its cluster and role from that data.
+    let (namespace, name) = instance.annotation(OWNER).split_once('/').unwrap_or_default();
+    let is_its = |machine: &Arc<Value>| machine.text("/spec/infrastructureRef/name") == name;
+    let machine = world.machines.get(&format!("{namespace}/{name}")).filter(is_its);
+    let machine = machine
+        .or_else(|| world.machines.starting_with(&format!("{namespace}/")).into_iter().find(is_its))
+        .context("it has no Machine")?;
+    let cluster = world.clusters.beside(&machine, machine.text("/spec/clusterName")).context("it has no Cluster")?;
+    let api = match has_kubeadm(&cluster) {
+        true => world.own_guests.lock().await.get(cluster.uid()).context("its API server is not up")?.2.api.clone(),
+        false => world.shared_guest.api.clone(),
+    };
+
+    let node = instance["spec"]["hostname"].as_str().unwrap_or(instance.name());
+    let is_control_plane = machine["metadata"]["labels"].get("cluster.x-k8s.io/control-plane").is_some();
+    let mut object = json!({
+        "apiVersion": "v1",
+        "kind": "Node",
+        "metadata": {"name": node, "labels": {"kubernetes.io/hostname": node, "kubernetes.io/arch": instance["spec"]["architecture"]}},
+        "status": {
+            "conditions": conditions(true),
+            "nodeInfo": {"kubeletVersion": machine.text("/spec/version"), "architecture": instance["spec"]["architecture"], "operatingSystem": "linux"},
+            // The control plane's controller makes the API server dial the kubelet, which must fail at once.
+            "addresses": [{"type": "InternalIP", "address": instance["status"]["interfaces"][0]["ipAddress"].as_str().unwrap_or("127.0.0.1")}],
+            "daemonEndpoints": {"kubeletEndpoint": {"Port": closed_port()}},
+        },
+    });
+    if is_control_plane {
+        object["metadata"]["labels"][CONTROL_PLANE] = "".into();
+        object["spec"] = json!({"taints": [{"key": CONTROL_PLANE, "effect": "NoSchedule"}]});
+    }
+    if is_control_plane && has_kubeadm(&cluster) {
+        run_control_plane(&api, node, machine.text("/spec/version")).await?;
+    }
+    api.create(&object).await?;
+    api.patch_status("Node", node, json!({"conditions": conditions(true)})).await?;
+    Ok(Booted { instance: instance.uid().into(), node: node.into(), api })
+}
+
+fn closed_port() -> u16 {
+    static PORT: std::sync::OnceLock<u16> = std::sync::OnceLock::new();
+    *PORT.get_or_init(|| free_port().unwrap_or(1))
+}
+
+/// What the kubeadm control plane's controller looks for.
+async fn run_control_plane(api: &Api, node: &str, version: &str) -> Result<()> {
+    for component in ["kube-apiserver", "kube-controller-manager", "kube-scheduler"] {
+        let labels = json!({"tier": "control-plane", "component": component});
+        let metadata = json!({"name": format!("{component}-{node}"), "namespace": "kube-system", "labels": labels, "annotations": {"kubernetes.io/config.mirror": "lab"}});
+        let pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": {"nodeName": node, "containers": [{"name": component, "image": component}]}});
+        api.create(&pod).await?;
+        api.patch_status(
+            "Pod",
+            &pod.key(),
+            json!({"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}),
+        )
+        .await?;
+    }
+    let configuration =
+        format!("apiVersion: kubeadm.k8s.io/v1beta4\nkind: ClusterConfiguration\nkubernetesVersion: {version}\n");
+    let metadata = json!({"name": "kubeadm-config", "namespace": "kube-system"});
+    api.create(&json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {"ClusterConfiguration": configuration}})).await
+}

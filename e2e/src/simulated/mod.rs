@@ -1,0 +1,168 @@
+//! Stand-ins for what cannot run without hosts: kubelets, guests, load balancers, storage and KubeVirt.
+
+mod control_planes;
+mod guests;
+mod hosts;
+mod instances;
+pub mod launcher;
+mod mirror;
+mod storage;
+mod vms;
+
+use std::{
+    collections::{HashMap, HashSet},
+    net::Ipv4Addr,
+    path::Path,
+    sync::Arc,
+};
+
+use anyhow::Result;
+pub(crate) use hosts::as_host;
+use mirror::{Mirror, Work};
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+use tokio::task::JoinSet;
+
+use crate::{
+    Api,
+    manifests::{self, Object},
+    real::{kubernetes::ApiServer, programs::Programs},
+};
+
+/// Group, version, kind, scope, and whether it has a status subresource.
+const KINDS: [(&str, &str, &str, &str, bool); 9] = [
+    ("kubevirt.io", "v1", "KubeVirt", "Namespaced", true),
+    ("kubevirt.io", "v1", "VirtualMachine", "Namespaced", true),
+    ("kubevirt.io", "v1", "VirtualMachineInstance", "Namespaced", false),
+    ("kubevirt.io", "v1", "VirtualMachineInstanceMigration", "Namespaced", true),
+    ("instancetype.kubevirt.io", "v1beta1", "VirtualMachineInstancetype", "Namespaced", false),
+    ("instancetype.kubevirt.io", "v1beta1", "VirtualMachineClusterInstancetype", "Cluster", false),
+    ("cdi.kubevirt.io", "v1beta1", "DataVolume", "Namespaced", false),
+    ("cdi.kubevirt.io", "v1beta1", "DataSource", "Namespaced", false),
+    ("controlplane.cluster.x-k8s.io", "v1beta2", "LabControlPlane", "Namespaced", true),
+];
+
+/// A CRD with no schema for each simulated kind, unless `real` has one.
+pub(crate) fn crds(real: Option<&Path>) -> Result<Vec<Value>> {
+    let crd = |(group, version, kind, scope, has_status): (&str, &str, &str, &str, bool)| {
+        let plural = kind.to_lowercase() + "s";
+        let name = format!("{plural}.{group}");
+        if let Some(real) = real.filter(|_| group.ends_with("kubevirt.io") && !group.starts_with("cdi")) {
+            return manifests::read(&real.join(format!("{name}.yaml")));
+        }
+        let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
+        let subresources = if has_status { json!({"status": {}}) } else { json!({}) };
+        Ok(vec![json!({
+            "apiVersion": "apiextensions.k8s.io/v1",
+            "kind": "CustomResourceDefinition",
+            "metadata": {"name": name, "labels": {"cluster.x-k8s.io/v1beta2": version}},
+            "spec": {
+                "group": group,
+                "scope": scope,
+                "names": {"kind": kind, "plural": plural},
+                "versions": [{"name": version, "served": true, "storage": true, "schema": schema, "subresources": subresources}],
+            },
+        })])
+    };
+    Ok(KINDS.into_iter().map(crd).collect::<Result<Vec<_>>>()?.concat())
+}
+
+/// What the stand-ins see and remember.
+struct World {
+    api: Api,
+    programs: Arc<Programs>,
+    etcd: String,
+    /// Serves every Cluster that has a LabControlPlane.
+    shared_guest: ApiServer,
+    /// By the uid of a Cluster with a kubeadm control plane.
+    own_guests: tokio::sync::Mutex<HashMap<String, (String, Ipv4Addr, ApiServer)>>,
+    /// Each instance's guest, by the instance's `namespace/name`.
+    booted: Mutex<HashMap<String, guests::Booted>>,
+    addresses: Mutex<HashSet<Ipv4Addr>>,
+    nodes: Mirror,
+    pods: Mirror,
+    services: Mirror,
+    claims: Mirror,
+    volumes: Mirror,
+    classes: Mirror,
+    data_volumes: Mirror,
+    vms: Mirror,
+    instances: Mirror,
+    settings: Mirror,
+    clusters: Mirror,
+    machines: Mirror,
+    control_planes: Mirror,
+}
+
+impl World {
+    /// A loopback address that nothing in this lab has, and on which no other lab has an API server.
+    fn new_address(&self) -> Ipv4Addr {
+        loop {
+            let address = Ipv4Addr::new(127, fastrand::u8(128..255), fastrand::u8(..), fastrand::u8(1..255));
+            if self.addresses.lock().insert(address) && std::net::TcpListener::bind((address, 6443)).is_ok() {
+                return address;
+            }
+        }
+    }
+}
+
+fn itself(object: &Value) -> Vec<String> {
+    vec![object.key()]
+}
+
+fn named(object: &Value, name: &str) -> Vec<String> {
+    if name.is_empty() { Vec::new() } else { vec![format!("{}/{name}", object.namespace())] }
+}
+
+pub(crate) async fn start(
+    tasks: &mut JoinSet<Result<()>>,
+    api: Api,
+    programs: Arc<Programs>,
+    etcd: String,
+    shared_guest: ApiServer,
+    external_kubevirt: bool,
+) -> Result<()> {
+    let mut mirror = async |kind| Mirror::start(&api, kind, tasks).await;
+    let world = Arc::new(World {
+        nodes: mirror("Node").await?,
+        pods: mirror("Pod").await?,
+        services: mirror("Service").await?,
+        claims: mirror("PersistentVolumeClaim").await?,
+        volumes: mirror("PersistentVolume").await?,
+        classes: mirror("StorageClass").await?,
+        data_volumes: mirror("DataVolume").await?,
+        vms: mirror("VirtualMachine").await?,
+        instances: mirror("VirtualMachineInstance").await?,
+        settings: mirror("KubeVirt").await?,
+        clusters: mirror("Cluster").await?,
+        machines: mirror("Machine").await?,
+        control_planes: mirror("LabControlPlane").await?,
+        own_guests: Default::default(),
+        booted: Default::default(),
+        addresses: Default::default(),
+        api,
+        programs,
+        etcd,
+        shared_guest,
+    });
+    let w = &*world;
+    let owner = |object: &Value| named(object, object.text("/metadata/ownerReferences/0/name"));
+    let instance_of = |pod: &Value| named(pod, pod.annotation("kubevirt.io/domain"));
+    let control_plane_of = |cluster: &Value| named(cluster, cluster.text("/spec/controlPlaneRef/name"));
+    let mut work = Work { world: &world, tasks };
+    work.on(&[(&w.nodes, itself)], hosts::taint);
+    work.on(&[(&w.pods, itself)], hosts::run_pod);
+    work.on(&[(&w.instances, itself)], hosts::run_instance);
+    work.on(&[(&w.instances, itself)], guests::boot);
+    work.on(&[(&w.services, itself)], control_planes::balance);
+    work.on(&[(&w.control_planes, itself), (&w.clusters, control_plane_of)], control_planes::initialize);
+    work.on(&[(&w.clusters, |cluster| vec![cluster.uid().into()])], control_planes::retire);
+    work.on(&[(&w.claims, itself)], storage::provision);
+    work.on(&[(&w.volumes, itself)], storage::reclaim);
+    work.on(&[(&w.data_volumes, itself), (&w.claims, itself)], storage::import);
+    if !external_kubevirt {
+        work.on(&[(&w.vms, itself), (&w.instances, itself), (&w.data_volumes, owner)], vms::reconcile);
+        work.on(&[(&w.instances, itself), (&w.pods, instance_of), (&w.data_volumes, owner)], instances::reconcile);
+    }
+    Ok(())
+}

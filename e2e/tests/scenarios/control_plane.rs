@@ -1,0 +1,86 @@
+//! The real kubeadm control plane.
+
+use anyhow::Result;
+use berth_lab::{
+    demo,
+    manifests::{Object, merged},
+};
+use serde_json::json;
+
+use crate::{
+    objects::*,
+    scene::{Scene, settles},
+};
+
+/// A control plane of three, on hosts whose zones have a key of their own, so that only they are discovered.
+pub(crate) async fn start(
+    scene: &Scene,
+    zones: &[&str],
+    cluster: serde_json::Value,
+    machine: serde_json::Value,
+) -> Result<()> {
+    let key = format!("lab.example.com/{}", scene.id);
+    for (number, zone) in (1..).zip(zones) {
+        scene.host(&format!("h{number}"), zone, 64, json!({"metadata": {"labels": {&key: zone}}})).await?;
+    }
+    let objects = demo::cluster()?;
+    let of_kind = |kind: &str| objects.iter().find(|object| object["kind"] == kind).unwrap().clone();
+    let infrastructure = berth("BerthCluster", "oak", merged(json!({"zoneKey": key}), cluster));
+    scene
+        .apply([
+            infrastructure,
+            template("control-plane", scene.machine_spec(machine)),
+            of_kind("KubeadmControlPlane"),
+            of_kind("Cluster"),
+        ])
+        .await?;
+    scene.available(3).await
+}
+
+pub(crate) async fn hosts_in_use(scene: &Scene) -> Result<Vec<String>> {
+    let instances = scene.all("VirtualMachineInstance").await?;
+    let mut hosts: Vec<String> = instances
+        .iter()
+        .filter_map(|instance| Some(instance["status"]["nodeName"].as_str()?.rsplit('-').next()?.into()))
+        .collect();
+    hosts.sort();
+    Ok(hosts)
+}
+
+scenario!(a_control_plane_lands_in_three_zones_and_is_deleted_whole, "kcp", |scene| {
+    start(scene, &["east", "north", "west"], json!({}), json!({})).await?;
+    assert_eq!(hosts_in_use(scene).await?, ["h1", "h2", "h3"]);
+    for machine in scene.all("Machine").await? {
+        assert_eq!(machine["spec"]["failureDomain"], machine["status"]["failureDomain"]);
+    }
+    let domains = ["east", "north", "west"].map(|name| json!({"name": name, "controlPlane": true}));
+    let (cluster, service) = (scene.get("Cluster", "oak").await?, scene.all("Service").await?.remove(0));
+    assert_eq!(cluster["status"]["failureDomains"], json!(domains));
+    assert_eq!(
+        cluster["spec"]["controlPlaneEndpoint"],
+        json!({"host": service["status"]["loadBalancer"]["ingress"][0]["ip"], "port": 6443})
+    );
+
+    scene.api.delete("Cluster", "kcp/oak").await?;
+    for kind in ["Cluster", "VirtualMachine", "Pod", "Service", "Secret", "VirtualMachineGroup"] {
+        scene.has_none(kind).await?;
+    }
+});
+
+scenario!(a_control_plane_on_too_few_hosts_runs_and_says_so, "kcp-few", |scene| {
+    start(scene, &["east", "east"], json!({}), json!({})).await?;
+    let mut hosts = hosts_in_use(scene).await?;
+    hosts.dedup();
+    assert_eq!(hosts, ["h1", "h2"]);
+    assert!(
+        scene
+            .says("VirtualMachineGroup", "Spread", "ControlPlaneSharesHosts")
+            .await?
+            .starts_with("2 control-plane machines share")
+    );
+    let required = "/spec/template/spec/affinity/podAntiAffinity/requiredDuringSchedulingIgnoredDuringExecution";
+    settles("a rule that names a peer", true, async || {
+        Ok(scene.all("VirtualMachine").await?.iter().any(|vm| !vm.list(required).is_empty()))
+    })
+    .await?;
+});

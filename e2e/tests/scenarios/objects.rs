@@ -1,0 +1,134 @@
+//! The objects that scenarios are made of.
+
+use berth_lab::manifests::merged;
+use serde_json::{Value, json};
+
+pub(crate) const SCENE: &str = "lab.example.com/scene";
+pub(crate) const ZONE: &str = "topology.kubernetes.io/zone";
+pub(crate) const HOSTNAME: &str = "kubernetes.io/hostname";
+pub(crate) const USER_DATA: &str = "#cloud-config\nwrite_files: [{content: a-join-token-that-must-stay-secret}]\n";
+const INFRASTRUCTURE: &str = "infrastructure.cluster.x-k8s.io";
+
+pub(crate) fn object(version: &str, kind: &str, name: &str, rest: Value) -> Value {
+    merged(json!({"apiVersion": version, "kind": kind, "metadata": {"name": name}}), rest)
+}
+
+pub(crate) fn namespace(name: &str) -> Value {
+    object("v1", "Namespace", name, json!({}))
+}
+
+pub(crate) fn secret(name: &str, data: Value) -> Value {
+    object("v1", "Secret", name, json!({"stringData": data}))
+}
+
+pub(crate) fn berth(kind: &str, name: &str, spec: Value) -> Value {
+    object(&format!("{INFRASTRUCTURE}/v1alpha1"), kind, name, json!({"spec": spec}))
+}
+
+fn capi(kind: &str, name: &str, spec: Value) -> Value {
+    object("cluster.x-k8s.io/v1beta2", kind, name, json!({"spec": spec}))
+}
+
+pub(crate) fn reference(kind: &str, name: &str) -> Value {
+    json!({"apiGroup": INFRASTRUCTURE, "kind": kind, "name": name})
+}
+
+/// Its bootstrap Secret, LabControlPlane, BerthCluster and Cluster.
+pub(crate) fn cluster(name: &str, spec: Value) -> [Value; 4] {
+    let control_plane = json!({"apiGroup": "controlplane.cluster.x-k8s.io", "kind": "LabControlPlane", "name": name});
+    [
+        secret("bootstrap", json!({"value": USER_DATA, "format": "cloud-config"})),
+        object("controlplane.cluster.x-k8s.io/v1beta2", "LabControlPlane", name, json!({"spec": {}})),
+        berth("BerthCluster", name, spec),
+        capi(
+            "Cluster",
+            name,
+            json!({"infrastructureRef": reference("BerthCluster", name), "controlPlaneRef": control_plane}),
+        ),
+    ]
+}
+
+pub(crate) fn machine_spec(changes: Value) -> Value {
+    merged(json!({"cpus": 2, "memory": "4Gi", "image": "example.invalid/node:v1"}), changes)
+}
+
+pub(crate) fn template(name: &str, spec: Value) -> Value {
+    berth("BerthMachineTemplate", name, json!({"template": {"spec": spec}}))
+}
+
+fn machine(cluster: &str, infrastructure: Value) -> Value {
+    json!({"clusterName": cluster, "version": "v1.34.2", "bootstrap": {"dataSecretName": "bootstrap"}, "infrastructureRef": infrastructure})
+}
+
+/// Its template and MachineDeployment.
+pub(crate) fn pool(cluster: &str, name: &str, replicas: u32, spec: Value) -> [Value; 2] {
+    let machine = machine(cluster, reference("BerthMachineTemplate", name));
+    [
+        template(name, spec),
+        capi(
+            "MachineDeployment",
+            name,
+            json!({"clusterName": cluster, "replicas": replicas, "selector": {}, "template": {"spec": machine}}),
+        ),
+    ]
+}
+
+pub(crate) fn lone_machine(cluster: &str, name: &str, spec: Value) -> [Value; 2] {
+    [berth("BerthMachine", name, spec), capi("Machine", name, machine(cluster, reference("BerthMachine", name)))]
+}
+
+pub(crate) fn label_in(key: &str, values: &[&str]) -> Value {
+    json!({"key": key, "operator": "In", "values": values})
+}
+
+/// Node selector terms of one requirement each.
+pub(crate) fn any_of(requirements: impl IntoIterator<Item = Value>) -> Value {
+    json!({"nodeSelectorTerms": requirements.into_iter().map(|requirement| json!({"matchExpressions": [requirement]})).collect::<Vec<_>>()})
+}
+
+pub(crate) fn volume(name: &str, class: &str, mode: &str, reach: Value) -> Value {
+    let spec = json!({"capacity": {"storage": "10Gi"}, "accessModes": [mode], "storageClassName": class, "csi": {"driver": "example.com", "volumeHandle": name}});
+    object(
+        "v1",
+        "PersistentVolume",
+        name,
+        json!({"spec": merged(spec, json!({"nodeAffinity": (!reach.is_null()).then(|| json!({"required": reach}))}))}),
+    )
+}
+
+pub(crate) fn claim(name: &str, class: &str, mode: &str) -> Value {
+    object(
+        "v1",
+        "PersistentVolumeClaim",
+        name,
+        json!({"spec": {"accessModes": [mode], "storageClassName": class, "resources": {"requests": {"storage": "10Gi"}}}}),
+    )
+}
+
+/// A volume named `SCOPE-NAME`, and a claim named `NAME` that is bound to it.
+pub(crate) fn bound_claim(scope: &str, name: &str, mode: &str, reach: Value) -> [Value; 2] {
+    let volume_name = format!("{scope}-{name}");
+    [volume(&volume_name, "", mode, reach), merged(claim(name, "", mode), json!({"spec": {"volumeName": volume_name}}))]
+}
+
+pub(crate) fn late_class(name: &str, changes: Value) -> Value {
+    object(
+        "storage.k8s.io/v1",
+        "StorageClass",
+        name,
+        merged(json!({"provisioner": "example.com", "volumeBindingMode": "WaitForFirstConsumer"}), changes),
+    )
+}
+
+/// Another tenant's Pod, already on a host.
+pub(crate) fn load(name: &str, node: &str, memory: &str) -> Value {
+    let container =
+        json!({"name": "load", "image": "example.invalid/load", "resources": {"requests": {"memory": memory}}});
+    object("v1", "Pod", name, json!({"spec": {"nodeName": node, "containers": [container]}}))
+}
+
+/// A VM's required node selector terms.
+pub(crate) fn fence(vm: &Value) -> &Value {
+    let instance = vm["spec"].get("template").unwrap_or(vm);
+    &instance["spec"]["affinity"]["nodeAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"]["nodeSelectorTerms"]
+}

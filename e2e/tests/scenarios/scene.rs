@@ -1,0 +1,230 @@
+//! One scenario's corner of a lab: a namespace, and hosts that only its machines select.
+
+use std::{collections::BTreeMap, fmt::Debug, path::PathBuf, time::Duration};
+
+use anyhow::{Context, Result, ensure};
+use berth_lab::{
+    Api, Lab, Settings, demo, eventually,
+    manifests::{Object, merged},
+};
+use serde_json::{Value, json};
+
+use crate::objects::{self, SCENE};
+
+pub(crate) const PATIENCE: Duration = Duration::from_secs(420);
+
+pub(crate) struct Scene {
+    /// Also its namespace and its Cluster's name.
+    pub id: String,
+    pub api: Api,
+    pub dir: PathBuf,
+    _own_lab: Option<Lab>,
+}
+
+/// Waits until `read` gives `expected`.
+pub(crate) async fn settles<T: PartialEq<E> + Debug, E: Debug>(
+    what: &str,
+    expected: E,
+    mut read: impl AsyncFnMut() -> Result<T>,
+) -> Result<()> {
+    let attempt = async || {
+        let found = read().await?;
+        ensure!(found == expected, "found {found:?}, expected {expected:?}");
+        Ok(())
+    };
+    eventually(what, PATIENCE, attempt).await
+}
+
+impl Scene {
+    /// With `manager_args`, it starts a lab of its own.
+    pub(crate) async fn new(id: &str, manager_args: Option<&[&str]>) -> Result<Self> {
+        let mut dir = PathBuf::from(std::env::var("LAB_DIR").context("LAB_DIR is not set; run `make test`")?);
+        let mut own_lab = None;
+        if let Some(args) = manager_args {
+            dir = dir.join(id);
+            let settings = Settings {
+                manager_args: args.iter().map(|arg| (*arg).into()).collect(),
+                ..Settings::from_environment()?
+            };
+            own_lab = Some(Lab::start(&settings, &dir, &[], |_| {}).await?);
+        }
+        let scene = Self { id: id.into(), api: Api::open(&dir.join("kubeconfig")).await?, dir, _own_lab: own_lab };
+        scene.api.create(&objects::namespace(id)).await?;
+        Ok(scene)
+    }
+
+    /// Another namespace in the same lab.
+    pub(crate) async fn beside(&self, id: &str) -> Result<Self> {
+        self.api.create(&objects::namespace(id)).await?;
+        Ok(Self { id: id.into(), api: self.api.clone(), dir: self.dir.clone(), _own_lab: None })
+    }
+
+    /// The `namespace/name` of one of its objects.
+    pub(crate) fn key(&self, name: &str) -> String {
+        format!("{}/{name}", self.id)
+    }
+
+    /// The Node's name of one of its hosts.
+    pub(crate) fn node(&self, host: &str) -> String {
+        format!("{}-{host}", self.id)
+    }
+
+    pub(crate) async fn host(&self, name: &str, zone: &str, gib: u32, changes: Value) -> Result<()> {
+        let host = merged(demo::host(&self.node(name), zone, gib), json!({"metadata": {"labels": {SCENE: self.id}}}));
+        self.api.create(&merged(host, changes)).await
+    }
+
+    /// Hosts h1, h2 and so on, each given as its zone and GiB.
+    pub(crate) async fn hosts(&self, hosts: &[(&str, u32)]) -> Result<()> {
+        for (number, (zone, gib)) in (1..).zip(hosts) {
+            self.host(&format!("h{number}"), zone, *gib, json!({})).await?;
+        }
+        Ok(())
+    }
+
+    pub(crate) async fn apply(&self, objects: impl IntoIterator<Item = Value>) -> Result<()> {
+        for object in objects {
+            self.api.apply(&merged(object, json!({"metadata": {"namespace": self.id}}))).await?;
+        }
+        Ok(())
+    }
+
+    pub(crate) async fn cluster(&self, spec: Value) -> Result<()> {
+        self.apply(objects::cluster(&self.id, spec)).await
+    }
+
+    /// `changes` is merged into a small machine that selects this scene's hosts.
+    pub(crate) fn machine_spec(&self, changes: Value) -> Value {
+        merged(objects::machine_spec(json!({"placement": {"nodeSelector": {SCENE: self.id}}})), changes)
+    }
+
+    pub(crate) async fn pool(&self, name: &str, replicas: u32, changes: Value) -> Result<()> {
+        self.apply(objects::pool(&self.id, name, replicas, self.machine_spec(changes))).await
+    }
+
+    pub(crate) async fn lone_machine(&self, name: &str, changes: Value) -> Result<()> {
+        self.apply(objects::lone_machine(&self.id, name, self.machine_spec(changes))).await
+    }
+
+    pub(crate) async fn edit_pool(&self, pool: &str, spec: Value) -> Result<()> {
+        self.api.patch("MachineDeployment", &self.key(pool), json!({"spec": spec})).await.map(drop)
+    }
+
+    pub(crate) async fn get(&self, kind: &str, name: &str) -> Result<Value> {
+        self.api.get(kind, &self.key(name)).await
+    }
+
+    pub(crate) async fn all(&self, kind: &str) -> Result<Vec<Value>> {
+        self.api.list(kind, &self.id, "").await
+    }
+
+    pub(crate) async fn names(&self, kind: &str) -> Result<Vec<String>> {
+        Ok(self.all(kind).await?.iter().map(|object| object.name().into()).collect())
+    }
+
+    pub(crate) async fn of_pool(&self, kind: &str, pool: &str) -> Result<Vec<Value>> {
+        self.api.list(kind, &self.id, &format!("cluster.x-k8s.io/deployment-name={pool}")).await
+    }
+
+    /// Where the scheduler has really put a pool's running VMs, such as `h1:2 h2:1`.
+    pub(crate) async fn spread(&self, pool: &str) -> Result<String> {
+        let mut counts: BTreeMap<String, u32> = BTreeMap::new();
+        for instance in self
+            .of_pool("VirtualMachineInstance", pool)
+            .await?
+            .iter()
+            .filter(|instance| instance.text("/status/phase") == "Running")
+        {
+            *counts.entry(instance.text("/status/nodeName").rsplit('-').next().unwrap().into()).or_default() += 1;
+        }
+        Ok(counts.iter().map(|(host, count)| format!("{host}:{count}")).collect::<Vec<_>>().join(" "))
+    }
+
+    pub(crate) async fn runs_as(&self, pool: &str, expected: &str) -> Result<()> {
+        settles(&format!("pool {pool} to run"), expected, async || self.spread(pool).await).await
+    }
+
+    /// Waits until Cluster API has exactly `count` Machines, all available.
+    pub(crate) async fn available(&self, count: usize) -> Result<()> {
+        settles("available Machines", vec![true; count], async || {
+            Ok(self.all("Machine").await?.iter().map(|machine| machine.is("Available")).collect::<Vec<_>>())
+        })
+        .await
+    }
+
+    /// The zone that the group records for a pool.
+    pub(crate) async fn zone_of(&self, pool: &str) -> Result<String> {
+        let attempt = async || {
+            let group = self.get("VirtualMachineGroup", &self.id).await?;
+            let record = group
+                .list("/spec/pools")
+                .iter()
+                .find(|record| record["name"] == pool)
+                .context("the pool has no record")?;
+            Ok(record.text("/zone").into())
+        };
+        eventually("a decision", PATIENCE, attempt).await
+    }
+
+    /// Waits until an object of `kind` has a condition with this reason, and returns the condition's message.
+    pub(crate) async fn says(&self, kind: &str, condition: &str, reason: &str) -> Result<String> {
+        let attempt = async || {
+            let conditions: Vec<_> =
+                self.all(kind).await?.iter().map(|object| object.condition(condition).clone()).collect();
+            let found = conditions.iter().find(|condition| condition["reason"] == reason);
+            Ok(found.with_context(|| format!("found {conditions:?}"))?.text("/message").into())
+        };
+        eventually(&format!("{kind} to say {reason}"), PATIENCE, attempt).await
+    }
+
+    pub(crate) async fn has_none(&self, kind: &str) -> Result<()> {
+        settles(&format!("every {kind} to go"), [""; 0], async || self.names(kind).await).await
+    }
+
+    pub(crate) async fn guest(&self) -> Result<Api> {
+        Api::open(&self.dir.join("guest.kubeconfig")).await
+    }
+
+    /// Berth's requests, watches aside.
+    pub(crate) fn requests(&self) -> Result<Vec<Value>> {
+        let log = std::fs::read_to_string(self.dir.join("audit.log"))?;
+        Ok(log
+            .lines()
+            .filter_map(|line| serde_json::from_str::<Value>(line).ok())
+            .filter(|event| event["verb"] != "watch")
+            .collect())
+    }
+
+    /// Berth's writes to this scene's objects of one resource.
+    pub(crate) fn writes_to(&self, resource: &str) -> Result<usize> {
+        let is_write = |event: &&Value| !matches!(event.text("/verb"), "get" | "list");
+        let is_here =
+            |event: &&Value| event["objectRef"]["namespace"] == self.id && event["objectRef"]["resource"] == resource;
+        Ok(self.requests()?.iter().filter(is_write).filter(is_here).count())
+    }
+
+    /// Kills the manager of this scene's own lab, which then starts another.
+    pub(crate) async fn crash_manager(&self) -> Result<()> {
+        let pid = || std::fs::read_to_string(self.dir.join("manager.pid"));
+        let old = pid()?;
+        rustix::process::kill_process(
+            rustix::process::Pid::from_raw(old.trim().parse()?).unwrap(),
+            rustix::process::Signal::KILL,
+        )?;
+        settles("a new manager", true, async || Ok(pid()? != old)).await
+    }
+
+    /// Runs `berth` on this scene's namespace, and returns its exit status and JSON.
+    pub(crate) async fn berth(&self, args: &[&str]) -> Result<(i32, Value)> {
+        let mut command = tokio::process::Command::new(Settings::from_environment()?.bin_dir.join("berth"));
+        let output = command
+            .args(args)
+            .args(["-o", "json", "-n", &self.id, "--kubeconfig"])
+            .arg(self.dir.join("kubeconfig"))
+            .output()
+            .await?;
+        let json = serde_json::from_slice(&output.stdout)
+            .with_context(|| String::from_utf8_lossy(&output.stderr).into_owned())?;
+        Ok((output.status.code().unwrap_or(-1), json))
+    }
+}

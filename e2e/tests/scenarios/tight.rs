@@ -1,0 +1,106 @@
+//! Fleets with no room to spare, which the real scheduler must still start whole.
+
+use anyhow::Result;
+use berth_lab::manifests::Object;
+use fastrand::Rng;
+use serde_json::json;
+
+use crate::{
+    objects::*,
+    scene::{Scene, settles},
+};
+
+/// Builds hosts around a hidden placement, with only the launchers' overhead on top. Returns the number of machines.
+async fn plant(scene: &Scene, seed: u64) -> Result<usize> {
+    let rng = &mut Rng::with_seed(seed);
+    let sizes = if seed.is_multiple_of(2) { [16, 32, 64] } else { [16, 24, 56] };
+    let (mut pools, mut hosts) = (Vec::new(), 0);
+    for zone in &["a", "b", "c", "d"][..rng.usize(3..=4)] {
+        let here: Vec<_> = (0..rng.u8(1..=3)).map(|_| (rng.u32(2..=6), sizes[rng.usize(..3)])).collect();
+        let mut machines: Vec<u32> = here.iter().flat_map(|&(count, gib)| vec![gib; count as usize]).collect();
+        rng.shuffle(&mut machines);
+        while !machines.is_empty() {
+            let mebibytes: u32 =
+                machines.drain(..rng.usize(2..=4).min(machines.len())).map(|gib| gib * 1024 + 320).sum();
+            hosts += 1;
+            scene
+                .host(
+                    &format!("h{hosts}"),
+                    zone,
+                    0,
+                    json!({"status": {"allocatable": {"memory": format!("{mebibytes}Mi")}}}),
+                )
+                .await?;
+        }
+        pools.extend(here);
+    }
+    rng.shuffle(&mut pools);
+    // The Cluster comes last, so that a slow run cannot split the pools between two plans.
+    for (number, (count, gib)) in pools.iter().enumerate() {
+        scene.pool(&format!("{}-{number}", scene.id), *count, json!({"memory": format!("{gib}Gi")})).await?;
+    }
+    scene.cluster(json!({})).await?;
+    Ok(pools.iter().map(|(count, _)| *count as usize).sum())
+}
+
+async fn starts_whole(scene: &Scene, machines: usize) -> Result<()> {
+    let running = async || {
+        Ok(scene
+            .all("VirtualMachineInstance")
+            .await?
+            .iter()
+            .filter(|vmi| vmi.text("/status/phase") == "Running")
+            .count())
+    };
+    settles(&format!("every machine of {}", scene.id), machines, running).await?;
+    for kind in ["VirtualMachine", "VirtualMachineInstance"] {
+        let pinned = async || {
+            Ok(scene.all(kind).await?.iter().filter(|vm| fence(vm).to_string().contains("matchFields")).count())
+        };
+        settles("the pins to be lifted", 0, pinned).await?;
+    }
+    Ok(())
+}
+
+scenario!(ten_tight_fleets_start_whole_and_keep_no_pin, "tight", |scene| {
+    for seed in 0..10 {
+        let fleet = scene.beside(&format!("tight{seed}")).await?;
+        let machines = plant(&fleet, seed).await?;
+        starts_whole(&fleet, machines).await?;
+        assert!(
+            fleet.all("Pod").await?.iter().any(|pod| fence(pod).to_string().contains("matchFields")),
+            "seed {seed} was not tight"
+        );
+    }
+});
+
+scenario!(where_vms_are_not_updated_live_hosts_are_preferred_instead, "stage", alone["--log-level=info"], |scene| {
+    scene
+        .api
+        .patch("KubeVirt", "kubevirt/kubevirt", json!({"spec": {"configuration": {"vmRolloutStrategy": "Stage"}}}))
+        .await?;
+    let machines = plant(scene, 1).await?;
+    starts_whole(scene, machines).await?;
+    scene.says("BerthCluster", "HostPinning", "LiveUpdateUnavailable").await?;
+    assert_eq!(scene.writes_to("virtualmachines")?, machines);
+});
+
+scenario!(a_vm_whose_planned_host_is_taken_first_is_planned_again, "stranded", |scene| {
+    scene.hosts(&[("east", 33), ("east", 17)]).await?;
+    scene.cluster(json!({})).await?;
+    // With no bootstrap data, the machines are decided and have no VMs yet.
+    scene.api.delete("Secret", "stranded/bootstrap").await?;
+    scene.pool("big", 1, json!({"memory": "32Gi"})).await?;
+    scene.pool("small", 1, json!({"memory": "16Gi"})).await?;
+    let is_pinned =
+        |machine: &&serde_json::Value| machine.annotation("berth.cluster.x-k8s.io/decision").contains("Pin");
+    settles("two pins", 2, async || Ok(scene.all("BerthMachine").await?.iter().filter(is_pinned).count())).await?;
+
+    scene.apply([load("intruder", "stranded-h2", "8Gi")]).await?;
+    scene.cluster(json!({})).await?;
+    scene.runs_as("big", "h1:1").await?;
+    scene.says("BerthMachine", "Ready", "InsufficientCapacity").await?;
+    scene.host("h3", "east", 17, json!({})).await?;
+    scene.runs_as("small", "h3:1").await?;
+    scene.available(2).await?;
+});
