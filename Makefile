@@ -21,6 +21,7 @@ test: unit-test lab-test ## Run the unit tests and the lab's scenarios
 unit-test: ## Run the tests that need only Rust
 	cargo test --workspace --locked
 
+lab-test: LAB_MANAGER_ARGS = --zone-damping=5s --migration-timeout=10s --guest-drain-timeout=15s
 lab-test: tools build ## Run the scenarios in a lab; ONLY=name picks some
 	cargo test --workspace --locked --no-run
 	"$(LAB)" run "$(BERTH_CACHE)/test" -- cargo test --workspace --locked --tests --no-fail-fast -- $(LAB_TESTS) $(ONLY)

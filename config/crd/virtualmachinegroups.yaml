@@ -25,6 +25,9 @@ spec:
     - jsonPath: .status.conditions[?(@.type=='Spread')].status
       name: Spread
       type: string
+    - jsonPath: .status.conditions[?(@.type=='RolloutPossible')].status
+      name: Rollout
+      type: string
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
@@ -47,6 +50,15 @@ spec:
                       - amd64
                       - arm64
                       - s390x
+                      type: string
+                    cpuModel:
+                      description: >-
+                        The CPU model of new machines whose template names none. It is set where the
+                        pool's hosts differ, to the newest that they share, so that every VM can migrate to
+                        any of them.
+                      maxLength: 63
+                      minLength: 1
+                      pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
                       type: string
                     kind:
                       description: What makes the pool.

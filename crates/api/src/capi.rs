@@ -106,11 +106,16 @@ pub struct Bootstrap {
 pub struct MachineStatus {
     /// A rollout will replace it.
     pub is_outdated: bool,
+    /// Cluster API says that it is not, or not yet, of use.
+    pub is_unavailable: bool,
+    /// A scale-down removes it before the healthy ones.
+    pub is_unhealthy: bool,
 }
 
 #[derive(Default, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 struct RawMachineStatus {
+    node_ref: Option<serde::de::IgnoredAny>,
     conditions: Vec<Condition>,
 }
 
@@ -125,7 +130,14 @@ impl From<RawMachineStatus> for MachineStatus {
     fn from(raw: RawMachineStatus) -> Self {
         let is_false =
             |name: &str| raw.conditions.iter().any(|condition| condition.r#type == name && condition.status == "False");
-        Self { is_outdated: is_false("UpToDate") }
+        Self {
+            is_outdated: is_false("UpToDate"),
+            is_unavailable: raw
+                .conditions
+                .iter()
+                .any(|condition| condition.r#type == "Available" && condition.status != "True"),
+            is_unhealthy: raw.node_ref.is_none() || is_false("NodeHealthy") || is_false("HealthCheckSucceeded"),
+        }
     }
 }
 
@@ -135,12 +147,34 @@ pub struct ReplicatedSpec {
     pub cluster_name: String,
     pub replicas: Option<u32>,
     pub template: MachineTemplate,
+    deletion: Deletion,
     rollout: Rollout,
     #[serde(rename = "strategy")]
     v1beta1_strategy: Option<Strategy>,
 }
 
+#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+#[serde(default)]
+struct Deletion {
+    order: Option<DeletionOrder>,
+}
+
+/// Which of its healthy Machines a pool removes first.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
+pub enum DeletionOrder {
+    Newest,
+    Oldest,
+    /// Despite the name, the first by name.
+    #[default]
+    #[serde(other)]
+    Random,
+}
+
 impl ReplicatedSpec {
+    pub fn deletion_order(&self) -> DeletionOrder {
+        self.deletion.order.or(self.strategy().rolling_update.delete_policy).unwrap_or_default()
+    }
+
     pub fn strategy(&self) -> &Strategy {
         self.v1beta1_strategy.as_ref().unwrap_or(&self.rollout.strategy)
     }
@@ -169,22 +203,34 @@ pub struct Strategy {
 #[serde(default, rename_all = "camelCase")]
 struct RollingUpdate {
     max_surge: Option<IntOrString>,
+    max_unavailable: Option<IntOrString>,
+    delete_policy: Option<DeletionOrder>,
 }
 
 impl Strategy {
-    /// How many machines a rollout adds before it removes any.
+    /// How many machines a rollout may add before it removes any.
     pub fn surge(&self, replicas: u32) -> u32 {
-        match &self.rolling_update.max_surge {
-            _ if self.r#type == "OnDelete" => 0,
-            None => 1,
-            Some(IntOrString::Int(count)) => (*count).max(0).unsigned_abs(),
-            Some(IntOrString::String(text)) => match text.strip_suffix('%') {
-                Some(percent) => {
-                    percent.parse().map_or(1, |percent: u32| replicas.saturating_mul(percent).div_ceil(100))
-                }
-                None => text.parse().unwrap_or(1),
-            },
+        match self.r#type.as_str() {
+            "OnDelete" => 0,
+            _ => hundredths(&self.rolling_update.max_surge, replicas).map_or(1, |surge| surge.div_ceil(100)),
         }
+    }
+
+    /// How many a rollout may do without. With no surge, it is at least one.
+    pub fn unavailable(&self, replicas: u32) -> u32 {
+        let given = hundredths(&self.rolling_update.max_unavailable, replicas).unwrap_or(0) / 100;
+        given.max((self.surge(replicas) == 0).into())
+    }
+}
+
+/// A count or a percentage of `replicas`, in hundredths of a machine.
+fn hundredths(amount: &Option<IntOrString>, replicas: u32) -> Option<u32> {
+    match amount.as_ref()? {
+        IntOrString::Int(count) => u32::try_from(*count).ok()?.checked_mul(100),
+        IntOrString::String(text) => match text.strip_suffix('%') {
+            Some(percent) => percent.parse::<u32>().ok()?.checked_mul(replicas),
+            None => text.parse::<u32>().ok()?.checked_mul(100),
+        },
     }
 }
 

@@ -28,6 +28,7 @@ use crate::{
     printcolumn = r#"{"name":"Ready","type":"string","jsonPath":".status.conditions[?(@.type=='Ready')].status"}"#,
     printcolumn = r#"{"name":"Reason","type":"string","jsonPath":".status.conditions[?(@.type=='Ready')].reason"}"#,
     printcolumn = r#"{"name":"Spread","type":"string","jsonPath":".status.conditions[?(@.type=='Spread')].status"}"#,
+    printcolumn = r#"{"name":"Rollout","type":"string","jsonPath":".status.conditions[?(@.type=='RolloutPossible')].status"}"#,
     printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#
 )]
 pub struct VirtualMachineGroupSpec {
@@ -73,6 +74,11 @@ pub struct PoolDecision {
     /// The architecture of new machines whose template names none.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub architecture: Option<Architecture>,
+    /// The CPU model of new machines whose template names none. It is set where the pool's hosts differ, to the
+    /// newest that they share, so that every VM can migrate to any of them.
+    #[serde(default, rename = "cpuModel", skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 63), regex(pattern = LABEL_VALUE))]
+    pub cpu_model: Option<String>,
 }
 
 /// What Berth has observed.

@@ -16,6 +16,14 @@ pub const REVISION: &str = "berth.cluster.x-k8s.io/revision";
 pub const ZONE: &str = "berth.cluster.x-k8s.io/zone";
 /// Annotation on a BerthMachine: the rest of the decision, as JSON.
 pub const DECISION: &str = "berth.cluster.x-k8s.io/decision";
+/// Annotation on a BerthMachine: how its VM is leaving a drained host, as JSON.
+pub const EVACUATION: &str = "berth.cluster.x-k8s.io/evacuation";
+/// Label on a guest Node: the host of its VM.
+pub const HOST: &str = "berth.cluster.x-k8s.io/host";
+/// Annotation on a guest Node that Berth has cordoned: the Node's boot id at the time.
+pub const CORDONED: &str = "berth.cluster.x-k8s.io/cordoned";
+/// The value of [`capi::DELETE_MACHINE`] that tells Berth's marks from others'.
+pub const OWN_MARK: &str = "berth";
 /// Annotation on a VM: the host that it is steered to. It goes when a pin is lifted.
 pub const PLANNED_HOST: &str = "berth.cluster.x-k8s.io/planned-host";
 /// Annotation on a VM or Service: the `namespace/name` of the BerthMachine or Cluster that it belongs to.
@@ -36,15 +44,20 @@ pub const API_SERVER_PORT: u16 = 6443;
 /// Cluster API's own.
 #[expect(missing_docs, reason = "Cluster API documents them")]
 pub mod capi {
+    pub const AUTOSCALER_MAX: &str = "cluster.x-k8s.io/cluster-api-autoscaler-node-group-max-size";
+    pub const AUTOSCALER_MIN: &str = "cluster.x-k8s.io/cluster-api-autoscaler-node-group-min-size";
     pub const CLUSTER_NAME: &str = "cluster.x-k8s.io/cluster-name";
     pub const CONTROL_PLANE: &str = "cluster.x-k8s.io/control-plane";
     pub const DELETE_FOR_MOVE: &str = "clusterctl.cluster.x-k8s.io/delete-for-move";
+    pub const DELETE_MACHINE: &str = "cluster.x-k8s.io/delete-machine";
     pub const DEPLOYMENT_NAME: &str = "cluster.x-k8s.io/deployment-name";
     pub const MANAGED_BY: &str = "cluster.x-k8s.io/managed-by";
     pub const MOVE: &str = "clusterctl.cluster.x-k8s.io/move";
     pub const PAUSED: &str = "cluster.x-k8s.io/paused";
     pub const REVISION: &str = "machinedeployment.clusters.x-k8s.io/revision";
     pub const ROLE: &str = "cluster.x-k8s.io/role";
+    pub const SKIP_DRAIN: &str = "machine.cluster.x-k8s.io/exclude-node-draining";
+    pub const SKIP_VOLUME_DETACH: &str = "machine.cluster.x-k8s.io/exclude-wait-for-node-volume-detach";
     pub const TEMPLATE_HASH: &str = "machine-template-hash";
     pub const TOPOLOGY_NAME: &str = "topology.cluster.x-k8s.io/deployment-name";
     pub const WATCH_FILTER: &str = "cluster.x-k8s.io/watch-filter";

@@ -58,6 +58,11 @@ pub fn disk_name(vm: &str, disk: &str) -> String {
     if is_dns_label(&plain) && !disk.contains('-') { plain } else { with_hash(&plain, &format!("{vm}/{disk}")) }
 }
 
+/// A migration of a VM. `occasion` tells it from the VM's other migrations.
+pub fn migration_name(vm: &str, occasion: &str) -> String {
+    with_hash(vm, &format!("{vm}/{occasion}"))
+}
+
 /// The Service in front of a cluster's control plane.
 pub fn service_name(namespace: &str, cluster: &str) -> String {
     // A Service's name cannot start with a digit.

@@ -42,6 +42,16 @@ documented! {
         Fenced,
         /// VirtualMachineGroup. Control-plane machines have a host each, and Spread pools are even over zones.
         Spread,
+        /// BerthMachine. The VM can live-migrate, and a host could take it now.
+        Migratable,
+        /// BerthMachine, only while its host is drained. The reason says how far the VM has got.
+        Evacuating,
+        /// VirtualMachineGroup. Every pool could be rolled to machines of its present size, whichever goes first.
+        RolloutPossible,
+        /// VirtualMachineGroup, if the control plane has Machines. It would keep quorum if any one host were lost.
+        SurvivesHostLoss,
+        /// The same, for any one zone.
+        SurvivesZoneLoss,
     }
 }
 
@@ -137,6 +147,30 @@ documented! {
         /// A Spread pool's zones differ by more than one machine. Free room in the emptiest, then delete a Machine from the
         /// fullest.
         UnevenZones,
+        /// A rollout would stop for lack of room. Add a host, or roll with `maxSurge: 0` and `maxUnavailable: 1`.
+        RolloutBlocked,
+        /// A rollout will finish, but two control-plane machines will share a host meanwhile. Add a host to the zone to
+        /// avoid that.
+        RolloutSharesHosts,
+        /// The control plane would be left without a majority. A drain waits until the other members are healthy. For a
+        /// loss, add members, hosts or zones.
+        QuorumAtRisk,
+        /// The VM cannot live-migrate, so a drain restarts or replaces it. The message says why.
+        NotLiveMigratable,
+        /// The VM could migrate, but no host in its zone can take it now. Free room, or add a host.
+        NoMigrationTarget,
+        /// The VM is migrating off a drained host. Nothing to do.
+        Migrating,
+        /// The guest's Pods are being evicted, within their disruption budgets, until `--guest-drain-timeout`.
+        DrainingGuest,
+        /// The VM is being restarted on another host. If it lasts, see the `Ready` condition.
+        Restarting,
+        /// The Machine is being deleted, so that Cluster API makes another. Nothing to do.
+        Replacing,
+        /// The VM was evicted and cannot migrate, but its host is not being drained. Cordon the host to go on.
+        HostNotCordoned,
+        /// The VM can neither migrate nor restart, and no controller would replace its Machine. Delete it yourself.
+        NoReplacement,
     }
 }
 

@@ -4,10 +4,10 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use async_trait::async_trait;
 use berth_api::{Architecture, BerthMachineSpec, ControlPlaneService, Finding};
-use berth_placement::{Disk, FreeVolume, Host, Labels, Rules, Selector, Shape};
+use berth_placement::{FreeVolume, Host, Labels, Rule, Rules, Selector, Shape};
 use serde_json::Value;
 
-use crate::cluster::RequestError;
+use crate::{Vm, cluster::RequestError};
 
 /// A snapshot of one infrastructure cluster, as far as one set of credentials can see it.
 pub trait Inventory: Send + Sync {
@@ -17,6 +17,8 @@ pub trait Inventory: Send + Sync {
     fn host_labels(&self, host: &str) -> Option<&Labels>;
     /// The values of `key` among the hosts that run VMs, sorted. `None` if hosts cannot be read.
     fn zones(&self, key: &str) -> Option<Vec<String>>;
+    /// Those of them in which no host is ready.
+    fn dead_zones(&self, key: &str) -> Vec<String>;
     /// The kinds that Berth may not read, and would check placement against.
     fn unreadable(&self) -> Vec<&'static str>;
     /// Volumes that no claim has taken.
@@ -33,6 +35,14 @@ pub trait Inventory: Send + Sync {
     fn vm(&self, id: &VmId) -> Option<Vm>;
     /// Exactly what [`Backend::create`] is given, so that a preview is what will happen.
     fn render(&self, request: &VmRequest) -> Manifests;
+    /// What that VM would be once it ran on `host`, for a rehearsal.
+    fn foresee(&self, id: &VmId, manifests: &Manifests, host: Option<&str>) -> Vm;
+    /// What a host must have, beyond the VM's own needs, for the VM to migrate there from where it is.
+    fn migration_rules(&self, vm: &Vm) -> Vec<Rule>;
+    /// Whether any two hosts differ in their CPU.
+    fn cpus_differ(&self) -> bool;
+    /// If the hosts' CPUs differ, the newest model that they share.
+    fn shared_cpu_model(&self, hosts: &[&Host]) -> Option<String>;
 }
 
 /// A connection to one infrastructure cluster. Every method is safe to repeat after a crash at any point.
@@ -46,6 +56,12 @@ pub trait Backend: Send + Sync {
     async fn create(&self, id: &VmId, manifests: &Manifests, user_data: &[u8]) -> Result<(), Error>;
     /// Replaces the VM's fence, which lifts any pin, and records its zone. Nothing else is touched.
     async fn refence(&self, vm: &Vm, fence: &Selector, zone: &str) -> Result<(), Error>;
+    /// Starts the migration `name`, to `target` or wherever the scheduler likes, unless it exists.
+    async fn migrate(&self, vm: &Vm, name: &str, target: Option<&str>) -> Result<(), Error>;
+    /// Cancels a migration of the VM, whoever started it.
+    async fn cancel_migration(&self, vm: &Vm, name: &str) -> Result<(), Error>;
+    /// Shuts down this very instance of the VM, so that the platform starts another.
+    async fn restart(&self, vm: &Vm, instance: &str) -> Result<(), Error>;
     /// Goes on deleting what is provably the machine's. Returns what is still there.
     async fn delete(&self, id: &VmId) -> Result<Option<String>, Error>;
     /// Keeps the Service in front of a control plane, and returns its address once it has one.
@@ -135,6 +151,8 @@ pub struct Blueprint<'a> {
     pub labels: Labels,
     /// Whether it may migrate and restart.
     pub persistent_addresses: bool,
+    /// The pool's CPU model. One that the user names comes first.
+    pub cpu_model: Option<&'a str>,
 }
 
 /// What a VM needs from a host.
@@ -146,6 +164,8 @@ pub struct Needs {
     pub affinities: Vec<Selector>,
     /// Whether the user gave spread constraints, which replace Berth's even spread.
     pub has_own_spread: bool,
+    /// Whether the user, an instancetype or the platform's settings name a CPU model.
+    pub names_cpu_model: bool,
     /// Claims that only one machine can hold.
     pub exclusive_claims: Vec<String>,
     /// Why a disk cannot be used yet. A VM that exists already can do without this being settled.
@@ -172,54 +192,4 @@ pub struct Manifests {
     pub vm: Value,
     /// The Secret for its bootstrap data, without the data.
     pub user_data: Value,
-}
-
-/// A VM as it is.
-#[derive(Debug, Clone, PartialEq)]
-pub struct Vm {
-    /// Its name and owner.
-    pub id: VmId,
-    /// Tells it from a later VM of the same name.
-    pub uid: String,
-    /// What it is doing.
-    pub state: VmState,
-    /// The host of its instance.
-    pub host: Option<String>,
-    /// The zone recorded on it.
-    pub zone: Option<String>,
-    /// The host that it is still steered to.
-    pub planned_host: Option<String>,
-    /// Its architecture.
-    pub architecture: Option<Architecture>,
-    /// What its guest Node is called.
-    pub hostname: String,
-    /// Its guest's IP addresses.
-    pub addresses: Vec<String>,
-    /// What its guest Node's providerID must be.
-    pub provider_id: String,
-    /// Annotations that its guest Node needs.
-    pub node_annotations: Labels,
-    /// Its required node affinity.
-    pub fence: Selector,
-    /// The same of its instance, which follows a change only if the platform updates live.
-    pub instance_fence: Option<Selector>,
-    /// Disks that are hotplugged now, by anyone.
-    pub hotplugged: Vec<Disk>,
-}
-
-/// What a VM is doing. Messages are the platform's own.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub enum VmState {
-    /// On its way to running.
-    Starting(String),
-    /// The scheduler finds no host.
-    Unschedulable(String),
-    /// The platform cannot start it.
-    Failed(String),
-    /// The guest runs.
-    Running,
-    /// It is off.
-    Stopped(String),
-    /// It is being deleted.
-    Deleting,
 }

@@ -23,6 +23,16 @@ partial_resource! {
     }
 }
 
+impl Node {
+    pub(crate) fn is_down(&self) -> bool {
+        self.status.down
+    }
+
+    pub(crate) fn has_taint(&self, key: &str) -> bool {
+        self.spec.taints.iter().any(|taint| taint.key == key)
+    }
+}
+
 impl Cached for Node {
     fn trim(&mut self) {
         // KubeVirt renews a heartbeat annotation every minute.
@@ -60,6 +70,12 @@ pub(crate) struct Condition {
     pub status: String,
     pub reason: String,
     pub message: String,
+}
+
+impl Condition {
+    pub(crate) fn words(&self) -> String {
+        if self.message.is_empty() { self.reason.clone() } else { self.message.clone() }
+    }
 }
 
 impl From<RawNodeStatus> for NodeStatus {

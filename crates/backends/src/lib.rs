@@ -9,5 +9,7 @@ mod contract;
 mod hosts;
 pub mod kubevirt;
 mod storage;
+mod vm;
 
 pub use contract::*;
+pub use vm::*;

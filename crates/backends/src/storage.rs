@@ -98,9 +98,9 @@ pub(crate) struct Topology {
     match_label_expressions: Vec<Requirement>,
 }
 
-impl PersistentVolumeClaim {
+impl ClaimSpec {
     pub(crate) fn is_shareable(&self) -> bool {
-        self.spec.access_modes.contains("ReadWriteMany")
+        self.access_modes.contains("ReadWriteMany")
     }
 }
 
@@ -214,7 +214,7 @@ impl Storage {
                 ..Disk::default()
             });
         }
-        Ok(self.unbound(anywhere.name, &claim.spec, class, claim.is_shareable()))
+        Ok(self.unbound(anywhere.name, &claim.spec, class, claim.spec.is_shareable()))
     }
 
     /// A disk that is made with its VM.

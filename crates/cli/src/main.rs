@@ -13,7 +13,7 @@ use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::{
-    commands::{Answer, explain, plan, render, status},
+    commands::{Answer, explain, plan, rebalance, render, status, what_if},
     world::{Selection, World},
 };
 
@@ -24,7 +24,7 @@ Examples:
   berth explain web                           Ask about a pool of the current context
   berth status -A -o svg > fleet.svg          Draw every namespace
 
-Exit status: 0 all is well, 1 something does not fit, 2 bad input or usage.";
+Exit status: 0 all is well, 1 something does not fit or would break, 2 bad input or usage.";
 
 /// Previews and explains where Berth puts machines
 #[derive(Parser)]
@@ -44,6 +44,10 @@ enum Command {
     Render(Reading<render::Options>),
     /// Draw the zones, hosts and pools
     Status(Reading<status::Options>),
+    /// Rehearse a rollout, a drain or a loss, and name the step that blocks
+    WhatIf(Reading<what_if::Options>),
+    /// Propose, or carry out, the fewest migrations that even out the hosts
+    Rebalance(Reading<rebalance::Options>),
     /// Print a shell's completion script
     #[command(after_help = "Examples:\n  source <(berth completions bash)")]
     Completions {
@@ -74,6 +78,10 @@ async fn main() -> ExitCode {
         Command::Explain(reading) => reading.then(explain::run).await,
         Command::Render(reading) => reading.then(render::run).await,
         Command::Status(reading) => reading.then(status::run).await,
+        Command::WhatIf(reading) => reading.then(what_if::run).await,
+        Command::Rebalance(reading) => {
+            async { rebalance::run(&World::load(&reading.selection).await?, &reading.options).await }.await
+        }
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Arguments::command(), "berth", &mut script);

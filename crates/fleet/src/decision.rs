@@ -18,6 +18,12 @@ pub struct Decision {
     /// Stored in the spec.
     #[serde(skip)]
     pub architecture: Architecture,
+    /// The pool's CPU model when the machine was decided.
+    #[serde(default, rename = "cpuModel", skip_serializing_if = "Option::is_none")]
+    pub cpu_model: Option<String>,
+    /// Berth chose no zone, so the VM starts wherever the scheduler likes and is fenced there.
+    #[serde(default, rename = "anyZone", skip_serializing_if = "std::ops::Not::not")]
+    pub is_for_any_zone: bool,
     /// Its host, and whom it keeps away from.
     #[serde(flatten)]
     pub assignment: Assignment,

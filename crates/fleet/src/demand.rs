@@ -23,6 +23,10 @@ pub(crate) struct Demand<'a> {
     pub cohorts: Vec<Cohort>,
     /// Why the pool's future machines cannot be planned.
     pub obstacle: Option<Finding>,
+    /// Whether Berth may choose its zone.
+    chooses_zones: bool,
+    /// Whether any two hosts of the site differ in their CPU.
+    pub cpus_differ: bool,
 }
 
 pub(crate) struct Seated {
@@ -61,7 +65,18 @@ impl<'a> Demand<'a> {
     ) -> Self {
         let members = std::mem::take(&mut roster.members);
         let (seated, unseated, waiting, cohorts) = Default::default();
-        let mut demand = Self { tenant, roster, recorded, seated, unseated, waiting, cohorts, obstacle: None };
+        let mut demand = Self {
+            tenant,
+            roster,
+            recorded,
+            seated,
+            unseated,
+            waiting,
+            cohorts,
+            obstacle: None,
+            chooses_zones: site.policy.chooses_zones,
+            cpus_differ: site.cpus_differ,
+        };
         for member in members {
             let vm = |name: &str| tenant.inventory.vm(&vm_id(&member.machine, &tenant.vm_namespace, name));
             if let Some(decision) = Decision::of(&member.machine) {
@@ -72,8 +87,8 @@ impl<'a> Demand<'a> {
             match site.claim_name(tenant, &member) {
                 Ok(name) if let Some(vm) = vm(&name) => {
                     // Its record was lost, so it adopts what its VM is.
-                    let (zone, architecture) =
-                        (vm.zone.clone().unwrap_or_default(), vm.architecture.unwrap_or_default());
+                    let zone = tenant.zone_of(vm.host.as_deref()).or(vm.zone.as_deref()).unwrap_or_default().to_owned();
+                    let architecture = vm.architecture.unwrap_or_default();
                     let decision = Decision {
                         vm: name,
                         zone,
@@ -122,8 +137,9 @@ impl<'a> Demand<'a> {
             .then(|| tenant.inventory.needs(&tenant.blueprint_of(&member, &decision)).ok())
             .flatten()
             .map(|needs| needs.shape);
-        let is_refused =
-            !has_run && !member.is_deleting && vm.is_some_and(|vm| matches!(vm.state, VmState::Unschedulable(_)));
+        let is_refused = !has_run
+            && !member.is_deleting
+            && vm.as_ref().is_some_and(|vm| matches!(vm.state, VmState::Unschedulable(_)));
         let steered = actual.is_none() && decision.assignment.steering != Steering::Free;
         self.seated.push(Seated {
             reserved: shape.as_ref().map(|shape| Reservation {
@@ -140,6 +156,7 @@ impl<'a> Demand<'a> {
                 revision: member.revision.clone(),
                 machine: Some((member, decision)),
                 is_new,
+                vm,
             },
         });
     }
@@ -206,12 +223,24 @@ impl<'a> Demand<'a> {
     }
 
     fn needs(&self, spec: &BerthMachineSpec, revision: &str, architecture: Architecture) -> Result<Needs, Finding> {
-        self.tenant.inventory.needs(&self.tenant.blueprint(
-            (self.roster.kind, &self.roster.name),
-            revision,
-            spec,
-            architecture,
-        ))
+        let mut blueprint = self.tenant.blueprint((self.roster.kind, &self.roster.name), revision, spec, architecture);
+        let needs = self.tenant.inventory.needs(&blueprint)?;
+        blueprint.cpu_model = self.recorded_cpu_model(architecture).filter(|_| !needs.names_cpu_model);
+        if blueprint.cpu_model.is_some() { self.tenant.inventory.needs(&blueprint) } else { Ok(needs) }
+    }
+
+    /// The record binds only while the pool has VMs that depend on it.
+    pub(crate) fn recorded_cpu_model(&self, architecture: Architecture) -> Option<&'a str> {
+        let record =
+            self.recorded.filter(|record| !self.seated.is_empty() && record.architecture == Some(architecture));
+        record?.cpu_model.as_deref()
+    }
+
+    /// With automatic placement off, a pool that has no zone from elsewhere is left to the scheduler.
+    pub(crate) fn is_for_any_zone(&self) -> bool {
+        !self.chooses_zones
+            && self.roster.failure_domain.is_none()
+            && self.recorded.is_none_or(|record| record.zone.is_none())
     }
 
     fn architecture(&self, site: &Site, spec: &BerthMachineSpec, zone: Option<&str>) -> Architecture {
@@ -268,8 +297,8 @@ impl<'a> Demand<'a> {
         match (self.roster.failure_domain.clone(), self.recorded.and_then(|recorded| recorded.zone.clone()), commonest)
         {
             (Some(zone), ..) => Zoning::Pinned(zone),
-            _ if is_spread || self.roster.kind == PoolKind::ControlPlane => Zoning::Spread,
-            (_, Some(zone), None) => Zoning::Recorded(zone),
+            _ if is_spread || self.is_for_any_zone() || self.roster.kind == PoolKind::ControlPlane => Zoning::Spread,
+            (_, Some(zone), None) if self.chooses_zones => Zoning::Recorded(zone),
             (_, Some(zone), _) | (_, None, Some(zone)) => Zoning::Settled(zone),
             (None, None, None) => Zoning::Open,
         }

@@ -1,7 +1,7 @@
 //! The fence that a VM which has been placed should have now.
 
 use berth_api::{Finding, Reason};
-use berth_backends::Vm;
+use berth_backends::{AttachedDisk, Vm};
 use berth_placement::{Host, Selector};
 
 use crate::{Decision, Member, Tenant};
@@ -23,17 +23,23 @@ pub fn refence(tenant: &Tenant, member: &Member, decision: &Decision, vm: &Vm) -
     let labels = vm.host.as_deref().and_then(|host| Some((host, tenant.inventory.host_labels(host)?)));
     let host =
         labels.map(|(name, labels)| Host { name: name.into(), labels: labels.clone().into(), ..Host::default() });
-    // A disk that the VM cannot reach from where it is never attaches. Fencing to it would leave no host at all.
-    let (disks, strays): (Vec<_>, Vec<_>) =
-        vm.hotplugged.iter().cloned().partition(|disk| host.as_ref().is_none_or(|host| disk.is_usable_from(host)));
-    let stray = host.zip(strays.first()).map(|(host, disk)| {
+    // A disk that the VM cannot reach from where it is never attaches, so it must not steer the VM's next move.
+    let is_stray = |attached: &&AttachedDisk| {
+        !attached.is_moving && host.as_ref().is_some_and(|host| !attached.disk.is_usable_from(host))
+    };
+    let (strays, disks): (Vec<_>, Vec<_>) =
+        vm.disks.iter().filter(|attached| attached.disk.hotplug).partition(is_stray);
+    let disks: Vec<_> = disks.into_iter().map(|attached| attached.disk.clone()).collect();
+    let stray = strays.first().zip(vm.host.as_ref()).map(|(stray, host)| {
         Reason::DisksOutOfReach
-            .because(format!("{} is hotplugged, but host {} cannot reach it; unplug it", disk.name, host.name))
+            .because(format!("{} is hotplugged, but host {host} cannot reach it; unplug it", stray.disk.name))
     });
 
+    // With no sight of its host, a VM that the scheduler placed freely has no known zone to be held to.
+    let fenced_to = Some(zone.as_str()).filter(|zone| !zone.is_empty() || !decision.is_for_any_zone);
     let architecture = vm.architecture.unwrap_or(decision.architecture);
     let needs = tenant.inventory.needs(&tenant.blueprint_of(member, decision));
-    match needs.and_then(|needs| tenant.fence(&zone, architecture, &needs, &disks, None)) {
+    match needs.and_then(|needs| tenant.fence(fenced_to, architecture, &needs, &disks, None)) {
         Ok(fence) if fence != vm.fence => Refence { zone, change: Some(fence), problem: stray },
         Ok(fence) => {
             let lags = vm.instance_fence.as_ref().is_some_and(|actual| *actual != fence);

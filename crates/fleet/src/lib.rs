@@ -3,20 +3,32 @@
 //!
 //! The manager and the command line both call [`survey`], so a preview is what will happen.
 
+mod assessment;
 mod decision;
 mod demand;
+mod evacuation;
 mod fence;
 mod findings;
 mod management;
+mod marks;
+mod moves;
 mod outcome;
+mod quorum;
+mod rebalance;
+mod rehearsal;
+mod rollout;
 mod roster;
 mod survey;
 mod tenant;
 
+pub use assessment::{Advice, Assessment, Health, assess};
 pub use decision::Decision;
+pub use evacuation::{Evacuation, Order, Way};
 pub use fence::{Refence, refence};
 pub use management::{Management, is_paused, owner_named};
 pub use outcome::{ClusterOutcome, Outcome, PoolOutcome, Seat, SeatState};
+pub use rebalance::{Move, rebalance};
+pub use rehearsal::{Action, Blockage, Forecast, Rehearsal, Step};
 pub use roster::Member;
-pub use survey::{Mode, survey};
+pub use survey::{Mode, Policy, survey};
 pub use tenant::{Tenant, vm_id};

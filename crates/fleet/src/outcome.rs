@@ -3,10 +3,17 @@
 use std::collections::BTreeMap;
 
 use berth_api::{Finding, PoolDecision, PoolKind, PoolStatus, Reason, ZoneCount, names};
-use berth_backends::cluster::name_of;
-use berth_placement::{self as placement, Assignment, BatchPlan, Input, Pool, PoolId, PoolPlan, Slot, Zoning, admits};
+use berth_backends::{Vm, cluster::name_of};
+use berth_placement::{
+    self as placement, Assignment, BatchPlan, Input, Plan, Pool, PoolId, PoolPlan, Slot, Steering, Zoning, admits,
+};
 
-use crate::{Decision, Member, Tenant, demand::Demand, findings};
+use crate::{
+    Decision, Member, Tenant,
+    demand::{Cohort, Demand},
+    findings,
+    roster::Roster,
+};
 
 /// The result of a survey.
 #[derive(Default)]
@@ -15,12 +22,16 @@ pub struct Outcome {
     pub clusters: Vec<ClusterOutcome>,
     /// What the planner was asked: once for tenants that see the hosts, and once for those that do not.
     pub inputs: Vec<Input>,
+    /// What it answered to each.
+    pub(crate) plans: Vec<Plan>,
 }
 
 /// One Cluster's part.
 pub struct ClusterOutcome {
     /// Whose.
     pub tenant: Tenant,
+    /// Which of the outcome's inputs it is part of.
+    pub(crate) input: usize,
     /// The control plane first, then by kind and name.
     pub pools: Vec<PoolOutcome>,
 }
@@ -45,6 +56,14 @@ pub struct PoolOutcome {
     pub finding: Finding,
     /// Why its machines are less well separated than they should be.
     pub crowding: Option<Finding>,
+    /// How Cluster API will change it. Its members have moved to `seats` and `waiting`.
+    pub(crate) roster: Roster,
+    /// Its position among the input's pools.
+    pub(crate) position: usize,
+    /// Berth deals its machines over zones.
+    pub(crate) is_spread: bool,
+    /// A claim that a surge machine would have to wait for.
+    pub(crate) exclusive_claim: Option<String>,
 }
 
 /// One machine's place.
@@ -64,6 +83,8 @@ pub struct Seat {
     pub host: Option<String>,
     /// How far along it is.
     pub state: SeatState,
+    /// Its VM, if there is one.
+    pub vm: Option<Vm>,
 }
 
 /// How far along a machine is.
@@ -121,17 +142,22 @@ impl PoolOutcome {
 pub(crate) fn of_pool(
     demand: Demand,
     input: &Input,
-    pool: &Pool,
+    position: usize,
     plan: &PoolPlan,
     can_start: impl Fn(&Member) -> bool,
 ) -> PoolOutcome {
+    let (pool, is_for_any_zone) = (&input.pools[position], demand.is_for_any_zone());
+    let cpu_models: Vec<_> =
+        demand.cohorts.iter().map(|cohort| cpu_model(&demand, cohort, input, pool, plan)).collect();
+    let exclusive_claim =
+        demand.cohorts.first().and_then(|cohort| cohort.needs.as_ref().ok()?.exclusive_claims.first().cloned());
     let Demand { tenant, roster, recorded, seated, mut waiting, cohorts, mut obstacle, .. } = demand;
     let mut seats: Vec<_> = seated.into_iter().map(|seated| seated.seat).collect();
     let mut peers = pool.members.clone();
     let architecture = cohorts.first().map(|cohort| cohort.architecture);
     let mut plans = plan.batches.iter();
     let nothing = BatchPlan::default();
-    for cohort in cohorts {
+    for (cohort, cpu_model) in cohorts.into_iter().zip(&cpu_models) {
         let batch = cohort.needs.as_ref().ok().and_then(|_| plans.next()).unwrap_or(&nothing);
         let shortfall = (cohort.needs.as_ref().err().cloned())
             .or(batch.refusal.as_ref().map(findings::of_refusal))
@@ -144,6 +170,7 @@ pub(crate) fn of_pool(
                 id: String::new(),
                 machine: None,
                 is_new: false,
+                vm: None,
                 zone: zone.clone(),
                 host: host.clone(),
                 revision,
@@ -156,7 +183,13 @@ pub(crate) fn of_pool(
                     }
                     _ => Assignment::for_worker(slot, &cohort.revision, &pool.members),
                 };
-                let decision = Decision { vm, zone: zone.clone(), architecture: cohort.architecture, assignment };
+                let (architecture, cpu_model) = (cohort.architecture, cpu_model.clone());
+                let mut decision =
+                    Decision { vm, zone: zone.clone(), architecture, assignment, cpu_model, is_for_any_zone: false };
+                if is_for_any_zone && cohort.zone.is_none() {
+                    (decision.zone, decision.is_for_any_zone, decision.assignment.steering) =
+                        (String::new(), true, Steering::Free);
+                }
                 seat.id = names::machine_id(tenant.namespace(), name_of(&*member.machine));
                 seat.is_new = Decision::of(&member.machine).as_ref() != Some(&decision);
                 seat.machine = Some((member, decision));
@@ -174,23 +207,50 @@ pub(crate) fn of_pool(
     let architecture =
         architecture.filter(|_| !seats.is_empty() || (roster.replicas == 0 && pool.zoning.fixed().is_none()));
     let architecture = architecture.or(recorded.and_then(|recorded| recorded.architecture));
+    let cpu_model = cpu_models.into_iter().next().flatten().filter(|_| !seats.is_empty());
     let mut outcome = PoolOutcome {
         id: pool.id.clone(),
         kind: roster.kind,
-        alias: roster.alias,
+        alias: roster.alias.clone(),
         replicas: roster.replicas,
-        record: is_decided.then_some(PoolDecision { kind: roster.kind, name: roster.name, zone, architecture }),
+        record: is_decided.then_some(PoolDecision {
+            kind: roster.kind,
+            name: roster.name.clone(),
+            zone,
+            architecture,
+            cpu_model,
+        }),
         finding: obstacle.or(waiting.first().map(|(_, finding)| finding.clone())).unwrap_or(Reason::Placed.because("")),
         crowding: None,
+        is_spread: pool.zoning == Zoning::Spread && !pool.control_plane && !is_for_any_zone,
+        position,
+        exclusive_claim,
+        roster,
         seats,
         waiting,
     };
-    outcome.crowding = match roster.kind {
+    outcome.crowding = match outcome.kind {
         PoolKind::ControlPlane => shared_host(&outcome),
         _ => uneven_zones(&outcome, input, pool)
-            .filter(|_| outcome.seats.iter().all(|seat| seat.revision == roster.revision)),
+            .filter(|_| outcome.seats.iter().all(|seat| seat.revision == outcome.roster.revision)),
     };
     outcome
+}
+
+/// A new choice is made among the hosts that the plan could use anyway, so it cannot undo the plan.
+fn cpu_model(demand: &Demand, cohort: &Cohort, input: &Input, pool: &Pool, plan: &PoolPlan) -> Option<String> {
+    let needs = cohort.needs.as_ref().ok().filter(|needs| !needs.names_cpu_model)?;
+    demand.recorded_cpu_model(cohort.architecture).map(Into::into).or_else(|| {
+        let is_in_scope = |host: &&placement::Host| {
+            let zone = host.zone(&pool.zone_key);
+            plan.zone.as_ref().is_none_or(|chosen| chosen == zone)
+                && pool.offered_zones.as_ref().is_none_or(|offered| offered.contains(zone))
+        };
+        // A host that is down or cordoned now will be a target again.
+        let suits = |host: &&placement::Host| needs.shape.rules.iter().all(|rule| rule.selector.matches(host));
+        let hosts = input.hosts.as_ref().filter(|_| demand.cpus_differ && cohort.wanted() > 0)?;
+        demand.tenant.inventory.shared_cpu_model(&hosts.iter().filter(is_in_scope).filter(suits).collect::<Vec<_>>())
+    })
 }
 
 fn shared_host(pool: &PoolOutcome) -> Option<Finding> {
@@ -202,7 +262,7 @@ fn shared_host(pool: &PoolOutcome) -> Option<Finding> {
 }
 
 fn uneven_zones(outcome: &PoolOutcome, input: &Input, pool: &Pool) -> Option<Finding> {
-    let shape = &pool.batches.first().filter(|_| pool.zoning == Zoning::Spread)?.shape;
+    let shape = &pool.batches.first().filter(|_| outcome.is_spread)?.shape;
     let mut counts = outcome.count_by(|seat| Some(&seat.zone));
     let is_offered = |zone: &&str| pool.offered_zones.as_ref().is_none_or(|offered| offered.contains(*zone));
     let is_avoided = |zone: &str| {

@@ -4,10 +4,11 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use berth_api::{
     BerthMachine, BerthMachineSpec, Finding, PoolKind, Reason,
-    capi::{Cluster, Machine, Reference, ReplicatedSpec},
+    capi::{Cluster, DeletionOrder, Machine, Reference, ReplicatedSpec},
     keys::capi,
 };
 use berth_backends::cluster::{name_of, namespace_of};
+use berth_placement::PoolId;
 use kube::{Resource, ResourceExt};
 
 use crate::{Management, owner_named};
@@ -34,11 +35,19 @@ pub struct Member {
     pub bootstrap_secret: Option<String>,
     /// Whether Cluster API is removing it.
     pub is_deleting: bool,
+    /// Cluster API's object, for its marks and health. A made-up machine has an empty one.
+    pub owner: Arc<Machine>,
 }
 
 impl Member {
+    /// The planner's name for its pool.
+    pub fn pool_id(&self) -> PoolId {
+        let (namespace, cluster) = (namespace_of(&*self.owner).into(), self.owner.spec.cluster_name.clone());
+        PoolId { namespace, cluster, name: self.pool.clone(), kind: self.kind.to_string() }
+    }
+
     /// Joins a Machine and its BerthMachine.
-    pub fn new(cluster: &Cluster, owner: &Machine, machine: Arc<BerthMachine>) -> Self {
+    pub fn new(cluster: &Cluster, owner: &Arc<Machine>, machine: Arc<BerthMachine>) -> Self {
         let (kind, pool) = pool_of(cluster, owner);
         let is_deleting = owner.metadata.deletion_timestamp.is_some() || machine.metadata.deletion_timestamp.is_some();
         let revision = match kind {
@@ -47,7 +56,8 @@ impl Member {
             _ => owner.labels().get(capi::TEMPLATE_HASH).cloned().unwrap_or_default(),
         };
         Self {
-            name: name_of(owner).into(),
+            name: name_of(&**owner).into(),
+            owner: owner.clone(),
             pool: pool.into(),
             failure_domain: owner.spec.failure_domain().map(Into::into),
             bootstrap_secret: owner.spec.bootstrap.data_secret_name.clone().filter(|name| !name.is_empty()),
@@ -83,6 +93,10 @@ pub(crate) struct Roster {
     pub alias: Option<String>,
     pub replicas: u32,
     pub surge: u32,
+    /// How many machines a rollout may do without.
+    pub unavailable: u32,
+    pub deletion_order: DeletionOrder,
+    pub is_autoscaled: bool,
     pub failure_domain: Option<String>,
     pub revision: String,
     /// What its next machines will be.
@@ -101,6 +115,9 @@ impl Roster {
             name: name.into(),
             replicas: 0,
             surge: 0,
+            unavailable: 0,
+            deletion_order: DeletionOrder::Random,
+            is_autoscaled: false,
             future: 0,
             template,
             alias,
@@ -128,6 +145,11 @@ impl Roster {
                 .filter(|_| kind == PoolKind::MachineSet)
                 .cloned()
                 .unwrap_or_default(),
+            unavailable: spec.strategy().unavailable(replicas),
+            deletion_order: spec.deletion_order(),
+            is_autoscaled: [capi::AUTOSCALER_MIN, capi::AUTOSCALER_MAX]
+                .iter()
+                .all(|key| object.annotations().contains_key(*key)),
             future: replicas,
             replicas,
             ..Self::new(kind, name_of(object), template)
@@ -149,6 +171,7 @@ impl Roster {
                 failure_domain: self.failure_domain.clone(),
                 bootstrap_secret: None,
                 is_deleting: false,
+                owner: Arc::default(),
                 name,
             });
         }
@@ -200,7 +223,10 @@ pub(crate) fn rosters(management: &Management, cluster: &Cluster) -> Vec<Roster>
         let (kind, pool) = pool_of(cluster, owner);
         let pool = pools.entry((kind, pool.into())).or_insert_with(|| {
             undeclared.insert((kind, pool));
-            Roster::new(kind, pool, Err(missing("BerthMachine", reference)))
+            Roster {
+                surge: (kind == PoolKind::ControlPlane).into(),
+                ..Roster::new(kind, pool, Err(missing("BerthMachine", reference)))
+            }
         });
         let is_staying = owner.metadata.deletion_timestamp.is_none();
         // A lone Machine, or a control plane of a provider that Berth cannot read, is what its Machines say.
@@ -233,6 +259,7 @@ fn declared<'a>(management: &'a Management, cluster: &'a Cluster) -> impl Iterat
             replicas,
             future: replicas,
             surge: spec.strategy().surge(replicas),
+            unavailable: spec.strategy().unavailable(replicas),
             ..Roster::new(PoolKind::ControlPlane, name, template)
         })
     });

@@ -23,9 +23,26 @@ pub enum Mode {
     Preview,
 }
 
+/// What the manager's flags and memory add to the objects.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Policy {
+    /// The feature gate NodeAutoPlacement.
+    pub chooses_zones: bool,
+    /// Zones, as (label, value), that were dead too recently to be trusted with new machines.
+    pub shunned_zones: BTreeSet<(String, String)>,
+}
+
+impl Default for Policy {
+    fn default() -> Self {
+        Self { chooses_zones: true, shunned_zones: BTreeSet::new() }
+    }
+}
+
 /// What the pools of a survey share.
 pub(crate) struct Site<'a> {
     hosts: Option<Vec<Host>>,
+    pub policy: &'a Policy,
+    pub cpus_differ: bool,
     /// Those that some host has.
     pub architectures: Vec<Architecture>,
     pub counted: BTreeMap<(&'a str, &'a str), &'a str>,
@@ -57,7 +74,7 @@ impl Site<'_> {
 }
 
 /// Plans the `tenants`, which must all be on one infrastructure cluster.
-pub fn survey(management: &Management, tenants: &[Tenant], mode: Mode) -> Outcome {
+pub fn survey(management: &Management, tenants: &[Tenant], mode: Mode, policy: &Policy) -> Outcome {
     let mut vm_names = BTreeMap::new();
     for tenant in tenants {
         let is_ours = |machine: &&std::sync::Arc<berth_api::BerthMachine>| {
@@ -80,14 +97,22 @@ pub fn survey(management: &Management, tenants: &[Tenant], mode: Mode) -> Outcom
         else {
             continue;
         };
-        let hosts = inventory.hosts();
+        let mut hosts = inventory.hosts();
+        for host in hosts.iter_mut().flatten() {
+            host.down |= policy.shunned_zones.iter().any(|(key, zone)| host.zone(key) == zone);
+        }
         let labels = hosts.iter().flatten().filter_map(|host| host.labels.get("kubernetes.io/arch")?.parse().ok());
         let architectures = labels.collect::<BTreeSet<_>>().into_iter().collect();
-        let mut site = Site { hosts, architectures, counted: inventory.counted_machines(), vm_names };
-        let (input, clusters) = survey_site(management, &tenants, inventory, &mut site, mode);
+        let mut site = Site {
+            hosts,
+            policy,
+            cpus_differ: inventory.cpus_differ(),
+            architectures,
+            counted: inventory.counted_machines(),
+            vm_names,
+        };
+        survey_site(management, &tenants, inventory, &mut site, mode, &mut outcome);
         vm_names = site.vm_names;
-        outcome.inputs.push(input);
-        outcome.clusters.extend(clusters);
     }
     outcome.clusters.sort_by_key(|cluster| key_of(&*cluster.tenant.cluster));
     outcome
@@ -99,7 +124,8 @@ fn survey_site(
     inventory: &dyn Inventory,
     site: &mut Site,
     mode: Mode,
-) -> (Input, Vec<ClusterOutcome>) {
+    outcome: &mut Outcome,
+) {
     let mut demands = Vec::new();
     for tenant in tenants {
         let records =
@@ -130,9 +156,11 @@ fn survey_site(
         pools,
     };
     let plan = plan(&input);
-    let mut clusters: Vec<_> =
-        tenants.iter().map(|&tenant| ClusterOutcome { tenant: tenant.clone(), pools: Vec::new() }).collect();
-    for (demand, pool) in demands.into_iter().zip(&input.pools) {
+    let mut clusters: Vec<_> = tenants
+        .iter()
+        .map(|&tenant| ClusterOutcome { tenant: tenant.clone(), input: outcome.inputs.len(), pools: Vec::new() })
+        .collect();
+    for (position, (demand, pool)) in demands.into_iter().zip(&input.pools).enumerate() {
         let tenant = demand.tenant;
         let can_start = |member: &Member| {
             mode == Mode::Preview
@@ -142,10 +170,12 @@ fn survey_site(
         };
         let cluster = clusters.iter_mut().find(|cluster| cluster.tenant.cluster.metadata == tenant.cluster.metadata);
         if let Some((cluster, planned)) = cluster.zip(plan.pool(&pool.id)) {
-            cluster.pools.push(outcome::of_pool(demand, &input, pool, planned, can_start));
+            cluster.pools.push(outcome::of_pool(demand, &input, position, planned, can_start));
         }
     }
-    (input, clusters)
+    outcome.inputs.push(input);
+    outcome.plans.push(plan);
+    outcome.clusters.extend(clusters);
 }
 
 fn unseat_stranded(site: &Site, demands: &mut [Demand]) {

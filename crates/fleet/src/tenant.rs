@@ -74,6 +74,7 @@ impl Tenant {
         Blueprint {
             id: VmId { namespace: self.vm_namespace.clone(), ..VmId::default() },
             persistent_addresses: self.berth_cluster.spec.has_persistent_addresses(),
+            cpu_model: None,
             spec,
             architecture,
             labels,
@@ -81,9 +82,10 @@ impl Tenant {
     }
 
     /// The VM of one machine.
-    pub(crate) fn blueprint_of<'a>(&self, member: &'a Member, decision: &Decision) -> Blueprint<'a> {
+    pub(crate) fn blueprint_of<'a>(&self, member: &'a Member, decision: &'a Decision) -> Blueprint<'a> {
         let mut blueprint =
             self.blueprint((member.kind, &member.pool), &member.revision, &member.machine.spec, decision.architecture);
+        blueprint.cpu_model = decision.cpu_model.as_deref();
         blueprint.id = vm_id(&member.machine, &self.vm_namespace, &decision.vm);
         blueprint.labels.insert(keys::MACHINE.into(), blueprint.id.machine.clone());
         blueprint
@@ -101,7 +103,7 @@ impl Tenant {
     /// A VM's required node affinity, from its inputs.
     pub(crate) fn fence(
         &self,
-        zone: &str,
+        zone: Option<&str>,
         architecture: Architecture,
         needs: &Needs,
         disks: &[Disk],
@@ -109,7 +111,7 @@ impl Tenant {
     ) -> Result<Selector, Finding> {
         // Where no host has a zone, a fence would only strand the VM on the day that they get one.
         let has_zones = || self.inventory.zones(self.zone_key()).is_some_and(|zones| !zones.is_empty());
-        let zone = Some(zone).filter(|zone| *zone != UNNAMED_ZONE || has_zones());
+        let zone = zone.filter(|zone| *zone != UNNAMED_ZONE || has_zones());
         let fence = Fence {
             zone_key: self.zone_key(),
             zone,
@@ -129,11 +131,17 @@ impl Tenant {
     /// The objects to create for a machine.
     pub fn manifests(&self, member: &Member, decision: &Decision) -> Result<Manifests, Finding> {
         let blueprint = self.blueprint_of(member, decision);
-        let needs = self.inventory.needs(&blueprint)?;
+        let mut needs = self.inventory.needs(&blueprint)?;
         needs.obstacle.clone().map_or(Ok(()), Err)?;
         let assignment = &decision.assignment;
         let pin = assignment.host.as_deref().filter(|_| assignment.steering == Steering::Pin);
-        let fence = self.fence(&decision.zone, decision.architecture, &needs, &needs.shape.disks, pin)?;
+        let declared = &self.berth_cluster.spec.zones;
+        if decision.is_for_any_zone && !declared.is_empty() {
+            let offered = declared.iter().filter(|zone| zone.control_plane || member.kind != PoolKind::ControlPlane);
+            needs.affinities.push(Selector::label_in(self.zone_key(), offered.map(|zone| &zone.name)));
+        }
+        let zone = Some(decision.zone.as_str()).filter(|_| !decision.is_for_any_zone);
+        let fence = self.fence(zone, decision.architecture, &needs, &needs.shape.disks, pin)?;
         let rules = match member.kind {
             PoolKind::ControlPlane => Rules::for_control_plane(fence, assignment),
             _ => Rules::for_worker(fence, assignment, needs.shape.max_per_host, needs.has_own_spread),

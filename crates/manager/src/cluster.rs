@@ -106,7 +106,7 @@ async fn provision(
         Ok(inventory) => inventory,
         Err(finding) => return Ok(finding),
     };
-    status.failure_domains = failure_domains(&berth_cluster, &*inventory);
+    status.failure_domains = failure_domains(context, &berth_cluster, link, &*inventory, &status.failure_domains);
     check_infrastructure(context, &seen.key, link, &*inventory, conditions);
 
     let spec = &berth_cluster.spec;
@@ -166,12 +166,32 @@ async fn hold(
     Ok(held)
 }
 
-fn failure_domains(berth_cluster: &BerthCluster, inventory: &dyn Inventory) -> Vec<Zone> {
-    if !berth_cluster.spec.zones.is_empty() {
-        return berth_cluster.spec.zones.clone();
-    }
-    let discovered = inventory.zones(&berth_cluster.spec.zone_key).into_iter().flatten();
-    discovered.take(MAX_FAILURE_DOMAINS).map(|name| Zone { name, control_plane: true }).collect()
+/// The declared or discovered zones, less those that are lost. A zone that is in trouble stays until it is
+/// withdrawn, but does not come back while the trouble lasts, which also holds across a restart.
+fn failure_domains(
+    context: &Context,
+    berth_cluster: &BerthCluster,
+    link: &Link,
+    inventory: &dyn Inventory,
+    published: &[Zone],
+) -> Vec<Zone> {
+    let key = &berth_cluster.spec.zone_key;
+    let discovered =
+        || inventory.zones(key).into_iter().flatten().map(|name| Zone { name, control_plane: true }).collect();
+    let all: Vec<_> =
+        Some(berth_cluster.spec.zones.clone()).filter(|zones| !zones.is_empty()).unwrap_or_else(discovered);
+    let (dead, memory) = (inventory.dead_zones(key), context.memory.lock());
+    let damping = memory.get(&link.site).map(|memory| &memory.damping);
+    let is_lost = |zone: &Zone| {
+        let id = (key.clone(), zone.name.clone());
+        match published.iter().any(|published| published.name == zone.name) {
+            true => damping.is_some_and(|damping| damping.withdrawn().contains(&id)),
+            false => dead.contains(&zone.name) || damping.is_some_and(|damping| damping.shunned().contains(&id)),
+        }
+    };
+    // With none at all, a control plane would stop naming zones for good.
+    let are_all_lost = all.iter().all(is_lost);
+    all.into_iter().filter(|zone| are_all_lost || !is_lost(zone)).take(MAX_FAILURE_DOMAINS).collect()
 }
 
 fn check_infrastructure(

@@ -3,12 +3,12 @@
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use berth_api::{
-    BerthCluster, BerthMachine, BerthMachineTemplate, Finding, VirtualMachineGroup,
+    BerthCluster, BerthMachine, BerthMachineTemplate, VirtualMachineGroup,
     capi::{Cluster, KubeadmControlPlane, Machine, MachineDeployment, MachineSet},
     keys,
 };
 use berth_backends::cluster::{Access, Cache, Server, has_label, key_of, namespace_of};
-use berth_fleet::{Management, owner_named};
+use berth_fleet::{Advice, Management, owner_named};
 use kube::{Resource, ResourceExt, runtime::events::Recorder};
 use parking_lot::Mutex;
 
@@ -111,8 +111,8 @@ impl Context {
         self.links.get(cluster).into_iter().flatten().for_each(|link| self.sites.wake_within(link.site, delay));
     }
 
-    /// Why the planner has no place for a machine.
-    pub(crate) fn verdict(&self, site: &str, machine: &str) -> Option<Finding> {
-        self.memory.lock().get(site)?.verdicts.get(machine).cloned()
+    /// What the planner last said of a machine.
+    pub(crate) fn advice(&self, site: &str, machine: &str) -> Advice {
+        self.memory.lock().get(site).and_then(|memory| memory.advice.get(machine).cloned()).unwrap_or_default()
     }
 }

@@ -15,7 +15,7 @@ mod machine;
 mod options;
 mod planner;
 mod queue;
-mod quiet;
+
 mod report;
 mod secrets;
 mod wiring;

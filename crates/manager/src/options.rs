@@ -1,6 +1,6 @@
 //! The command line.
 
-use std::path::PathBuf;
+use std::{path::PathBuf, time::Duration};
 
 use berth_api::keys;
 use berth_backends::cluster::has_label;
@@ -26,6 +26,18 @@ pub(crate) struct Options {
     /// Reconcile only objects labelled cluster.x-k8s.io/watch-filter=VALUE
     #[arg(long, value_name = "VALUE")]
     watch_filter: Option<String>,
+    /// NodeAutoPlacement=false leaves the zone of a pool with no failureDomain to the scheduler [default: true]
+    #[arg(long, value_name = "GATE=BOOL", value_delimiter = ',', value_parser = node_auto_placement)]
+    feature_gates: Vec<bool>,
+    /// How long a guest's Pods get to leave before its VM is restarted or replaced for a host drain
+    #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = duration)]
+    pub guest_drain_timeout: Duration,
+    /// How long a migration may look for a usable host before it is cancelled
+    #[arg(long, value_name = "DURATION", default_value = "3m", value_parser = duration)]
+    pub migration_timeout: Duration,
+    /// How long a zone must be dead to stop being a failure domain, and up again to get new machines
+    #[arg(long, value_name = "DURATION", default_value = "1m", value_parser = duration)]
+    pub zone_damping: Duration,
     /// How log lines are written
     #[arg(long, value_enum, default_value = "text", alias = "logging-format")]
     log_format: LogFormat,
@@ -40,7 +52,24 @@ enum LogFormat {
     Json,
 }
 
+fn node_auto_placement(gate: &str) -> Result<bool, String> {
+    match gate.trim().split_once('=') {
+        Some(("NodeAutoPlacement", value)) => value.parse().map_err(|_| format!("{value} is neither true nor false")),
+        _ => Err("the only gate is NodeAutoPlacement=true|false".into()),
+    }
+}
+
+/// In Go's syntax, as Cluster API's own flags are.
+fn duration(text: &str) -> Result<Duration, String> {
+    let parsed = text.parse::<kube::core::Duration>().ok().filter(|parsed| !parsed.is_negative());
+    parsed.map(Into::into).ok_or_else(|| "write it like 90s or 10m".into())
+}
+
 impl Options {
+    pub(crate) fn chooses_zones(&self) -> bool {
+        self.feature_gates.last().copied().unwrap_or(true)
+    }
+
     /// clusterctl passes an empty value to mean all.
     pub(crate) fn namespace(&self) -> Option<&str> {
         self.namespace.as_deref().filter(|namespace| !namespace.is_empty())

@@ -21,10 +21,10 @@ use crate::{context::Context, error::Error};
 /// An event's note is limited to 1 kB.
 const LONGEST_MESSAGE: usize = 1000;
 
-/// How long ago an object was created.
-pub(crate) fn age(object: &impl Resource) -> Duration {
-    let created = object.meta().creation_timestamp.as_ref().map(|time| DateTime::<Utc>::from(SystemTime::from(time.0)));
-    created.and_then(|created| (Utc::now() - created).to_std().ok()).unwrap_or_default()
+/// How long ago something happened.
+pub(crate) fn elapsed(since: Option<&Time>) -> Duration {
+    let since = since.map(|time| DateTime::<Utc>::from(SystemTime::from(time.0)));
+    since.and_then(|since| (Utc::now() - since).to_std().ok()).unwrap_or_default()
 }
 
 /// An object's conditions, being brought up to date. Those that are not set again stay as they are.
@@ -60,26 +60,36 @@ impl Conditions {
 
     pub(crate) fn set_to(&mut self, kind: ConditionType, holds: bool, mut finding: Finding) {
         finding.message.truncate(finding.message.floor_char_boundary(LONGEST_MESSAGE));
-        let (kind, status) = (kind.to_string(), if holds { "True" } else { "False" });
-        let at = self.list.iter().position(|condition| condition.type_ == kind);
+        let status = if holds { "True" } else { "False" };
+        let at = self.list.iter().position(|condition| condition.type_ == kind.to_string());
         let old = at.map(|at| &self.list[at]);
         let since = old.filter(|old| old.status == status).map(|old| old.last_transition_time.clone());
         let now = || Time(Timestamp::from_second(Utc::now().timestamp()).unwrap_or_default());
         let new = Condition {
-            type_: kind,
+            type_: kind.to_string(),
             status: status.into(),
             reason: finding.reason.to_string(),
             message: finding.message.clone(),
             last_transition_time: since.unwrap_or_else(now),
             observed_generation: self.generation,
         };
-        if old.is_none_or(|old| old.reason != new.reason) && is_trouble(finding.reason) {
-            self.news.push((finding, true));
+        if old.is_none_or(|old| old.reason != new.reason)
+            && (is_trouble(finding.reason) || kind == ConditionType::Evacuating)
+        {
+            self.news.push((finding.clone(), is_trouble(finding.reason)));
         }
         match at {
             Some(at) => self.list[at] = new,
             None => self.list.push(new),
         }
+    }
+
+    pub(crate) fn has(&self, kind: ConditionType) -> bool {
+        self.list.iter().any(|condition| condition.type_ == kind.to_string())
+    }
+
+    pub(crate) fn remove(&mut self, kind: ConditionType) {
+        self.list.retain(|condition| condition.type_ != kind.to_string());
     }
 
     pub(crate) fn list(&self) -> Vec<Condition> {
@@ -103,7 +113,9 @@ pub(crate) fn is_trouble(reason: Reason) -> bool {
         FenceNotApplied,
         Deleting,
     ];
-    !ordinary.contains(&reason) && ![Ready, Placed, Paused, NotPaused].contains(&reason)
+    let moving =
+        [NotLiveMigratable, NoMigrationTarget, Migrating, DrainingGuest, Restarting, Replacing, RolloutSharesHosts];
+    !ordinary.contains(&reason) && !moving.contains(&reason) && ![Ready, Placed, Paused, NotPaused].contains(&reason)
 }
 
 /// Writes `new` if it differs from `old`, and then tells what changed.

@@ -157,7 +157,9 @@ pub(crate) fn on_infrastructure(context: &Context, site: &str, change: Change) {
             context.sites.wake_within(site, LAZY);
         }
         Change::Service(cluster) => context.wake_berth_cluster_of(&cluster),
-        Change::Capacity if context.memory.lock().get(site).is_some_and(|memory| memory.is_sated) => {}
+        Change::Capacity if context.memory.lock().get(site).is_some_and(|memory| memory.is_sated) => {
+            context.sites.wake_within(site, LAZY * 3)
+        }
         Change::Capacity => context.sites.wake_within(site, LAZY / 4),
         Change::Topology => {
             context.sites.wake_within(site, LAZY / 10);

@@ -56,6 +56,14 @@ impl<'a> Ledger<'a> {
         &self.free[host * self.columns.len()..][..self.columns.len()]
     }
 
+    /// The host's CPU and memory in all, and zero in the other columns.
+    pub(crate) fn scored(&self, host: usize) -> impl Iterator<Item = i64> {
+        self.columns.iter().map(move |column| match column {
+            Column::Resource(name @ ("cpu" | "memory")) => self.hosts[host].allocatable.get(name),
+            _ => 0,
+        })
+    }
+
     pub(crate) fn take(&mut self, host: usize, row: &[i64]) {
         for (free, taken) in self.free[host * row.len()..].iter_mut().zip(row) {
             *free = (*free - taken).max(0);

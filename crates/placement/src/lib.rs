@@ -21,6 +21,7 @@ mod check;
 mod diagnose;
 mod eligibility;
 mod explain;
+mod headroom;
 mod host;
 mod input;
 mod ledger;
@@ -37,6 +38,7 @@ mod zones;
 pub use check::{Violation, check};
 pub use eligibility::admits;
 pub use explain::{Verdict, explain};
+pub use headroom::{Headroom, Rollout};
 pub use host::{HOSTNAME, Host, Labels, Taint, Toleration};
 pub use input::{
     Batch, HardSpread, Input, Member, Pool, PoolId, Reservation, Rule, RuleKind, Shape, UNNAMED_ZONE, Zoning,

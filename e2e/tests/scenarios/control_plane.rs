@@ -50,9 +50,9 @@ pub(crate) async fn hosts_in_use(scene: &Scene) -> Result<Vec<String>> {
 scenario!(a_control_plane_lands_in_three_zones_and_is_deleted_whole, "kcp", |scene| {
     start(scene, &["east", "north", "west"], json!({}), json!({})).await?;
     assert_eq!(hosts_in_use(scene).await?, ["h1", "h2", "h3"]);
-    for machine in scene.all("Machine").await? {
-        assert_eq!(machine["spec"]["failureDomain"], machine["status"]["failureDomain"]);
-    }
+    let is_as_asked =
+        |machine: &serde_json::Value| machine["spec"]["failureDomain"] == machine["status"]["failureDomain"];
+    settles("the failure domains", true, async || Ok(scene.all("Machine").await?.iter().all(is_as_asked))).await?;
     let domains = ["east", "north", "west"].map(|name| json!({"name": name, "controlPlane": true}));
     let (cluster, service) = (scene.get("Cluster", "oak").await?, scene.all("Service").await?.remove(0));
     assert_eq!(cluster["status"]["failureDomains"], json!(domains));

@@ -11,6 +11,7 @@ scenario!(a_default_vm_works_as_a_node_and_with_the_cloud_provider, "plain", |sc
     scene.cluster(json!({})).await?;
     scene.pool("web", 1, json!({})).await?;
     scene.available(1).await?;
+    settles("the addresses", 2, async || Ok(scene.all("Machine").await?[0].list("/status/addresses").len())).await?;
     let (machine, pod) = (scene.all("Machine").await?.remove(0), scene.all("Pod").await?.remove(0));
     let (name, instance) = (machine.name(), scene.get("VirtualMachineInstance", machine.name()).await?);
 

@@ -91,8 +91,11 @@ scenario!(s6_a_pinned_pool_is_avoided_and_has_the_same_rules, "s6", |scene| {
         assert_eq!(vm.text("/spec/template/spec/topologySpreadConstraints/0/topologyKey"), HOSTNAME);
     }
     scene.available(4).await?;
-    let machine = scene.of_pool("Machine", "a").await?.remove(0);
-    assert_eq!((&machine["spec"]["failureDomain"], machine.text("/status/failureDomain")), (&Value::Null, "west"));
+    let domains = async || {
+        let machine = scene.of_pool("Machine", "a").await?.remove(0);
+        Ok(["spec", "status"].map(|part| machine[part]["failureDomain"].clone()))
+    };
+    settles("the failure domain", [Value::Null, json!("west")], domains).await?;
 });
 
 scenario!(s7_a_pool_goes_where_all_of_it_fits, "s7", |scene| {

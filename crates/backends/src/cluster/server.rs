@@ -173,6 +173,19 @@ impl Server {
         absent_if_not_found::<serde::de::IgnoredAny>(answer).map(drop)
     }
 
+    /// Posts to a subresource, such as a Pod's `eviction`.
+    pub async fn post<K: Kind>(&self, object: &K, subresource: &str, body: &Value) -> Result<(), RequestError> {
+        let (namespace, name) = (namespace_of(object), name_of(object));
+        let request = path::<K>(namespace).create_subresource(
+            subresource,
+            name,
+            &PostParams::default(),
+            body.to_string().into_bytes(),
+        );
+        let action = action::<K>(&format!("request the {subresource} of"), namespace, name);
+        absent_if_not_found::<serde::de::IgnoredAny>(self.send(action, request).await).map(drop)
+    }
+
     async fn send<T: DeserializeOwned>(&self, action: String, request: Prepared) -> Result<T, RequestError> {
         let text = self.exchange(&action, request).await?;
         // Parsed here because the client logs a body that it cannot parse, and serde's messages quote values.

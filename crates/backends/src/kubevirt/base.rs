@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use crate::{Blueprint, VmId};
 
 /// Its presence is what counts, so it must never be written as "false".
-const ALLOW_BRIDGE_MIGRATION: &str = "kubevirt.io/allow-pod-bridge-network-live-migration";
+pub(super) const ALLOW_BRIDGE_MIGRATION: &str = "kubevirt.io/allow-pod-bridge-network-live-migration";
 
 /// The value at a dotted path. Missing objects on the way are made, and anything else in their place gives way.
 pub(super) fn at<'a>(value: &'a mut Value, path: &str) -> &'a mut Value {
@@ -84,8 +84,12 @@ pub(super) fn vm(blueprint: &Blueprint) -> Value {
     *at(instance, "architecture") = blueprint.architecture.as_str().into();
     spec.cpus.iter().for_each(|cpus| *at(instance, "domain.cpu.cores") = json!(cpus));
     spec.memory.iter().for_each(|memory| *at(instance, "domain.memory.guest") = json!(memory));
+    if let Some(model) = blueprint.cpu_model.filter(|_| instance["domain"]["cpu"]["model"].is_null()) {
+        *at(instance, "domain.cpu.model") = model.into();
+    }
+    // KubeVirt then only marks a VM that is evicted, and Berth decides how it leaves.
     if instance["evictionStrategy"].is_null() {
-        instance["evictionStrategy"] = "LiveMigrateIfPossible".into();
+        instance["evictionStrategy"] = "External".into();
     }
     add_user_data(instance, id);
     add_network(instance);

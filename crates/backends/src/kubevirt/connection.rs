@@ -11,9 +11,9 @@ use parking_lot::Mutex;
 use serde_json::json;
 
 use super::{
-    Snapshot,
+    Snapshot, mobility,
     objects::*,
-    observe::hotplugged_claims,
+    observe::claims,
     render::{self, REQUIRED},
     service::{self, Service},
 };
@@ -41,6 +41,7 @@ pub struct Connection {
     services: Arc<Cache<Service>>,
     vms: Arc<Cache<VirtualMachine>>,
     instances: Arc<Cache<VirtualMachineInstance>>,
+    migrations: Arc<Cache<VirtualMachineInstanceMigration>>,
     installations: Arc<Cache<KubeVirt>>,
     instancetypes: Arc<Cache<VirtualMachineInstancetype>>,
     cluster_instancetypes: Arc<Cache<VirtualMachineClusterInstancetype>>,
@@ -83,7 +84,7 @@ impl Connection {
         let plugged_into = {
             let (vms, instances) = (vms.clone(), instances.clone());
             move |claim: &PersistentVolumeClaim| {
-                let holds = |spec: &Placed| hotplugged_claims(spec).any(|name| name == name_of(claim));
+                let holds = |spec: &Placed| claims(spec).any(|(_, source)| source.claim_name == name_of(claim));
                 let (vms, instances) = (vms.store(), instances.store());
                 let vms = vms
                     .in_namespace(namespace_of(claim))
@@ -92,6 +93,13 @@ impl Connection {
                 let instances =
                     instances.in_namespace(namespace_of(claim)).filter(|vmi| holds(&vmi.spec)).map(|vmi| owner(&**vmi));
                 vms.chain(instances).flatten().map(Change::Machine).chain([Change::Capacity]).collect::<Vec<_>>()
+            }
+        };
+        let of_migration = {
+            let vms = vms.clone();
+            move |migration: &VirtualMachineInstanceMigration| {
+                let vm = vms.get(&format!("{}/{}", namespace_of(migration), migration.spec.vmi_name));
+                vm.and_then(|vm| owner(&*vm)).map(Change::Machine)
             }
         };
         let plugged_into = Arc::new(plugged_into);
@@ -125,6 +133,7 @@ impl Connection {
                 &tasks,
                 notify(&listener, |_| [Change::Capacity]),
             ),
+            migrations: Cache::start(&server, here().optional(), &tasks, notify(&listener, of_migration)),
             awaited: Arc::default(),
             claims,
             vms,
@@ -199,6 +208,7 @@ impl Backend for Connection {
             self.claims.access(),
             self.volumes.access(),
             self.classes.access(),
+            self.migrations.access(),
             self.installations.access(),
             self.instancetypes.access(),
             self.cluster_instancetypes.access(),
@@ -219,10 +229,11 @@ impl Backend for Connection {
             },
             vms: self.vms.store(),
             instances: self.instances.store(),
+            migrations: self.migrations.store(),
             installations: self.installations.store(),
             instancetypes: self.instancetypes.store(),
             cluster_instancetypes: self.cluster_instancetypes.store(),
-            has_machine_types: Default::default(),
+            ..Snapshot::default()
         }))
     }
 
@@ -265,6 +276,30 @@ impl Backend for Connection {
         });
         self.vms.remember(self.server.merge(&vm.id.namespace, &vm.id.name, &patch).await?);
         Ok(())
+    }
+
+    async fn migrate(&self, vm: &Vm, name: &str, target: Option<&str>) -> Result<(), Error> {
+        let node = target.and_then(|host| self.nodes.get(&format!("/{host}")));
+        match self.server.create(&mobility::migration(&vm.id, name, node.as_ref().map(|node| &*node.labels))).await {
+            Err(error) if error.is_conflict() => {}
+            created => self.migrations.remember(created?),
+        }
+        Ok(())
+    }
+
+    async fn cancel_migration(&self, vm: &Vm, name: &str) -> Result<(), Error> {
+        match self.migrations.get(&format!("{}/{name}", vm.id.namespace)) {
+            Some(migration) => Ok(self.server.delete(&*migration, DeleteParams::background()).await?),
+            None => Ok(()),
+        }
+    }
+
+    async fn restart(&self, vm: &Vm, instance: &str) -> Result<(), Error> {
+        let running = self.instances.get(&format!("{}/{}", vm.id.namespace, vm.id.name));
+        match running.filter(|running| running.metadata.uid.as_deref() == Some(instance)) {
+            Some(running) => Ok(self.server.delete(&*running, DeleteParams::background()).await?),
+            None => Ok(()),
+        }
     }
 
     async fn delete(&self, id: &VmId) -> Result<Option<String>, Error> {

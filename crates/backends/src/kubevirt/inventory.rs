@@ -3,14 +3,15 @@
 use std::{
     borrow::Cow,
     collections::{BTreeMap, BTreeSet},
+    sync::{Arc, OnceLock},
 };
 
 use berth_api::{Architecture, BerthMachineSpec, Finding, keys};
-use berth_placement::{FreeVolume, Host, Labels};
+use berth_placement::{FreeVolume, Host, Labels, Rule};
 use kube::ResourceExt;
 
 use super::{
-    base,
+    base, mobility,
     needs::{self, MACHINE_TYPE, SCHEDULABLE},
     objects::*,
     observe, render,
@@ -30,11 +31,14 @@ pub struct Snapshot {
     pub(super) storage: Storage,
     pub(super) vms: Store<VirtualMachine>,
     pub(super) instances: Store<VirtualMachineInstance>,
+    pub(super) migrations: Store<VirtualMachineInstanceMigration>,
     pub(super) installations: Store<KubeVirt>,
     pub(super) instancetypes: Store<VirtualMachineInstancetype>,
     pub(super) cluster_instancetypes: Store<VirtualMachineClusterInstancetype>,
     /// Searched for once, as the answer is no only after every host has been looked at.
-    pub(super) has_machine_types: std::sync::OnceLock<bool>,
+    pub(super) has_machine_types: OnceLock<bool>,
+    /// By the instance's `namespace/name`.
+    pub(super) migration_index: OnceLock<BTreeMap<String, Vec<Arc<VirtualMachineInstanceMigration>>>>,
 }
 
 impl Snapshot {
@@ -51,20 +55,41 @@ impl Snapshot {
             },
             vms: source.load(here().labelled(keys::MACHINE)).await?.unwrap_or_default(),
             instances: source.load(here().labelled(keys::MACHINE)).await?.unwrap_or_default(),
+            migrations: source.load(here()).await?.unwrap_or_default(),
             installations: source.load(everywhere()).await?.unwrap_or_default(),
             instancetypes: source.load(here()).await?.unwrap_or_default(),
             cluster_instancetypes: source.load(everywhere()).await?.unwrap_or_default(),
-            has_machine_types: Default::default(),
+            ..Self::default()
         })
     }
 
-    /// Fills what files leave out: KubeVirt's default settings, and that a claim not given does not exist.
+    /// Fills what files leave out: KubeVirt's default settings, and that claims and Pods not given do not exist.
     pub fn with_defaults(mut self) -> Self {
         if self.installations.is_empty() {
             self.installations.insert(KubeVirt::default());
         }
         self.storage.claims.get_or_insert_default();
+        self.pods.get_or_insert_default();
+        // Whoever gives storage classes means disks to be checked.
+        if self.storage.classes.is_some() {
+            self.storage.volumes.get_or_insert_default();
+        }
         self
+    }
+
+    pub(super) fn migrations_of(&self, vm: &VmId) -> &[Arc<VirtualMachineInstanceMigration>] {
+        let index = self.migration_index.get_or_init(|| {
+            let mut index: BTreeMap<_, Vec<_>> = BTreeMap::new();
+            for migration in self.migrations.iter().filter(|migration| migration.metadata.deletion_timestamp.is_none())
+            {
+                index
+                    .entry(format!("{}/{}", namespace_of(&**migration), migration.spec.vmi_name))
+                    .or_default()
+                    .push(migration.clone());
+            }
+            index
+        });
+        index.get(&format!("{}/{}", vm.namespace, vm.name)).map_or(&[], Vec::as_slice)
     }
 
     pub(super) fn settings(&self) -> Cow<'_, Settings> {
@@ -107,6 +132,14 @@ impl Inventory for Snapshot {
         Some(zones.into_iter().cloned().collect())
     }
 
+    fn dead_zones(&self, key: &str) -> Vec<String> {
+        let mut is_dead: BTreeMap<&String, bool> = BTreeMap::new();
+        for node in self.nodes.iter().flat_map(Store::iter).filter(|node| node.labels.contains_key(SCHEDULABLE)) {
+            node.labels.get(key).into_iter().for_each(|zone| *is_dead.entry(zone).or_insert(true) &= node.is_down());
+        }
+        is_dead.into_iter().filter(|(_, is_dead)| *is_dead).map(|(zone, _)| zone.clone()).collect()
+    }
+
     fn unreadable(&self) -> Vec<&'static str> {
         let kinds = [
             ("Nodes", self.nodes.is_none()),
@@ -147,10 +180,27 @@ impl Inventory for Snapshot {
             .instances
             .get(&id.namespace, &id.name)
             .filter(|instance| has_label(&***instance, keys::MACHINE, &id.machine));
-        Some(observe::vm(id, vm, instance.map(|instance| &**instance), &self.storage))
+        Some(observe::vm(self, id, vm, instance.map(|instance| &**instance)))
     }
 
     fn render(&self, request: &VmRequest) -> Manifests {
         render::manifests(request)
+    }
+
+    fn foresee(&self, id: &VmId, manifests: &Manifests, host: Option<&str>) -> Vm {
+        observe::foreseen(self, id, &manifests.vm, host)
+    }
+
+    fn migration_rules(&self, vm: &Vm) -> Vec<Rule> {
+        let source = vm.host.as_deref().and_then(|host| self.host_labels(host));
+        source.map(|labels| mobility::target_rules(labels, &vm.cpu_model)).unwrap_or_default()
+    }
+
+    fn cpus_differ(&self) -> bool {
+        mobility::own_cpu_models(self.nodes.iter().flat_map(Store::iter).map(|node| &*node.labels)).len() > 1
+    }
+
+    fn shared_cpu_model(&self, hosts: &[&Host]) -> Option<String> {
+        mobility::shared_cpu_model(hosts)
     }
 }

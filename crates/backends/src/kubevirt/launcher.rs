@@ -13,7 +13,10 @@ const DEFAULT_CPU_RATIO: u32 = 10;
 /// Fills in what an instancetype supplies, as KubeVirt does when it starts the instance.
 pub(super) fn apply_instancetype(instance: &mut Unplaced, instancetype: &Instancetype) {
     let domain = &mut instance.domain;
-    domain.cpu = instancetype.cpu.clone();
+    let own_model = std::mem::replace(&mut domain.cpu, instancetype.cpu.clone()).model;
+    if domain.cpu.model.is_empty() {
+        domain.cpu.model = own_model;
+    }
     domain.cpu.sockets = instancetype.cpu.guest;
     domain.memory = instancetype.memory.clone();
     if instancetype.memory.overcommit_percent > 0 {

@@ -4,6 +4,7 @@ mod base;
 mod connection;
 mod inventory;
 mod launcher;
+mod mobility;
 mod needs;
 mod objects;
 mod observe;

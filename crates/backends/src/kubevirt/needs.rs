@@ -6,6 +6,7 @@ use berth_api::{Architecture, Finding, InclusionPolicy, Reason, SpreadConstraint
 use berth_placement::{HOSTNAME, HardSpread, Labels, Rule, RuleKind, Selector, SelectorTerm, Shape};
 use kube::ResourceExt;
 use serde::{Serialize, de::DeserializeOwned};
+use serde_json::Value;
 
 use super::{
     Snapshot, base, launcher,
@@ -73,6 +74,13 @@ pub(super) fn needs(snapshot: &Snapshot, blueprint: &Blueprint) -> Result<Needs,
     let labels: Labels = labels.into_iter().chain(blueprint.labels.clone()).collect();
 
     needs.has_own_spread = !spreads.is_empty();
+    let is_named = |model: &Value| model.as_str().is_some_and(|model| !model.is_empty());
+    let passed = &base::passthrough(blueprint.spec)["spec"]["template"]["spec"];
+    let by_instancetype =
+        vm.instancetype.as_ref().and_then(|matcher| snapshot.instancetype(&blueprint.id.namespace, matcher));
+    needs.names_cpu_model = is_named(&passed["domain"]["cpu"]["model"])
+        || !settings.cpu_model.is_empty()
+        || by_instancetype.is_some_and(|instancetype| !instancetype.cpu.model.is_empty());
     needs.shape = Shape {
         request: launcher::request(instance, blueprint.architecture, &settings),
         tolerations: [instance.tolerations.clone(), convert(&placement.tolerations), default_tolerations()].concat(),
@@ -81,6 +89,9 @@ pub(super) fn needs(snapshot: &Snapshot, blueprint: &Blueprint) -> Result<Needs,
             .map(|spread| hard_spread(snapshot, &blueprint.id.namespace, &labels, spread))
             .collect(),
         disks: Vec::new(),
+        has_preferences: !spreads.is_empty()
+            || !passed["affinity"].is_null()
+            || placement.node_affinity.is_some_and(|affinity| !affinity.preferred.is_empty()),
         rules,
     };
     add_disks(snapshot, blueprint, &vm, &mut needs)?;
@@ -245,7 +256,7 @@ fn add_disks(
             None => {
                 needs
                     .exclusive_claims
-                    .extend(claim.filter(|claim| !claim.is_shareable()).map(|_| source.claim_name.clone()));
+                    .extend(claim.filter(|claim| !claim.spec.is_shareable()).map(|_| source.claim_name.clone()));
                 storage.existing(namespace, &source.claim_name)
             }
         };

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use berth_api::{Quantity, SpreadConstraint, keys, partial_resource};
 use berth_placement::{Labels, Toleration};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::ResourceExt;
 use serde::{Deserialize, de::IgnoredAny};
 
@@ -54,6 +55,13 @@ partial_resource! {
     pub(super) struct Secret("", "v1", "secrets", NamespaceResourceScope) {}
 }
 
+partial_resource! {
+    pub(super) struct VirtualMachineInstanceMigration("kubevirt.io", "v1", "virtualmachineinstancemigrations", NamespaceResourceScope) {
+        spec: MigrationSpec,
+        status: MigrationStatus,
+    }
+}
+
 /// A VM is found by its name and machine label, and the rest of its metadata is only weight.
 fn keep_identity(object: &mut impl ResourceExt) {
     object.labels_mut().retain(|key, _| key == keys::MACHINE);
@@ -65,10 +73,17 @@ impl Cached for VirtualMachine {
     fn trim(&mut self) {
         keep_identity(self);
         self.spec.data_volume_templates = Vec::new();
+        self.spec.template.metadata.annotations.retain(|key, _| key.starts_with("kubevirt.io/allow"));
     }
 }
 
 impl Cached for VirtualMachineInstance {
+    fn trim(&mut self) {
+        keep_identity(self);
+    }
+}
+
+impl Cached for VirtualMachineInstanceMigration {
     fn trim(&mut self) {
         keep_identity(self);
     }
@@ -95,6 +110,7 @@ impl From<Option<IgnoredAny>> for Present {
 #[serde(default, rename_all = "camelCase")]
 pub(super) struct VmSpec<I: Default> {
     pub template: Template<I>,
+    pub run_strategy: String,
     pub instancetype: Option<Matcher>,
     pub data_volume_templates: Vec<DataVolumeTemplate>,
 }
@@ -102,7 +118,14 @@ pub(super) struct VmSpec<I: Default> {
 #[derive(Debug, Clone, Default, PartialEq, Deserialize)]
 #[serde(default)]
 pub(super) struct Template<I: Default> {
+    pub metadata: Annotated,
     pub spec: I,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub(super) struct Annotated {
+    pub annotations: Labels,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Deserialize)]
@@ -138,8 +161,42 @@ pub(super) struct DataVolumeSpec {
 pub(super) struct Placed {
     pub architecture: String,
     pub hostname: String,
+    pub eviction_strategy: String,
+    pub domain: PlacedDomain,
     pub affinity: Affinity,
     pub volumes: Vec<Volume>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub(super) struct PlacedDomain {
+    pub cpu: CpuModel,
+    pub devices: Drives,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub(super) struct CpuModel {
+    pub model: String,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub(super) struct Drives {
+    disks: Vec<Drive>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Drive {
+    name: String,
+    boot_order: Option<u32>,
+}
+
+impl Drives {
+    pub(super) fn boot_disk(&self) -> &str {
+        self.disks.iter().min_by_key(|disk| disk.boot_order.unwrap_or(u32::MAX)).map_or("", |disk| &disk.name)
+    }
 }
 
 /// What decides where a new instance can go.
@@ -341,8 +398,36 @@ pub(super) struct VmStatus {
 pub(super) struct InstanceStatus {
     pub phase: String,
     pub node_name: String,
+    pub evacuation_node_name: String,
+    pub migrated_volumes: Vec<MigratedVolume>,
     pub interfaces: Vec<InterfaceStatus>,
     pub conditions: Vec<Condition>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct MigratedVolume {
+    pub volume_name: String,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct MigrationSpec {
+    pub vmi_name: String,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct MigrationStatus {
+    pub phase: String,
+    pub migration_state: Present,
+    pub phase_transition_timestamps: Vec<PhaseChange>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct PhaseChange {
+    pub phase_transition_timestamp: Option<Time>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Deserialize)]

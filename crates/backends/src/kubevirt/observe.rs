@@ -1,46 +1,100 @@
 //! Reads a VM and its instance.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 
 use berth_api::keys;
 use berth_placement::{Disk, Selector};
 use kube::ResourceExt;
+use serde::Deserialize;
+use serde_json::{Value, json};
 
-use super::objects::{Placed, VirtualMachine, VirtualMachineInstance};
-use crate::{Vm, VmId, VmState, hosts::Condition, storage::Storage};
+use super::{
+    Snapshot, mobility,
+    objects::{ClaimSource, Placed, Unplaced, VirtualMachine, VirtualMachineInstance, VmSpec},
+};
+use crate::{AttachedDisk, Vm, VmId, VmState};
 
-pub(super) fn vm(id: &VmId, vm: &VirtualMachine, instance: Option<&VirtualMachineInstance>, storage: &Storage) -> Vm {
+pub(super) fn vm(snapshot: &Snapshot, id: &VmId, vm: &VirtualMachine, instance: Option<&VirtualMachineInstance>) -> Vm {
     let template = &vm.spec.template.spec;
     let living = instance.filter(|instance| !matches!(instance.status.phase.as_str(), "Succeeded" | "Failed"));
+    let host = living.map(|instance| instance.status.node_name.clone()).filter(|host| !host.is_empty());
+    let node = snapshot.nodes.as_ref().zip(host.as_ref()).and_then(|(nodes, host)| nodes.get("", host));
     let csi_annotations =
         [("csi.kubevirt.io/infra-vm-name", &id.name), ("csi.kubevirt.io/infra-vm-namespace", &id.namespace)];
+    let running =
+        living.filter(|instance| instance.status.phase == "Running" && instance.metadata.deletion_timestamp.is_none());
     Vm {
         id: id.clone(),
         uid: vm.uid().unwrap_or_default(),
         state: state(vm, living),
-        host: living.map(|instance| instance.status.node_name.clone()).filter(|host| !host.is_empty()),
         zone: vm.annotations().get(keys::ZONE).cloned(),
         planned_host: vm.annotations().get(keys::PLANNED_HOST).cloned(),
         architecture: living.map_or(template, |instance| &instance.spec).architecture.parse().ok(),
+        cpu_model: living.map_or(template, |instance| &instance.spec).domain.cpu.model.clone(),
         hostname: if template.hostname.is_empty() { id.name.clone() } else { template.hostname.clone() },
         addresses: living.map(addresses).unwrap_or_default(),
         provider_id: format!("kubevirt://{}", id.name),
         node_annotations: csi_annotations.into_iter().map(|(key, value)| (key.into(), value.clone())).collect(),
         fence: fence(template),
         instance_fence: living.map(|instance| fence(&instance.spec)),
-        hotplugged: (hotplugged_claims(template)
-            .chain(living.into_iter().flat_map(|instance| hotplugged_claims(&instance.spec))))
-        .collect::<BTreeSet<_>>()
-        .into_iter()
-        .filter_map(|claim| storage.existing(&id.namespace, claim).ok())
-        .map(|disk| Disk { hotplug: true, ..disk })
-        .collect(),
+        disks: disks(snapshot, id, template, living),
+        mobility: running
+            .map(|instance| mobility::observe(vm, instance, node.map(|node| &**node), snapshot.migrations_of(id))),
+        host,
     }
 }
 
-pub(super) fn hotplugged_claims(spec: &Placed) -> impl Iterator<Item = &str> {
-    let sources = spec.volumes.iter().filter_map(|volume| volume.persistent_volume_claim.as_ref());
-    sources.filter(|source| source.hotpluggable).map(|source| source.claim_name.as_str())
+/// What `manifest` would be once it ran on `host`. virt-handler's verdict on migration is worked out here.
+pub(super) fn foreseen(snapshot: &Snapshot, id: &VmId, manifest: &Value, host: Option<&str>) -> Vm {
+    let spec = VmSpec::<Unplaced>::deserialize(&manifest["spec"]).unwrap_or_default();
+    let is_shareable = |source: &ClaimSource| match spec
+        .data_volume_templates
+        .iter()
+        .find(|made| made.metadata.name == source.claim_name)
+    {
+        Some(made) => made.spec.storage.is_shareable(),
+        None => {
+            snapshot.storage.claim(&id.namespace, &source.claim_name).is_some_and(|claim| claim.spec.is_shareable())
+        }
+    };
+    let (instance, devices) = (&spec.template.spec, &spec.template.spec.domain.devices);
+    let obstacle =
+        match instance.volumes.iter().filter_map(|volume| volume.persistent_volume_claim.as_ref()).all(is_shareable) {
+            false => "DisksNotLiveMigratable",
+            true if !devices.gpus.is_empty() || !devices.host_devices.is_empty() => "HostDeviceNotLiveMigratable",
+            true => "",
+        };
+    let migratable = json!({"type": "LiveMigratable", "status": if obstacle.is_empty() { "True" } else { "False" }, "reason": obstacle});
+    let status = json!({"phase": "Running", "nodeName": host.unwrap_or_default(), "conditions": [migratable]});
+    let instance =
+        json!({"metadata": {"uid": id.machine}, "spec": manifest["spec"]["template"]["spec"], "status": status});
+    let instance = VirtualMachineInstance::deserialize(instance).unwrap_or_default();
+    vm(snapshot, id, &VirtualMachine::deserialize(manifest).unwrap_or_default(), Some(&instance))
+}
+
+pub(super) fn claims(spec: &Placed) -> impl Iterator<Item = (&str, &ClaimSource)> {
+    spec.volumes.iter().filter_map(|volume| Some((volume.name.as_str(), volume.persistent_volume_claim.as_ref()?)))
+}
+
+/// A disk can be plugged into the instance alone. Where the two name different claims for one volume, it is being
+/// migrated, and the VM's is the target.
+fn disks(
+    snapshot: &Snapshot,
+    id: &VmId,
+    template: &Placed,
+    instance: Option<&VirtualMachineInstance>,
+) -> Vec<AttachedDisk> {
+    let attached: BTreeMap<_, _> = instance.into_iter().flat_map(|instance| claims(&instance.spec)).collect();
+    let wanted: BTreeMap<_, _> = attached.clone().into_iter().chain(claims(template)).collect();
+    let disk = |(volume, source): (&str, &ClaimSource)| {
+        let disk = snapshot.storage.existing(&id.namespace, &source.claim_name).ok()?;
+        let is_moving = attached.get(volume).is_some_and(|held| held.claim_name != source.claim_name)
+            || instance.is_some_and(|instance| {
+                instance.status.migrated_volumes.iter().any(|moved| moved.volume_name == volume)
+            });
+        Some(AttachedDisk { disk: Disk { hotplug: source.hotpluggable, ..disk }, is_moving })
+    };
+    wanted.into_iter().filter_map(disk).collect()
 }
 
 fn fence(spec: &Placed) -> Selector {
@@ -68,9 +122,6 @@ fn state(vm: &VirtualMachine, instance: Option<&VirtualMachineInstance>) -> VmSt
     let find = |kind: &str, status: &str| {
         conditions().find(|condition| condition.r#type == kind && condition.status == status)
     };
-    let words = |condition: &Condition| {
-        if condition.message.is_empty() { condition.reason.clone() } else { condition.message.clone() }
-    };
     let shown = vm.status.printable_status.as_str();
     if vm.metadata.deletion_timestamp.is_some() {
         return VmState::Deleting;
@@ -81,16 +132,16 @@ fn state(vm: &VirtualMachine, instance: Option<&VirtualMachineInstance>) -> VmSt
             .conditions
             .iter()
             .find(|condition| condition.r#type == "Ready" && condition.status == "False");
-        return unready.map_or(VmState::Running, |condition| VmState::Starting(words(condition)));
+        return unready.map_or(VmState::Running, |condition| VmState::Starting(condition.words()));
     }
     // A refused Pod shows as Starting and a refused instance as Stopped, so conditions come first.
     if let Some(failure) = find("Failure", "True").or(find("Synchronized", "False")) {
-        return VmState::Failed(words(failure));
+        return VmState::Failed(failure.words());
     }
     let has_no_host = instance.is_some_and(|instance| instance.status.node_name.is_empty());
     match (find("PodScheduled", "False").filter(|condition| has_no_host && condition.reason == "Unschedulable"), shown)
     {
-        (Some(unschedulable), _) => VmState::Unschedulable(words(unschedulable)),
+        (Some(unschedulable), _) => VmState::Unschedulable(unschedulable.words()),
         (_, "CrashLoopBackOff" | "DataVolumeError" | "ErrImagePull" | "ImagePullBackOff" | "ErrorPvcNotFound") => {
             VmState::Failed(shown.into())
         }

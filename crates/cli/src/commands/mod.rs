@@ -2,8 +2,10 @@
 
 pub(crate) mod explain;
 pub(crate) mod plan;
+pub(crate) mod rebalance;
 pub(crate) mod render;
 pub(crate) mod status;
+pub(crate) mod what_if;
 
 /// How a command that had good input ends.
 pub(crate) enum Answer {

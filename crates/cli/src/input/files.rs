@@ -26,7 +26,7 @@ const NEEDED: [(&str, &[&str]); 7] = [
     ("storage.k8s.io", &["StorageClass"]),
     ("cluster.x-k8s.io", &["Cluster", "Machine", "MachineSet", "MachineDeployment"]),
     ("controlplane.cluster.x-k8s.io", &["KubeadmControlPlane"]),
-    ("kubevirt.io", &["KubeVirt", "VirtualMachine", "VirtualMachineInstance"]),
+    ("kubevirt.io", &["KubeVirt", "VirtualMachine", "VirtualMachineInstance", "VirtualMachineInstanceMigration"]),
     ("instancetype.kubevirt.io", &["VirtualMachineInstancetype", "VirtualMachineClusterInstancetype"]),
     (
         BERTH_GROUP,

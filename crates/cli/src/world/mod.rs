@@ -13,7 +13,7 @@ use berth_backends::{
     cluster::{RequestError, Server, Tenancy, key_of, name_of, namespace_of, server_identity},
     kubevirt::Snapshot,
 };
-use berth_fleet::{ClusterOutcome, Management, Mode, Outcome, PoolOutcome, Tenant, survey};
+use berth_fleet::{ClusterOutcome, Management, Mode, Outcome, Policy, PoolOutcome, Tenant, survey};
 use berth_placement::{Input, Pool, PoolId};
 use kube::{Config, ResourceExt};
 pub(crate) use selection::{Selection, View};
@@ -29,6 +29,8 @@ pub(crate) struct World {
     /// The tenants of each infrastructure cluster, shown or not.
     pub sites: Vec<Vec<Tenant>>,
     pub view: View,
+    /// Where each live Cluster's VMs are, by its `namespace/name`.
+    pub servers: BTreeMap<String, Server>,
 }
 
 impl World {
@@ -54,7 +56,7 @@ impl World {
         let inventory: Arc<dyn Inventory> = Arc::new(Snapshot::load(files, None).await?.with_defaults());
         let pairs = references::berth_clusters(&management, files, &view)?;
         let tenants = pairs.into_iter().map(|pair| tenant(vm_namespace(&pair.1, None), pair, inventory.clone()));
-        Ok(Self { sites: vec![tenants.collect()], management, view })
+        Ok(Self { sites: vec![tenants.collect()], management, view, servers: BTreeMap::new() })
     }
 
     async fn from_cluster(selection: &Selection, config: Config, namespace: &str, files: &Files) -> Result<Self> {
@@ -84,8 +86,8 @@ impl World {
             }
         }
 
-        let mut sites = Vec::new();
-        let mut inventories: BTreeMap<_, Arc<dyn Inventory>> = BTreeMap::new();
+        let (mut sites, mut servers) = (Vec::new(), BTreeMap::new());
+        let mut inventories: BTreeMap<_, (Server, Arc<dyn Inventory>)> = BTreeMap::new();
         for routes in routes.into_values().filter(|routes| routes.iter().any(|(pair, _)| is_shown(pair))) {
             let mut tenants = Vec::new();
             for (pair, route) in routes {
@@ -94,24 +96,27 @@ impl World {
                 if !inventories.contains_key(&access) {
                     match route.snapshot(&live, readable).await.with_context(|| format!("Cluster {}", key_of(&*pair.0)))
                     {
-                        Ok(snapshot) => drop(inventories.insert(access.clone(), Arc::new(snapshot))),
+                        Ok((server, snapshot)) => {
+                            drop(inventories.insert(access.clone(), (server, Arc::new(snapshot))))
+                        }
                         Err(error) if is_shown(&pair) => return Err(error),
                         Err(error) => warn(&format!("{error:#}; its planned machines are not counted")),
                     }
                 }
-                tenants.extend(
-                    inventories.get(&access).map(|inventory| tenant(route.vm_namespace, pair, inventory.clone())),
-                );
+                if let Some((server, inventory)) = inventories.get(&access) {
+                    servers.insert(key_of(&*pair.0), server.clone());
+                    tenants.push(tenant(route.vm_namespace, pair, inventory.clone()));
+                }
             }
             sites.push(tenants);
         }
         let withheld =
-            inventories.values().flat_map(|inventory| inventory.unreadable()).filter(|kind| *kind != "Nodes");
+            inventories.values().flat_map(|(_, inventory)| inventory.unreadable()).filter(|kind| *kind != "Nodes");
         let withheld = Vec::from_iter(withheld.collect::<std::collections::BTreeSet<_>>());
         if !withheld.is_empty() {
             warn(&format!("may not read {}, so the plan takes no account of them", withheld.join(", ")));
         }
-        Ok(Self { management, sites, view })
+        Ok(Self { management, sites, view, servers })
     }
 
     /// Plans each site.
@@ -119,7 +124,10 @@ impl World {
         let _progress = progress("planning");
         self.sites
             .iter()
-            .map(|tenants| Site { outcome: survey(&self.management, tenants, mode), view: &self.view })
+            .map(|tenants| Site {
+                outcome: survey(&self.management, tenants, mode, &Policy::default()),
+                view: &self.view,
+            })
             .collect()
     }
 }
@@ -175,10 +183,12 @@ impl Route {
         Ok(Self { external: Some((kubeconfig, tenancy.config)), vm_namespace })
     }
 
-    async fn snapshot(&self, local: &Live<'_>, readable: Option<&str>) -> Result<Snapshot> {
-        let Some((_, config)) = &self.external else { return Snapshot::load(local, readable).await };
-        Snapshot::load(&Live { server: Server::new(config.clone())?, files: local.files }, Some(&self.vm_namespace))
-            .await
+    async fn snapshot(&self, local: &Live<'_>, readable: Option<&str>) -> Result<(Server, Snapshot)> {
+        let (server, namespace) = match &self.external {
+            Some((_, config)) => (Server::new(config.clone())?, Some(self.vm_namespace.as_str())),
+            None => (local.server.clone(), readable),
+        };
+        Ok((server.clone(), Snapshot::load(&Live { server, files: local.files }, namespace).await?))
     }
 }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use berth_api::{BerthMachine, Finding, Reason, keys};
 use berth_backends::{Vm, VmState};
-use berth_fleet::Decision;
+use berth_fleet::{Advice, Decision};
 use kube::ResourceExt;
 
 pub(super) struct Observed {
@@ -17,8 +17,7 @@ pub(super) struct Observed {
     pub is_cluster_provisioned: bool,
     pub has_bootstrap_data: bool,
     pub decision: Option<Decision>,
-    /// Why the planner has no place for it.
-    pub verdict: Option<Finding>,
+    pub advice: Advice,
     pub vm: Option<Vm>,
 }
 
@@ -63,7 +62,7 @@ pub(super) fn decide(seen: &Observed) -> Step {
 
 fn why_undecided(seen: &Observed) -> Finding {
     match seen {
-        Observed { verdict: Some(verdict), .. } => verdict.clone(),
+        Observed { advice: Advice { unplaced: Some(why), .. }, .. } => why.clone(),
         Observed { is_cluster_provisioned: false, .. } => {
             Reason::WaitingForCluster.because("the Cluster's infrastructure is not provisioned")
         }
@@ -81,7 +80,7 @@ fn is_superseded(vm: &Vm, decision: &Decision) -> bool {
 }
 
 /// Why a VM that exists is not ready.
-pub(super) fn problem(vm: &Vm, has_run: bool, verdict: Option<&Finding>) -> Option<Finding> {
+pub(super) fn problem(vm: &Vm, has_run: bool, unplaced: Option<&Finding>) -> Option<Finding> {
     let say = |reason: Reason, what: &str, detail: &str| {
         Some(reason.because(format!(
             "VM {}/{} {what}{}{detail}",
@@ -94,7 +93,7 @@ pub(super) fn problem(vm: &Vm, has_run: bool, verdict: Option<&Finding>) -> Opti
         VmState::Running => None,
         VmState::Starting(detail) => say(Reason::VMStarting, "is starting", detail),
         VmState::Unschedulable(detail) => {
-            verdict.cloned().or_else(|| say(Reason::VMUnschedulable, "has no host", detail))
+            unplaced.cloned().or_else(|| say(Reason::VMUnschedulable, "has no host", detail))
         }
         VmState::Failed(detail) => say(Reason::VMFailed, "cannot start", detail),
         VmState::Stopped(_) if has_run => say(Reason::VMStopped, "has stopped; start it, or delete the Machine", ""),
@@ -107,33 +106,14 @@ pub(super) fn problem(vm: &Vm, has_run: bool, verdict: Option<&Finding>) -> Opti
 
 #[cfg(test)]
 mod tests {
-    use berth_backends::VmId;
-    use berth_placement::{Assignment, Selector, Steering};
+
+    use berth_placement::{Assignment, Steering};
     use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
     use super::*;
 
     fn vm(state: VmState, planned_host: &str) -> Option<Vm> {
-        let (uid, host, architecture, hostname, addresses, provider_id, node_annotations, instance_fence, hotplugged) =
-            Default::default();
-        let (id, zone, planned_host, fence) =
-            (VmId::default(), Some("east".into()), Some(planned_host.into()), Selector::anywhere());
-        Some(Vm {
-            id,
-            uid,
-            state,
-            host,
-            zone,
-            planned_host,
-            architecture,
-            hostname,
-            addresses,
-            provider_id,
-            node_annotations,
-            fence,
-            instance_fence,
-            hotplugged,
-        })
+        Some(Vm { state, zone: Some("east".into()), planned_host: Some(planned_host.into()), ..Vm::default() })
     }
 
     fn ready_to_start() -> Observed {
@@ -148,7 +128,7 @@ mod tests {
             is_cluster_provisioned: true,
             has_bootstrap_data: true,
             decision: Some(Decision { zone: "east".into(), assignment, ..Decision::default() }),
-            verdict: None,
+            advice: Advice::default(),
             vm: None,
         }
     }

@@ -1,6 +1,7 @@
 //! Reconciles a BerthMachine: creates its VM where the planner decided, follows it, and deletes it.
 
 mod decide;
+mod evacuate;
 
 use std::{sync::Arc, time::Duration};
 
@@ -11,16 +12,16 @@ use berth_backends::{
     Vm, VmId, VmState,
     cluster::{name_of, namespace_of},
 };
-use berth_fleet::{Decision, Member, Tenant, is_paused, owner_named, refence, vm_id};
+use berth_fleet::{Advice, Decision, Evacuation, Member, Tenant, is_paused, owner_named, refence, vm_id};
 use decide::{Observed, Step, decide};
+use evacuate::Evacuee;
 use serde_json::{Value, json};
 
 use crate::{
     context::{Context, cluster_key},
     error::Error,
-    guests,
     links::Link,
-    report::{Conditions, age, finalizer_patch, is_trouble, write_status},
+    report::{Conditions, elapsed, finalizer_patch, is_trouble, write_status},
     secrets::{self, Reader},
 };
 
@@ -66,7 +67,10 @@ pub(crate) async fn reconcile(context: Arc<Context>, key: String) -> Result<(), 
         Err(error) => Some(error.finding(Reason::VMNameTaken)).filter(|_| !error.is_conflict()),
     };
     let is_passing = ready.as_ref().is_none_or(|ready| ready.reason != Reason::Ready && !is_trouble(ready.reason));
-    if let Some(wait) = GRACE.checked_sub(age(&*machine)).filter(|_| is_passing && old.conditions.is_empty()) {
+    if let Some(wait) = GRACE
+        .checked_sub(elapsed(machine.metadata.creation_timestamp.as_ref()))
+        .filter(|_| is_passing && old.conditions.is_empty())
+    {
         context.machines.wake_within(key, wait);
         return outcome.map(drop);
     }
@@ -76,17 +80,10 @@ pub(crate) async fn reconcile(context: Arc<Context>, key: String) -> Result<(), 
     write_status(&context, &context.caches.berth_machines, &machine, (&old, &status), conditions).await?;
     outcome?;
     // Last, so that a guest that does not answer delays no report.
-    match seen
-        .vm
-        .as_ref()
-        .filter(|vm| vm.state == VmState::Running && !seen.is_paused && machine.metadata.deletion_timestamp.is_none())
-    {
-        Some(vm) => {
-            guests::finish_node(&context, &around.cluster, vm, status.failure_domain.as_deref().unwrap_or_default())
-                .await
-        }
-        None => Ok(()),
-    }
+    let is_active = !seen.is_paused && machine.metadata.deletion_timestamp.is_none();
+    let running = seen.vm.as_ref().filter(|vm| vm.state == VmState::Running && is_active);
+    let Some((vm, guest)) = running.zip(context.guests.get(&around.cluster)) else { return Ok(()) };
+    guest.tend_node(vm, status.failure_domain.as_deref().unwrap_or_default(), Evacuation::of(&machine).is_some()).await
 }
 
 fn observe(context: &Context, key: &str, machine: Arc<BerthMachine>) -> (Observed, Surroundings) {
@@ -122,7 +119,7 @@ fn observe(context: &Context, key: &str, machine: Arc<BerthMachine>) -> (Observe
         has_bootstrap_data: owned
             .as_ref()
             .is_some_and(|(_, member)| member.bootstrap_secret.is_some() && !member.is_deleting),
-        verdict: link.as_ref().and_then(|link| context.verdict(&link.site, key)),
+        advice: link.as_ref().map(|link| context.advice(&link.site, key)).unwrap_or_default(),
         vm: inventory.as_ref().ok().and_then(|inventory| inventory.vm(&id)),
         unreachable: inventory.err(),
         decision,
@@ -159,8 +156,22 @@ async fn apply(
         }
         (Step::FollowVm, Some(link), Some((owned, decision)), Some(vm)) => {
             follow(context, link, owned, decision, vm, progress).await?;
+            describe_mobility(vm, &seen.advice, &mut progress.conditions);
+            let guest = context.guests.get(&around.cluster);
+            let evacuation =
+                Evacuee { context, link, guest: guest.as_deref(), member: &owned.1, vm }.advance(progress).await?;
+            match seen
+                .advice
+                .evacuation
+                .clone()
+                .filter(|_| vm.mobility.as_ref().is_some_and(|mobility| mobility.is_evicted))
+                .or(evacuation)
+            {
+                Some(stage) => progress.conditions.set_to(ConditionType::Evacuating, true, stage),
+                None => progress.conditions.remove(ConditionType::Evacuating),
+            }
             let has_run = progress.machine.spec.provider_id.is_some();
-            Ok(Some(decide::problem(vm, has_run, seen.verdict.as_ref()).unwrap_or(Reason::Ready.because(""))))
+            Ok(Some(decide::problem(vm, has_run, seen.advice.unplaced.as_ref()).unwrap_or(Reason::Ready.because(""))))
         }
         (Step::DiscardVm, Some(link), ..) => {
             tracing::info!(vm = id.name, "replacing a VM whose planned host can no longer take it");
@@ -229,6 +240,18 @@ async fn create(
     context.secrets.forget(&reader);
     tracing::info!(vm = id.name, zone = decision.zone, "created the VM");
     Ok(Reason::VMStarting.because(format!("VM {}/{} is starting", id.namespace, id.name)))
+}
+
+/// Whether it can migrate at all is known here. Whether it has a target comes from the planner, a moment later.
+fn describe_mobility(vm: &Vm, advice: &Advice, conditions: &mut Conditions) {
+    let obstacle = vm.mobility.as_ref().map_or(Some("it is not running"), |mobility| mobility.obstacle.as_deref());
+    let obstacle = obstacle.map(|why| Reason::NotLiveMigratable.because(format!("the VM cannot migrate: {why}")));
+    if let Some(finding) = obstacle
+        .or(advice.migration.clone())
+        .filter(|_| vm.mobility.is_some() || conditions.has(ConditionType::Migratable))
+    {
+        conditions.set_to(ConditionType::Migratable, finding.reason == Reason::Ready, finding);
+    }
 }
 
 /// Keeps the VM's fence true, and publishes where it is.

@@ -24,6 +24,7 @@ pub(super) struct Job {
     pub request: Vec<i64>,
     pub limit: Option<u32>,
     pub control_plane: bool,
+    pub has_preferences: bool,
     /// By position in the ledger, as are the keys of the two maps.
     pub eligible: Rc<[bool]>,
     pub peers: BTreeMap<usize, u32>,
@@ -58,6 +59,7 @@ impl Job {
             request: ledger.row(&batch.shape.request, &batch.shape.disks),
             limit: if admission.blind { None } else { host_limit(pool, batch, ledger, &eligible) },
             control_plane: pool.control_plane,
+            has_preferences: batch.shape.has_preferences,
             eligible,
             peers,
             outgoing,

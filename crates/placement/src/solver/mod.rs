@@ -62,7 +62,7 @@ pub(crate) struct Solution {
 
 #[derive(Default)]
 pub(crate) struct Placed {
-    /// A position in the ledger for each machine, and whether its zone is tight.
+    /// A position in the ledger for each machine, and whether the scheduler must be led there.
     pub hosts: Vec<(usize, bool)>,
     /// More might have fitted, had the search gone on.
     pub cut_short: bool,
@@ -85,7 +85,7 @@ pub(crate) fn solve(
         solution.zones.extend(named.map(|(pool, zone)| (pool, problem.zones[zone].name.clone())));
     }
     for packing in &best.packings {
-        let tight = tightness::is_tight(packing);
+        let tight = tightness::needs_steering(packing);
         for (host, job) in packing.machines() {
             let job = &problem.jobs[job];
             solution.batches.entry((job.pool, job.batch)).or_default().hosts.push((packing.zone.hosts[host], tight));

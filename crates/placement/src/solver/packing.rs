@@ -18,6 +18,8 @@ pub(super) struct Zone {
     pub columns: usize,
     /// A row for each host.
     pub free: Vec<i64>,
+    /// The same rows when the hosts are empty, for the resources that the scheduler scores by; zero for the rest.
+    pub scored: Vec<i64>,
     /// By job.
     pub skews: Vec<Vec<Skew>>,
     /// A machine that was steered here has not arrived yet, so the scheduler sees its room as free.

@@ -169,6 +169,7 @@ fn zones_of(pools: &[&Pool], chosen: &[usize], jobs: &[Job], ledger: &Ledger, bl
             name: name.into(),
             columns: ledger.columns.len(),
             free: hosts.iter().flat_map(|&host| ledger.free(host)).copied().collect(),
+            scored: hosts.iter().flat_map(|&host| ledger.scored(host)).collect(),
             skews: jobs.iter().map(skews).collect(),
             awaits_steered: hosts.iter().any(|host| awaited.contains(host)),
             hosts,

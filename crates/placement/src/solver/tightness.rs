@@ -1,9 +1,20 @@
-//! Whether the scheduler, placing one machine at a time as it likes, could strand one that the plan fits.
+//! Whether the scheduler, placing one machine at a time as it likes, could do worse than the plan.
 
 use super::packing::Packing;
 
+/// All of a zone's machines are steered or none is, since one left free could take the room of one that is not.
+pub(super) fn needs_steering(packing: &Packing) -> bool {
+    let jobs = || (0..packing.jobs.len()).filter(|&job| packing.placed(job) > 0);
+    // Under a limit, the host that a rollout's new machine takes decides whether a later one finds any.
+    let is_limited_rollout = |job: usize| packing.jobs[job].limit.is_some() && !packing.jobs[job].outgoing.is_empty();
+    let respects_preferences = || jobs().all(|job| !packing.jobs[job].has_preferences);
+    is_tight(packing)
+        || jobs().any(is_limited_rollout)
+        || (respects_preferences() && jobs().any(|job| could_end_uneven(packing, job)))
+}
+
 /// It may say yes needlessly, which costs a pin. It must never say no wrongly.
-pub(super) fn is_tight(packing: &Packing) -> bool {
+fn is_tight(packing: &Packing) -> bool {
     let jobs: Vec<_> = (0..packing.jobs.len()).filter(|&job| packing.placed(job) > 0).collect();
     let machines: u64 = jobs.iter().map(|&job| u64::from(packing.placed(job))).sum();
     let largest: Vec<i64> = (0..packing.zone.columns)
@@ -25,6 +36,27 @@ pub(super) fn is_tight(packing: &Packing) -> bool {
         assured_room(&empty, job, &largest, machines - own, machines) < own
     };
     packing.zone.awaits_steered || jobs.iter().any(|&job| is_intricate(job) || can_be_stranded(job))
+}
+
+/// Whether the scheduler's own spreading could end less even than the plan.
+///
+/// Its reward for the host with fewer peers shrinks as the counts grow, while its reward for the emptier host does
+/// not. From the second machine on a host, a large enough difference in load outvotes the spread.
+fn could_end_uneven(packing: &Packing, job: usize) -> bool {
+    const PERCENT_TIMES_PEERS: i128 = 50;
+    let this = &packing.jobs[job];
+
+    let hosts = || packing.hosts().filter(|&host| this.eligible[packing.zone.hosts[host]]);
+    let peers = hosts().map(|host| packing.peers(host, job)).max().unwrap_or(0);
+    if peers < 2 {
+        return false;
+    }
+    let percent_free = |host: usize| {
+        let amounts = packing.free(host).iter().zip(&packing.zone.scored[host * packing.zone.columns..]);
+        amounts.filter(|(_, all)| **all > 0).map(|(&free, &all)| i128::from(free) * 100 / i128::from(all)).min()
+    };
+    let gap = hosts().filter_map(percent_free).max().zip(hosts().filter_map(percent_free).min());
+    gap.is_some_and(|(most, least)| (most - least) * i128::from(peers) > PERCENT_TIMES_PEERS)
 }
 
 /// The room that `job` keeps even if `rivals` machines, each as large as the largest, land where they hurt most.

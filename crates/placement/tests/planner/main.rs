@@ -3,6 +3,7 @@
 
 mod builders;
 mod exhaustive;
+mod headroom;
 mod planted;
 mod preferences;
 mod properties;

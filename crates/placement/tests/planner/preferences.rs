@@ -41,6 +41,20 @@ fn hosts_are_even_however_empty_one_is() {
 }
 
 #[test]
+fn the_scheduler_is_led_where_lopsided_load_would_outvote_its_spread() {
+    for (case, replicas, has_preferences, expected) in [
+        ("two on each host", 6, false, Steering::Pin),
+        ("one on each host", 3, false, Steering::Free),
+        ("the user has preferences", 6, true, Steering::Free),
+    ] {
+        let busy = |name| edit(host(name, "a", 64), |host| host.used.add("memory", 40 * GI));
+        let web = shaped(pool("web", replicas, 4), |shape| shape.has_preferences = has_preferences);
+        let plan = checked(&input([host("h1", "a", 512), busy("h2"), busy("h3")], [web]));
+        assert!(slots(&plan, "web").iter().all(|slot| slot.steering == expected), "{case}");
+    }
+}
+
+#[test]
 fn pools_keep_apart_and_pinned_ones_count() {
     let pools = [pool("a", 1, 1), zoned(pool("b", 1, 1), Zoning::Pinned("east".into())), pool("c", 0, 1)];
     let plan = checked(&input(three_zones([9, 9, 9]), pools));

@@ -1,8 +1,10 @@
 //! The workload clusters, whose Nodes need a providerID and a zone when no cloud provider gives them.
 
+mod drain;
+
 use std::{collections::HashMap, sync::Arc};
 
-use berth_api::{keys, partial_resource};
+use berth_api::{keys, names, partial_resource};
 use berth_backends::{
     Vm,
     cluster::{Cache, Cached, Scope, Server, Tasks, Tenancy, name_of},
@@ -11,7 +13,7 @@ use berth_placement::Taint;
 use kube::ResourceExt;
 use parking_lot::Mutex;
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use crate::{
     context::Context,
@@ -25,13 +27,14 @@ const AWAITS_CLOUD_PROVIDER: &str = "node.cloudprovider.kubernetes.io/uninitiali
 partial_resource! {
     struct Node("", "v1", "nodes", ClusterResourceScope) {
         spec: NodeSpec,
+        status: NodeStatus,
     }
 }
 
 impl Cached for Node {
     fn trim(&mut self) {
         self.labels_mut().retain(|key, _| key == keys::ZONE_LABEL || key.starts_with(keys::DOMAIN));
-        self.annotations_mut().retain(|key, _| key.starts_with("csi.kubevirt.io/"));
+        self.annotations_mut().retain(|key, _| key.starts_with("csi.kubevirt.io/") || key == keys::CORDONED);
     }
 }
 
@@ -41,9 +44,28 @@ struct NodeSpec {
     #[serde(rename = "providerID")]
     provider_id: String,
     taints: Vec<Taint>,
+    unschedulable: bool,
 }
 
-struct Guest {
+/// Reduced, so that a kubelet's heartbeats wake nothing.
+#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+#[serde(from = "Value")]
+struct NodeStatus {
+    is_ready: bool,
+    boot_id: String,
+}
+
+impl From<Value> for NodeStatus {
+    fn from(status: Value) -> Self {
+        let mut conditions = status["conditions"].as_array().into_iter().flatten();
+        Self {
+            is_ready: conditions.any(|condition| condition["type"] == "Ready" && condition["status"] == "True"),
+            boot_id: status["nodeInfo"]["bootID"].as_str().unwrap_or_default().into(),
+        }
+    }
+}
+
+pub(crate) struct Guest {
     server: Server,
     nodes: Arc<Cache<Node>>,
     /// The BerthMachine to wake for each hostname.
@@ -56,6 +78,10 @@ struct Guest {
 pub(crate) struct Guests(Mutex<HashMap<String, Arc<Guest>>>);
 
 impl Guests {
+    pub(crate) fn get(&self, cluster: &str) -> Option<Arc<Guest>> {
+        self.0.lock().get(cluster).cloned()
+    }
+
     pub(crate) fn remove(&self, cluster: &str) {
         self.0.lock().remove(cluster);
     }
@@ -106,35 +132,49 @@ fn hostname(node: &Node) -> &str {
     name_of(node).split('.').next().unwrap_or_default()
 }
 
-/// Gives the VM's Node what it lacks, now or when it appears.
-pub(crate) async fn finish_node(context: &Context, cluster: &str, vm: &Vm, zone: &str) -> Result<(), Error> {
-    let Some(guest) = context.guests.0.lock().get(cluster).cloned() else { return Ok(()) };
-    guest.machines.lock().insert(vm.hostname.clone(), vm.id.owner.clone());
-    let exact = guest.nodes.get(&format!("/{}", vm.hostname));
-    let Some(node) = exact.or_else(|| guest.nodes.store().iter().find(|node| hostname(node) == vm.hostname).cloned())
-    else {
-        return Ok(());
-    };
-    if let Some(patch) = what_it_lacks(&node, vm, zone) {
-        guest.nodes.remember(guest.server.merge("", name_of(&*node), &patch).await?);
+impl Guest {
+    /// The VM's Node. Its machine is woken whenever that appears or changes.
+    fn node_of(&self, vm: &Vm) -> Option<Arc<Node>> {
+        self.machines.lock().insert(vm.hostname.clone(), vm.id.owner.clone());
+        let exact = self.nodes.get(&format!("/{}", vm.hostname));
+        let node = exact.or_else(|| self.nodes.store().iter().find(|node| hostname(node) == vm.hostname).cloned());
+        node.filter(|node| node.spec.provider_id.is_empty() || node.spec.provider_id == vm.provider_id)
     }
-    Ok(())
+
+    /// Gives the VM's Node what it lacks, and lifts Berth's own cordon unless the VM `is_leaving` its host.
+    pub(crate) async fn tend_node(&self, vm: &Vm, zone: &str, is_leaving: bool) -> Result<(), Error> {
+        let Some(node) = self.node_of(vm) else { return Ok(()) };
+        if let Some(patch) = what_it_lacks(&node, vm, zone, is_leaving) {
+            self.nodes.remember(self.server.merge("", name_of(&*node), &patch).await?);
+        }
+        Ok(())
+    }
 }
 
-fn what_it_lacks(node: &Node, vm: &Vm, zone: &str) -> Option<Value> {
-    let is_anothers = !node.spec.provider_id.is_empty() && node.spec.provider_id != vm.provider_id;
-    if is_anothers || node.spec.taints.iter().any(|taint| taint.key == AWAITS_CLOUD_PROVIDER) {
+fn what_it_lacks(node: &Node, vm: &Vm, zone: &str, is_leaving: bool) -> Option<Value> {
+    if node.spec.taints.iter().any(|taint| taint.key == AWAITS_CLOUD_PROVIDER) {
         return None;
     }
     let mut patch = Value::Null;
     if node.spec.provider_id.is_empty() {
-        patch["spec"] = json!({"providerID": vm.provider_id});
+        patch["spec"]["providerID"] = vm.provider_id.as_str().into();
     }
     if !zone.is_empty() && !node.labels().contains_key(keys::ZONE_LABEL) {
         patch["metadata"]["labels"][keys::ZONE_LABEL] = zone.into();
     }
+    if let Some(host) = vm
+        .host
+        .as_deref()
+        .map(|host| names::label_value(&[host]))
+        .filter(|host| node.labels().get(keys::HOST) != Some(host))
+    {
+        patch["metadata"]["labels"][keys::HOST] = host.into();
+    }
     for (key, value) in vm.node_annotations.iter().filter(|(key, _)| !node.annotations().contains_key(*key)) {
         patch["metadata"]["annotations"][key] = value.as_str().into();
+    }
+    if !is_leaving && node.annotations().contains_key(keys::CORDONED) {
+        (patch["metadata"]["annotations"][keys::CORDONED], patch["spec"]["unschedulable"]) = (Value::Null, Value::Null);
     }
     (!patch.is_null()).then_some(patch)
 }

@@ -1,0 +1,124 @@
+//! A VM as it is, in terms that every backend shares.
+
+use berth_api::Architecture;
+use berth_placement::{Disk, Labels, Selector};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+
+use crate::VmId;
+
+/// A VM as it is.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Vm {
+    /// Its name and owner.
+    pub id: VmId,
+    /// Tells it from a later VM of the same name.
+    pub uid: String,
+    /// What it is doing.
+    pub state: VmState,
+    /// The host of its instance.
+    pub host: Option<String>,
+    /// The zone recorded on it.
+    pub zone: Option<String>,
+    /// The host that it is still steered to.
+    pub planned_host: Option<String>,
+    /// Its architecture.
+    pub architecture: Option<Architecture>,
+    /// Its CPU model, in the platform's words.
+    pub cpu_model: String,
+    /// What its guest Node is called.
+    pub hostname: String,
+    /// Its guest's IP addresses.
+    pub addresses: Vec<String>,
+    /// What its guest Node's providerID must be.
+    pub provider_id: String,
+    /// Annotations that its guest Node needs.
+    pub node_annotations: Labels,
+    /// Its required node affinity.
+    pub fence: Selector,
+    /// The same of its instance, which follows a change only if the platform updates live.
+    pub instance_fence: Option<Selector>,
+    /// Its claims as they are now.
+    pub disks: Vec<AttachedDisk>,
+    /// `None` unless it runs.
+    pub mobility: Option<Mobility>,
+}
+
+/// What a VM is doing. Messages are the platform's own.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum VmState {
+    /// On its way to running.
+    Starting(String),
+    /// The scheduler finds no host.
+    Unschedulable(String),
+    /// The platform cannot start it.
+    Failed(String),
+    /// The guest runs.
+    Running,
+    /// It is off.
+    Stopped(String),
+    /// It is being deleted.
+    Deleting,
+}
+
+impl Default for VmState {
+    fn default() -> Self {
+        Self::Starting(String::new())
+    }
+}
+
+/// A claim that a VM uses, whoever attached it.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct AttachedDisk {
+    /// Where it can be used.
+    pub disk: Disk,
+    /// It is the target of a volume migration, so the VM may have yet to reach it.
+    pub is_moving: bool,
+}
+
+/// How a running VM could leave its host.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Mobility {
+    /// Tells this run of the VM from the next.
+    pub instance: String,
+    /// It has been asked to leave, and the platform leaves that to Berth.
+    pub is_evicted: bool,
+    /// Why it cannot live-migrate.
+    pub obstacle: Option<String>,
+    /// Its root disk and its address would outlast a restart.
+    pub survives_restart: bool,
+    /// Its migrations, finished or not.
+    pub migrations: Vec<Migration>,
+}
+
+/// One live migration.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Migration {
+    /// Its name, in the VM's namespace.
+    pub name: String,
+    /// How far it has got.
+    pub state: MigrationState,
+    /// When it last got further.
+    pub since: Option<Time>,
+}
+
+/// How far a migration has got.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum MigrationState {
+    /// It waits for others to finish.
+    Queued,
+    /// It holds a slot, and has no host that it can use. It can stay so for ever.
+    SeekingTarget,
+    /// Memory is being copied.
+    Moving,
+    /// The VM has moved.
+    Succeeded,
+    /// The VM has stayed.
+    Failed,
+}
+
+impl Migration {
+    /// Whether it has yet to end.
+    pub fn is_under_way(&self) -> bool {
+        self.state < MigrationState::Succeeded
+    }
+}

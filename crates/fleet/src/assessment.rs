@@ -1,0 +1,132 @@
+//! What follows from a survey for machines that already run: drains, marks, and what could go wrong next.
+
+use std::collections::BTreeMap;
+
+use berth_api::{Finding, PoolKind, Reason};
+use berth_backends::cluster::key_of;
+use berth_placement::{Headroom, PoolId};
+
+use crate::{
+    Member, Order, Outcome,
+    evacuation::{hold_targets, orders},
+    marks,
+    moves::{Moves, Runner},
+    quorum::Quorum,
+    rollout,
+};
+
+/// The day-to-day decisions for one infrastructure cluster.
+#[derive(Default)]
+pub struct Assessment {
+    /// By the BerthMachine's `namespace/name`.
+    pub advice: BTreeMap<String, Advice>,
+    /// Evacuations to store or remove.
+    pub orders: Vec<(Member, Order)>,
+    /// Machines to mark for a scale-down, or to clear of Berth's mark.
+    pub marks: Vec<(Member, bool)>,
+    /// In the order of the outcome's clusters.
+    pub health: Vec<Health>,
+    /// What stands in the way of each pool's next rollout, where anything does.
+    pub rollouts: BTreeMap<PoolId, Finding>,
+}
+
+/// What a machine's conditions should say that only the whole fleet shows.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Advice {
+    /// Why it has no place.
+    pub unplaced: Option<Finding>,
+    /// For a VM that can live-migrate: `Ready`, or why it has no target.
+    pub migration: Option<Finding>,
+    /// Why its evacuation has not begun.
+    pub evacuation: Option<Finding>,
+}
+
+/// What could go wrong for a Cluster.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Health {
+    /// The first obstacle to a rollout, else a caveat.
+    pub rollout: Option<Finding>,
+    /// Whether the control plane has Machines. If not, the two losses say nothing.
+    pub has_control_plane: bool,
+    /// Why losing a host could cost quorum.
+    pub host_loss: Option<Finding>,
+    /// Why losing a zone could.
+    pub zone_loss: Option<Finding>,
+}
+
+impl Outcome {
+    /// For each input, what is left after its plan.
+    pub(crate) fn headrooms(&self) -> Vec<Option<Headroom<'_>>> {
+        self.inputs.iter().zip(&self.plans).map(|(input, plan)| Headroom::after(input, plan)).collect()
+    }
+}
+
+/// Assesses every Cluster of a survey.
+pub fn assess(outcome: &Outcome) -> Assessment {
+    let mut assessment = Assessment::default();
+    let mut headrooms = outcome.headrooms();
+    for cluster in &outcome.clusters {
+        let (input, headroom) = (&outcome.inputs[cluster.input], headrooms[cluster.input].as_ref());
+        assessment.rollouts.extend(
+            cluster.pools.iter().filter_map(|pool| Some((pool.id.clone(), rollout::outlook(pool, input, headroom)?))),
+        );
+        let outlooks = cluster.pools.iter().filter_map(|pool| assessment.rollouts.get(&pool.id)).cloned();
+        let control_plane = cluster.pools.iter().find(|pool| pool.kind == PoolKind::ControlPlane && pool.replicas > 0);
+        let quorum = control_plane.map(|pool| Quorum::of(pool, headroom));
+        assessment.health.push(Health {
+            rollout: outlooks.min_by_key(|finding| finding.reason != Reason::RolloutBlocked),
+            has_control_plane: quorum.is_some(),
+            host_loss: quorum.as_ref().and_then(|quorum| quorum.exposure("host", |seat| seat.host.as_deref())),
+            zone_loss: quorum.as_ref().and_then(|quorum| quorum.exposure("zone", |seat| Some(&seat.zone))),
+        });
+    }
+
+    let mut pools = Vec::new();
+    for (cluster, pool) in
+        outcome.clusters.iter().flat_map(|cluster| cluster.pools.iter().map(move |pool| (cluster, pool)))
+    {
+        let mut moves = Moves::new(&cluster.tenant, pool, &outcome.inputs[cluster.input]);
+        let headroom = &mut headrooms[cluster.input];
+        for runner in pool.runners().filter(|runner| runner.mobility.obstacle.is_none()) {
+            assessment.advise(runner.member).migration = Some(migration(runner, &mut moves, headroom.as_ref()));
+        }
+        for (member, finding) in &pool.waiting {
+            assessment.advise(member).unplaced = Some(finding.clone());
+        }
+        assessment
+            .marks
+            .extend(marks::changes(pool).into_iter().map(|(member, is_wanted)| (member.clone(), is_wanted)));
+        pools.push((cluster.input, pool, moves));
+    }
+    for (input, pool, moves) in &mut pools {
+        headrooms[*input].iter_mut().for_each(|headroom| hold_targets(pool, moves, headroom));
+    }
+    for (input, pool, moves) in &mut pools {
+        for (runner, order) in orders(pool, moves, headrooms[*input].as_mut()) {
+            match order {
+                Order::Wait(finding) => assessment.advise(runner.member).evacuation = Some(finding),
+                order => assessment.orders.push((runner.member.clone(), order)),
+            }
+        }
+    }
+    assessment
+}
+
+impl Assessment {
+    fn advise(&mut self, member: &Member) -> &mut Advice {
+        self.advice.entry(key_of(&*member.machine)).or_default()
+    }
+}
+
+fn migration<'a>(runner: Runner<'a>, moves: &mut Moves<'a>, headroom: Option<&Headroom>) -> Finding {
+    match (moves.migrating_shape(runner), headroom) {
+        (Err(finding), _) => finding,
+        (Ok(_), None) => Reason::Ready.because("hosts cannot be read, so no target was looked for"),
+        (Ok(shape), Some(headroom)) if moves.targets(headroom, runner.at, &shape).next().is_some() => {
+            Reason::Ready.because("")
+        }
+        (Ok(_), Some(_)) => Reason::NoMigrationTarget.because(
+            "no other host in its zone passes its rules, has room, reaches its disks and has a compatible CPU",
+        ),
+    }
+}

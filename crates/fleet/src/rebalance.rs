@@ -1,0 +1,69 @@
+//! The fewest migrations, each within its zone, that even out every pool's hosts.
+
+use std::cmp::Reverse;
+
+use berth_backends::{Migration, Vm};
+use berth_placement::PoolId;
+
+use crate::{Outcome, Tenant, moves::Moves};
+
+/// One migration.
+#[derive(Clone)]
+pub struct Move {
+    /// Whose.
+    pub tenant: Tenant,
+    /// The machine's pool.
+    pub pool: PoolId,
+    /// The Machine's name.
+    pub machine: String,
+    /// Its VM, on the host that it leaves.
+    pub vm: Vm,
+    /// The host that it goes to.
+    pub target: String,
+}
+
+/// Each move takes a machine from a fullest host to an emptiest one that has at least two fewer, so none can be
+/// spared. They must be made in order, as one may use the room that an earlier one frees.
+pub fn rebalance(outcome: &Outcome, is_chosen: impl Fn(&Tenant) -> bool) -> Vec<Move> {
+    let mut headrooms = outcome.headrooms();
+    let clusters =
+        outcome.clusters.iter().filter(|cluster| is_chosen(&cluster.tenant) && !cluster.tenant.cluster.spec.paused);
+    let mut pools: Vec<_> = (clusters.flat_map(|cluster| cluster.pools.iter().map(move |pool| (cluster, pool))))
+        .map(|(cluster, pool)| (cluster, pool, Moves::new(&cluster.tenant, pool, &outcome.inputs[cluster.input])))
+        .collect();
+    let mut found: Vec<Move> = Vec::new();
+    // Room that one pool frees can let an earlier pool move, and a second run must find nothing left.
+    loop {
+        let before = found.len();
+        for (cluster, pool, moves) in &mut pools {
+            let Some(headroom) = &mut headrooms[cluster.input] else { continue };
+            let is_at_rest = |runner: &crate::moves::Runner| {
+                !runner.mobility.is_evicted
+                    && !runner.mobility.migrations.iter().any(Migration::is_under_way)
+                    && runner.member.revision == pool.roster.revision
+                    && moves.member(runner.at).host == runner.vm.host
+            };
+            let peers = |host: &str| moves.peers_on(host, &pool.roster.revision);
+            let mut runners: Vec<_> = pool
+                .runners()
+                .filter(is_at_rest)
+                .filter_map(|runner| Some((peers(runner.vm.host.as_ref()?), runner)))
+                .collect();
+            runners.sort_by_key(|(peers, runner)| (Reverse(*peers), &runner.member.name));
+            let next = runners.into_iter().take_while(|(peers, _)| *peers > 1).find_map(|(peers, runner)| {
+                let shape = moves.migrating_shape(runner).ok()?;
+                let target = moves.best_target(headroom, runner.at, &shape)?;
+                (moves.peers_on(&target, &pool.roster.revision) + 2 <= peers).then_some((runner, shape, target))
+            });
+            if let Some((runner, shape, target)) = next {
+                runner.vm.host.iter().for_each(|host| headroom.release(host, &shape));
+                moves.commit(headroom, runner.at, &shape, &target);
+                let (tenant, machine) = (cluster.tenant.clone(), runner.member.name.clone());
+                found.push(Move { tenant, pool: pool.id.clone(), machine, vm: runner.vm.clone(), target });
+            }
+        }
+        if found.len() == before {
+            return found;
+        }
+    }
+}

@@ -1,0 +1,270 @@
+//! One round of a rehearsal: what Berth decides is carried out, and then Cluster API has its turn.
+
+use std::sync::Arc;
+
+use berth_api::{BerthMachine, PoolKind, VirtualMachineGroup, capi::Machine, keys};
+use berth_backends::{
+    VmState,
+    cluster::{key_of, name_of},
+};
+use berth_placement::PoolId;
+use k8s_openapi::{
+    apimachinery::pkg::apis::meta::v1::{OwnerReference, Time},
+    jiff::Timestamp,
+};
+use kube::ResourceExt;
+use serde_json::json;
+
+use super::{
+    Action, Rehearsal, Step,
+    cluster_api::{self, Change},
+};
+use crate::{
+    Decision, Member, Order, Outcome, PoolOutcome, SeatState, Tenant, Way, assess,
+    moves::Moves,
+    refence,
+    roster::{Roster, rosters},
+    vm_id,
+};
+
+impl Rehearsal {
+    /// Plays one round, and returns whether anything happened. Only the first `writes` of the machines that Berth
+    /// decides are stored, as if the manager had been killed there.
+    pub fn advance(&mut self, writes: usize) -> bool {
+        let outcome = self.outcome();
+        outcome.clusters.iter().for_each(|cluster| self.record(&cluster.tenant, &cluster.pools));
+        self.start_machines(&outcome, writes)
+            || self.restart_machines(&outcome)
+            || self.evacuate(&outcome)
+            || self.follow_cluster_api(&outcome)
+    }
+
+    fn record(&mut self, tenant: &Tenant, pools: &[PoolOutcome]) {
+        let mut group = VirtualMachineGroup::new(tenant.name(), Default::default());
+        group.metadata.namespace = Some(tenant.namespace().into());
+        group.spec.pools = pools.iter().filter_map(|pool| pool.record.clone()).collect();
+        self.management.groups.insert(group);
+    }
+
+    fn start_machines(&mut self, outcome: &Outcome, writes: usize) -> bool {
+        let mut has_any = false;
+        let pools = outcome.clusters.iter().flat_map(|cluster| cluster.pools.iter().map(move |pool| (cluster, pool)));
+        let seats = pools.flat_map(|(cluster, pool)| pool.seats.iter().map(move |seat| (&cluster.tenant, pool, seat)));
+        for (number, (tenant, pool, seat)) in
+            seats.filter(|(.., seat)| seat.state == SeatState::Planned && seat.machine.is_some()).enumerate()
+        {
+            has_any = true;
+            if let Some((member, decision)) = seat.machine.as_ref().filter(|_| number < writes) {
+                self.boot(tenant, member, decision, seat.host.as_deref());
+                self.note(Action::Start, &pool.id, member, seat.host.clone(), None);
+            }
+        }
+        has_any
+    }
+
+    pub(super) fn boot(&mut self, tenant: &Tenant, member: &Member, decision: &Decision, host: Option<&str>) {
+        let id = vm_id(&member.machine, &tenant.vm_namespace, &decision.vm);
+        let foreseen =
+            tenant.manifests(member, decision).map(|manifests| tenant.inventory.foresee(&id, &manifests, host));
+        let mut vm = foreseen.unwrap_or(berth_backends::Vm {
+            id,
+            host: host.map(Into::into),
+            state: VmState::Running,
+            ..Default::default()
+        });
+        let fence = refence(tenant, member, decision, &vm).change.unwrap_or(vm.fence);
+        (vm.planned_host, vm.instance_fence, vm.fence) = (None, Some(fence.clone()), fence);
+
+        let mut machine = (*member.machine).clone();
+        (machine.spec.architecture, machine.spec.provider_id) =
+            (Some(decision.architecture), Some(vm.provider_id.clone()));
+        machine
+            .annotations_mut()
+            .extend([(keys::ZONE.into(), decision.zone.clone()), (keys::DECISION.into(), json!(decision).to_string())]);
+        machine.status = None;
+        self.management.berth_machines.insert(machine);
+        self.edit_owner(member, |owner| (owner.status.is_unavailable, owner.status.is_unhealthy) = (false, false));
+        Arc::make_mut(&mut self.vms).insert(vm.id.owner.clone(), vm);
+    }
+
+    fn edit_owner(&mut self, member: &Member, edit: impl FnOnce(&mut Machine)) {
+        if let Some(mut owner) = self.management.machines.by_key(&key_of(&*member.owner)).map(|owner| (**owner).clone())
+        {
+            edit(&mut owner);
+            self.management.machines.insert(owner);
+        }
+    }
+
+    /// Finds a host for one VM that was stopped to start elsewhere.
+    fn restart_machines(&mut self, outcome: &Outcome) -> bool {
+        let mut headrooms = None;
+        for (cluster, pool) in
+            outcome.clusters.iter().flat_map(|cluster| cluster.pools.iter().map(move |pool| (cluster, pool)))
+        {
+            for (at, seat) in pool.seats.iter().enumerate() {
+                let Some(((member, decision), vm)) = seat.machine.as_ref().zip(seat.vm.as_ref()) else { continue };
+                if !matches!(vm.state, VmState::Unschedulable(_)) {
+                    continue;
+                }
+                let headroom = &headrooms.get_or_insert_with(|| outcome.headrooms())[cluster.input];
+                let mut moves = Moves::new(&cluster.tenant, pool, &outcome.inputs[cluster.input]);
+                let Some((headroom, shape)) = headroom.as_ref().zip(moves.shape(member, decision, vm).ok()) else {
+                    continue;
+                };
+                let Some(host) = moves.best_target(headroom, at, &shape) else { continue };
+                self.boot(&cluster.tenant, member, decision, Some(&host));
+                Arc::make_mut(&mut self.vms)
+                    .get_mut(&vm.id.owner)
+                    .into_iter()
+                    .for_each(|started| started.disks = vm.disks.clone());
+                let mut earlier = self.steps.iter_mut().rev();
+                earlier
+                    .find(|step| (&step.pool, &step.machine) == (&pool.id, &member.name))
+                    .into_iter()
+                    .for_each(|step| step.target = Some(host.clone()));
+                return true;
+            }
+        }
+        false
+    }
+
+    fn evacuate(&mut self, outcome: &Outcome) -> bool {
+        let assessment = assess(outcome);
+        for (member, is_wanted) in &assessment.marks {
+            self.edit_owner(member, |owner| match is_wanted {
+                true => _ = owner.annotations_mut().insert(keys::capi::DELETE_MACHINE.into(), keys::OWN_MARK.into()),
+                false => _ = owner.annotations_mut().remove(keys::capi::DELETE_MACHINE),
+            });
+        }
+        let mut has_any = false;
+        for (member, order) in assessment.orders {
+            let mut machine = (*member.machine).clone();
+            has_any |= machine.annotations_mut().remove(keys::EVACUATION).is_some();
+            self.management.berth_machines.insert(machine);
+            let Order::Begin(evacuation) = order else { continue };
+            let (pool, host) = (member.pool_id(), Some(evacuation.host));
+            has_any = true;
+            match evacuation.way {
+                Way::Migrate { target, .. } => {
+                    if let Some(vm) = Arc::make_mut(&mut self.vms).get_mut(&key_of(&*member.machine)) {
+                        vm.mobility.iter_mut().for_each(|mobility| mobility.is_evicted = false);
+                        vm.host = target.clone();
+                    }
+                    self.note(Action::Migrate, &pool, &member, host, target);
+                }
+                Way::Restart => {
+                    self.stop(&member, VmState::Unschedulable(String::new()));
+                    self.note(Action::Restart, &pool, &member, host, None);
+                }
+                Way::Replace => {
+                    self.remove(&member);
+                    self.note(Action::Replace, &pool, &member, host, None);
+                }
+            }
+        }
+        has_any
+    }
+
+    fn follow_cluster_api(&mut self, outcome: &Outcome) -> bool {
+        let mut has_any = false;
+        for tenant in outcome.clusters.iter().map(|cluster| &cluster.tenant) {
+            let (declared, dead) = (&tenant.berth_cluster.spec.zones, tenant.inventory.dead_zones(tenant.zone_key()));
+            let mut domains = match declared.is_empty() {
+                true => tenant.inventory.zones(tenant.zone_key()).unwrap_or_default(),
+                false => declared.iter().filter(|zone| zone.control_plane).map(|zone| zone.name.clone()).collect(),
+            };
+            domains.retain(|zone| !dead.contains(zone));
+            for mut pool in rosters(&self.management, &tenant.cluster) {
+                let id = PoolId {
+                    namespace: tenant.namespace().into(),
+                    cluster: tenant.name().into(),
+                    name: pool.name.clone(),
+                    kind: pool.kind.to_string(),
+                };
+                pool.replicas = *self.replicas.get(&id).unwrap_or(&pool.replicas);
+                let vms = self.vms.clone();
+                let vm = |member: &Member| vms.get(&key_of(&*member.machine));
+                let leaving: Vec<_> = pool.members.iter().filter(|member| member.is_deleting).collect();
+                let is_running = |member: &Member| vm(member).is_some_and(|vm| vm.state == VmState::Running);
+                match if leaving.is_empty() {
+                    cluster_api::next(&pool, &domains, &is_running)
+                } else {
+                    Some(Change::Delete(leaving))
+                } {
+                    Some(Change::Create(domains)) if pool.template.is_ok() => {
+                        domains.into_iter().for_each(|domain| self.create(&id, &pool, domain))
+                    }
+                    Some(Change::Delete(members)) => members.into_iter().for_each(|member| {
+                        self.note(Action::Delete, &id, member, vm(member).and_then(|vm| vm.host.clone()), None);
+                        self.remove(member);
+                    }),
+                    _ => continue,
+                }
+                has_any = true;
+            }
+        }
+        has_any
+    }
+
+    fn create(&mut self, id: &PoolId, pool: &Roster, failure_domain: Option<String>) {
+        let Ok(spec) = &pool.template else { return };
+        self.serial += 1;
+        let name = format!("{}-new-{}", pool.name, self.serial);
+        let mut machine = BerthMachine::new(&name, berth_api::BerthMachineSpec { provider_id: None, ..spec.clone() });
+        machine.metadata.namespace = Some(id.namespace.clone());
+        machine.labels_mut().extend([
+            (keys::capi::CLUSTER_NAME.into(), id.cluster.clone()),
+            (keys::capi::TEMPLATE_HASH.into(), pool.revision.clone()),
+        ]);
+        match pool.kind {
+            PoolKind::ControlPlane => _ = machine.labels_mut().insert(keys::capi::CONTROL_PLANE.into(), String::new()),
+            PoolKind::MachineDeployment => {
+                _ = machine.labels_mut().insert(keys::capi::DEPLOYMENT_NAME.into(), pool.name.clone())
+            }
+            _ => {}
+        }
+        let reference = json!({"kind": "BerthMachine", "name": name});
+        let spec = json!({"clusterName": id.cluster, "bootstrap": {"dataSecretName": name}, "infrastructureRef": reference, "failureDomain": failure_domain.unwrap_or_default()});
+        let mut owner = Machine {
+            metadata: machine.metadata.clone(),
+            spec: serde_json::from_value(spec).unwrap_or_default(),
+            ..Machine::default()
+        };
+        // Later than any real one, so that it is the newest.
+        owner.metadata.creation_timestamp = Timestamp::from_second((1 << 33) + i64::from(self.serial)).ok().map(Time);
+        owner.status.is_unhealthy = true;
+        let (api_version, kind) = ("cluster.x-k8s.io/v1beta2".into(), "MachineSet".into());
+        owner.owner_references_mut().push(OwnerReference {
+            api_version,
+            kind,
+            name: pool.name.clone(),
+            controller: Some(true),
+            ..Default::default()
+        });
+        self.management.berth_machines.insert(machine);
+        self.management.machines.insert(owner);
+    }
+
+    pub(super) fn stop(&mut self, member: &Member, state: VmState) {
+        if let Some(vm) = Arc::make_mut(&mut self.vms).get_mut(&key_of(&*member.machine)) {
+            (vm.state, vm.host, vm.mobility) = (state, None, None);
+        }
+    }
+
+    pub(super) fn remove(&mut self, member: &Member) {
+        Arc::make_mut(&mut self.vms).remove(&key_of(&*member.machine));
+        self.management.berth_machines.remove(&key_of(&*member.machine));
+        self.management.machines.remove(&key_of(&*member.owner));
+    }
+
+    pub(super) fn note(
+        &mut self,
+        action: Action,
+        pool: &PoolId,
+        member: &Member,
+        host: Option<String>,
+        target: Option<String>,
+    ) {
+        self.steps.push(Step { action, pool: pool.clone(), machine: name_of(&*member.owner).into(), host, target });
+    }
+}

@@ -1,0 +1,313 @@
+//! Plays a change forward in memory. Berth's part is the manager's own deciding code; Cluster API, the scheduler
+//! and the platform are imitated, and every VM starts at once on its planned host.
+
+mod acts;
+mod cluster_api;
+mod stage;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use berth_api::{Finding, PoolKind, Reason, capi::MachineSet, keys};
+use berth_backends::{
+    AttachedDisk, Vm, VmState,
+    cluster::{key_of, name_of},
+};
+use berth_placement::{Disk, Host, PoolId};
+use kube::ResourceExt;
+use stage::Stage;
+
+use crate::{Management, Mode, Outcome, Policy, Tenant, assess, quorum::Quorum, roster::rosters, survey};
+
+/// A fleet in make-believe.
+pub struct Rehearsal {
+    management: Management,
+    tenants: Vec<Tenant>,
+    hosts: Arc<Option<Vec<Host>>>,
+    /// By the BerthMachine's `namespace/name`.
+    vms: Arc<BTreeMap<String, Vm>>,
+    /// For control planes that Berth cannot read, which would otherwise shrink with each deletion.
+    replicas: BTreeMap<PoolId, u32>,
+    steps: Vec<Step>,
+    quorum_lost: BTreeSet<String>,
+    /// Machines that had no place before the change, and so are not its doing.
+    already_waiting: BTreeSet<String>,
+    serial: u32,
+}
+
+/// One thing that would happen.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Step {
+    /// What.
+    pub action: Action,
+    /// In which pool.
+    pub pool: PoolId,
+    /// To which Machine. One that does not exist yet has a made-up name.
+    pub machine: String,
+    /// The host that it starts on or leaves.
+    pub host: Option<String>,
+    /// The host that it moves to.
+    pub target: Option<String>,
+}
+
+/// A kind of step.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize)]
+#[non_exhaustive]
+pub enum Action {
+    /// A VM starts.
+    Start,
+    /// Cluster API removes a machine.
+    Delete,
+    /// A VM moves, live.
+    Migrate,
+    /// A VM is stopped, to start elsewhere.
+    Restart,
+    /// A Machine is deleted, for its controller to replace.
+    Replace,
+    /// A VM dies with its host.
+    Lose,
+}
+
+/// Where a rehearsal stopped.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Blockage {
+    /// The pool of the machine.
+    pub pool: PoolId,
+    /// The Machine that waits.
+    pub machine: String,
+    /// Why.
+    pub finding: Finding,
+}
+
+/// How a change would go.
+pub struct Forecast {
+    /// In order.
+    pub steps: Vec<Step>,
+    /// The step that would come next and cannot.
+    pub blocked: Option<Blockage>,
+    /// Clusters whose control plane would lose its majority, by `namespace/name`.
+    pub quorum_lost: BTreeSet<String>,
+    /// The fleet at the end.
+    pub end: Outcome,
+}
+
+impl Rehearsal {
+    /// Starts from the `tenants` of one infrastructure cluster, with every machine that has a place running and
+    /// whatever is under way finished.
+    pub fn new(management: &Management, tenants: &[Tenant]) -> Self {
+        let outcome = survey(management, tenants, Mode::Reconcile, &Policy::default());
+        let mut hosts = outcome.inputs.iter().find_map(|input| input.hosts.clone());
+        let mut rehearsal = Self {
+            management: management.clone(),
+            tenants: tenants.to_vec(),
+            hosts: Arc::default(),
+            vms: Arc::default(),
+            replicas: BTreeMap::new(),
+            steps: Vec::new(),
+            quorum_lost: BTreeSet::new(),
+            already_waiting: BTreeSet::new(),
+            serial: 0,
+        };
+        for (cluster, pool) in
+            outcome.clusters.iter().flat_map(|cluster| cluster.pools.iter().map(move |pool| (cluster, pool)))
+        {
+            rehearsal.replicas.extend((pool.kind == PoolKind::ControlPlane).then(|| (pool.id.clone(), pool.replicas)));
+            let asked = &outcome.inputs[cluster.input].pools[pool.position].members;
+            for (seat, asked) in pool.seats.iter().zip(asked) {
+                let Some((member, decision)) = &seat.machine else { continue };
+                let host = hosts
+                    .iter_mut()
+                    .flatten()
+                    .find(|host| Some(&host.name) == seat.host.as_ref() && asked.reserved.is_none());
+                if let Some((host, needs)) =
+                    host.zip(cluster.tenant.inventory.needs(&cluster.tenant.blueprint_of(member, decision)).ok())
+                {
+                    needs.shape.request.iter().for_each(|(name, amount)| host.used.add(name, -amount));
+                }
+                match seat.vm.clone().filter(|_| member.machine.spec.provider_id.is_some()) {
+                    Some(vm) => _ = Arc::make_mut(&mut rehearsal.vms).insert(vm.id.owner.clone(), vm),
+                    None => rehearsal.boot(&cluster.tenant, member, decision, seat.host.as_deref()),
+                }
+            }
+        }
+        rehearsal.hosts = Arc::new(hosts);
+        rehearsal.assume_readiness();
+        rehearsal.settle();
+        let settled = rehearsal.outcome();
+        let waiting = settled.clusters.iter().flat_map(|cluster| &cluster.pools).flat_map(|pool| &pool.waiting);
+        rehearsal.already_waiting = waiting.map(|(member, _)| key_of(&*member.machine)).collect();
+        rehearsal.steps.clear();
+        rehearsal
+    }
+
+    /// Bootstrap data, endpoints and pauses are no part of the question.
+    fn assume_readiness(&mut self) {
+        for tenant in &mut self.tenants {
+            let cluster = Arc::make_mut(&mut tenant.cluster);
+            (cluster.spec.paused, cluster.status.initialization.infrastructure_provisioned) = (false, true);
+        }
+        for machine in
+            self.management.machines.clone().iter().filter(|machine| machine.spec.bootstrap.data_secret_name.is_none())
+        {
+            let mut machine = (**machine).clone();
+            machine.spec.bootstrap.data_secret_name = Some(name_of(&machine).into());
+            self.management.machines.insert(machine);
+        }
+    }
+
+    /// The fleet as the manager would see it now.
+    pub fn outcome(&self) -> Outcome {
+        let on_stage = |tenant: &Tenant| {
+            let stage = Stage { real: tenant.inventory.clone(), hosts: self.hosts.clone(), vms: self.vms.clone() };
+            Tenant { inventory: Arc::new(stage), ..tenant.clone() }
+        };
+        survey(
+            &self.management,
+            &self.tenants.iter().map(on_stage).collect::<Vec<_>>(),
+            Mode::Reconcile,
+            &Policy::default(),
+        )
+    }
+
+    /// Begins a rollout of a MachineDeployment or a control plane, to its present template.
+    pub fn roll(&mut self, pool: &PoolId) {
+        self.serial += 1;
+        if pool.kind == PoolKind::MachineDeployment.to_string() {
+            let mut set = MachineSet::default();
+            (set.metadata.name, set.metadata.namespace) =
+                (Some(format!("{}-rehearsal-{}", pool.name, self.serial)), Some(pool.namespace.clone()));
+            set.spec.cluster_name = pool.cluster.clone();
+            let labels = [
+                (keys::capi::DEPLOYMENT_NAME, pool.name.clone()),
+                (keys::capi::TEMPLATE_HASH, format!("rehearsal-{}", self.serial)),
+            ];
+            set.labels_mut().extend(labels.map(|(key, value)| (key.into(), value)));
+            set.annotations_mut()
+                .insert(keys::capi::REVISION.into(), (u64::from(u32::MAX) + u64::from(self.serial)).to_string());
+            return self.management.sets.insert(set);
+        }
+        let clusters = self
+            .tenants
+            .iter()
+            .filter(|tenant| (tenant.namespace(), tenant.name()) == (&pool.namespace, &pool.cluster));
+        let control_planes: Vec<_> = clusters
+            .flat_map(|tenant| rosters(&self.management, &tenant.cluster))
+            .filter(|roster| roster.kind == PoolKind::ControlPlane)
+            .collect();
+        for member in control_planes.iter().flat_map(|roster| &roster.members) {
+            let mut machine = (*member.owner).clone();
+            machine.status.is_outdated = true;
+            self.management.machines.insert(machine);
+        }
+    }
+
+    /// Changes the replicas of a MachineDeployment.
+    pub fn scale(&mut self, pool: &PoolId, replicas: u32) {
+        if let Some(mut deployment) =
+            self.management.deployments.get(&pool.namespace, &pool.name).map(|found| (**found).clone())
+        {
+            deployment.spec.replicas = Some(replicas);
+            self.management.deployments.insert(deployment);
+        }
+    }
+
+    /// Hotplugs a disk into the VM of the BerthMachine with this `namespace/name`.
+    pub fn plug(&mut self, machine: &str, disk: Disk) {
+        Arc::make_mut(&mut self.vms)
+            .get_mut(machine)
+            .into_iter()
+            .for_each(|vm| vm.disks.push(AttachedDisk { disk: disk.clone(), is_moving: false }));
+    }
+
+    /// Changes the chosen hosts, and returns their names.
+    fn edit_hosts(&mut self, is_chosen: impl Fn(&Host) -> bool, edit: impl Fn(&mut Host)) -> BTreeSet<String> {
+        let chosen = Arc::make_mut(&mut self.hosts).iter_mut().flatten().filter(|host| is_chosen(host));
+        let edited = chosen.map(|host| {
+            edit(host);
+            host.name.clone()
+        });
+        edited.collect()
+    }
+
+    fn set_evicted(&mut self, hosts: &BTreeSet<String>, is_evicted: bool) {
+        let there = Arc::make_mut(&mut self.vms)
+            .values_mut()
+            .filter(|vm| vm.host.as_ref().is_some_and(|host| hosts.contains(host)));
+        there.filter_map(|vm| vm.mobility.as_mut()).for_each(|mobility| mobility.is_evicted = is_evicted);
+    }
+
+    /// Cordons hosts and evicts their VMs.
+    pub fn drain(&mut self, is_chosen: impl Fn(&Host) -> bool) {
+        let hosts = self.edit_hosts(is_chosen, |host| host.cordoned = true);
+        self.set_evicted(&hosts, true);
+    }
+
+    /// Brings hosts back into service.
+    pub fn restore(&mut self, is_chosen: impl Fn(&Host) -> bool) {
+        let hosts = self.edit_hosts(is_chosen, |host| (host.cordoned, host.down) = (false, false));
+        self.set_evicted(&hosts, false);
+    }
+
+    /// Kills hosts with their VMs. The lost Machines are then deleted, as a
+    /// MachineHealthCheck would, except where that cannot help: lone ones, and a control plane without quorum.
+    pub fn lose(&mut self, is_chosen: impl Fn(&Host) -> bool) {
+        let before = self.outcome();
+        let hosts = self.edit_hosts(is_chosen, |host| host.down = true);
+        let is_lost = |seat: &crate::Seat| seat.host.as_ref().is_some_and(|host| hosts.contains(host));
+        for (cluster, pool) in
+            before.clusters.iter().flat_map(|cluster| cluster.pools.iter().map(move |pool| (cluster, pool)))
+        {
+            let is_hit = pool.kind == PoolKind::ControlPlane && pool.seats.iter().any(is_lost);
+            let has_quorum = !is_hit || Quorum::of(pool, None).without(is_lost).is_none();
+            self.quorum_lost.extend((!has_quorum).then(|| key_of(&*cluster.tenant.cluster)));
+            for (seat, (member, _)) in
+                pool.seats.iter().filter(|seat| is_lost(seat)).filter_map(|seat| Some((seat, seat.machine.as_ref()?)))
+            {
+                self.note(Action::Lose, &pool.id, member, seat.host.clone(), None);
+                match has_quorum && pool.kind != PoolKind::Machine {
+                    true => self.remove(member),
+                    false => self.stop(member, VmState::Stopped("its host was lost".into())),
+                }
+            }
+        }
+    }
+
+    fn settle(&mut self) {
+        while self.advance(usize::MAX) {}
+    }
+
+    /// Plays on until nothing more happens.
+    pub fn finish(mut self) -> Forecast {
+        self.settle();
+        let end = self.outcome();
+        let advice = assess(&end).advice;
+        let pools = || end.clusters.iter().flat_map(|cluster| &cluster.pools);
+        let blockage = |pool: &crate::PoolOutcome, member: &crate::Member, finding| Blockage {
+            pool: pool.id.clone(),
+            machine: member.name.clone(),
+            finding,
+        };
+        let seated = pools().flat_map(|pool| {
+            pool.seats.iter().filter_map(move |seat| Some((pool, seat.vm.as_ref()?, &seat.machine.as_ref()?.0)))
+        });
+        let mut held = seated.filter_map(|(pool, vm, member)| {
+            let homeless = matches!(vm.state, VmState::Unschedulable(_))
+                .then(|| Reason::VMUnschedulable.because("no host can take the VM after its restart"));
+            Some(blockage(
+                pool,
+                member,
+                advice.get(&vm.id.owner).and_then(|advice| advice.evacuation.clone()).or(homeless)?,
+            ))
+        });
+        let waiting =
+            pools().flat_map(|pool| pool.waiting.iter().map(move |(member, finding)| (pool, member, finding)));
+        let mut unplaced = waiting.filter(|(_, member, _)| !self.already_waiting.contains(&key_of(&*member.machine)));
+        let blocked = held
+            .next()
+            .or_else(|| unplaced.next().map(|(pool, member, finding)| blockage(pool, member, finding.clone())));
+        drop((held, unplaced));
+        Forecast { steps: self.steps, quorum_lost: self.quorum_lost, blocked, end }
+    }
+}

@@ -1,0 +1,55 @@
+//! Whether a pool's next rollout would finish.
+
+use berth_api::{Finding, PoolKind, Reason};
+use berth_placement::{Headroom, Input, Pool, Rollout};
+
+use crate::{PoolOutcome, Seat};
+
+/// `None` if nothing stands in its way.
+pub(crate) fn outlook(outcome: &PoolOutcome, input: &Input, headroom: Option<&Headroom>) -> Option<Finding> {
+    let roster = &outcome.roster;
+    // One that may remove a machine first makes its own room.
+    if !matches!(roster.kind, PoolKind::MachineDeployment | PoolKind::ControlPlane) || roster.unavailable > 0 {
+        return None;
+    }
+    let advice =
+        if roster.kind == PoolKind::ControlPlane { "maxSurge: 0" } else { "maxSurge: 0 and maxUnavailable: 1" };
+    let blocked = |why: String, cure: &str| {
+        Some(Reason::RolloutBlocked.because(format!("pool {}: {why}; {cure}roll with {advice}", roster.name)))
+    };
+    if outcome.seats.iter().any(|seat| seat.revision != roster.revision) {
+        let (_, finding) = outcome.waiting.iter().find(|(member, _)| member.revision == roster.revision)?;
+        return blocked(format!("its rollout waits: {}", finding.message), "mend that, or ");
+    }
+    if let Some(claim) = outcome.exclusive_claim.as_ref().filter(|_| !outcome.seats.is_empty()) {
+        return blocked(format!("a new machine would wait for claim {claim}, which is not ReadWriteMany"), "");
+    }
+    let asked = &input.pools[outcome.position];
+    let zoning = outcome
+        .record
+        .as_ref()
+        .and_then(|record| record.zone.clone())
+        .map_or(asked.zoning.clone(), berth_placement::Zoning::Settled);
+    let pool = Pool { members: outcome.seats.iter().map(Seat::to_member).collect(), zoning, ..asked.clone() };
+    let within = |zone: &str| if zone.is_empty() { String::new() } else { format!(" in {zone}") };
+    match headroom?.rollout(&pool) {
+        Rollout::Finishes => None,
+        Rollout::NoRoom { zone } => blocked(
+            format!("no host{} has room for a surge machine", within(&zone.unwrap_or_default())),
+            "add a host, or ",
+        ),
+        Rollout::CanJam { limit, full_hosts } => {
+            let full = if full_hosts.is_empty() { "some hosts".into() } else { full_hosts.join(", ") };
+            blocked(
+                format!("at {limit} per host the last new machine may need {full}, with no room to spare"),
+                "add a host, or ",
+            )
+        }
+        Rollout::SharesHosts(zones) => {
+            let zones = within(&Vec::from_iter(zones).join(", "));
+            Some(Reason::RolloutSharesHosts.because(format!(
+                "during a rollout two control-plane machines will share a host{zones}, for want of a spare one"
+            )))
+        }
+    }
+}

@@ -1,0 +1,122 @@
+//! Keeps a Cluster's VirtualMachineGroup: its records and its status.
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use berth_api::{ConditionType, Reason, VirtualMachineGroup, VirtualMachineGroupStatus, keys};
+use berth_backends::cluster::key_of;
+use berth_fleet::{ClusterOutcome, Health, PoolOutcome, Tenant};
+use kube::{Resource, ResourceExt};
+use serde_json::json;
+
+use super::remember;
+use crate::{
+    context::Context,
+    error::Error,
+    report::{Conditions, publish, write_status},
+};
+
+/// A group's counts change with every machine, so they are written at most this often.
+const STATUS_INTERVAL: Duration = Duration::from_secs(2);
+
+pub(super) async fn create(context: &Context, tenant: &Tenant) -> Result<Arc<VirtualMachineGroup>, Error> {
+    let mut group = VirtualMachineGroup::new(tenant.name(), Default::default());
+    group.metadata.namespace = Some(tenant.namespace().into());
+    group.metadata.owner_references = tenant.cluster.controller_owner_ref(&()).map(|owner| vec![owner]);
+    group.labels_mut().insert(keys::capi::CLUSTER_NAME.into(), tenant.name().into());
+    let filter = tenant.berth_cluster.labels().get_key_value(keys::capi::WATCH_FILTER);
+    group.labels_mut().extend(filter.map(|(key, value)| (key.clone(), value.clone())));
+    let group: VirtualMachineGroup = context.server.create(&json!(group)).await?;
+    context.caches.groups.remember(group.clone());
+    Ok(Arc::new(group))
+}
+
+pub(super) async fn record(
+    context: &Context,
+    tenant: &Tenant,
+    group: Arc<VirtualMachineGroup>,
+    pools: impl Iterator<Item = &PoolOutcome>,
+) -> Result<Arc<VirtualMachineGroup>, Error> {
+    let records: Vec<_> = pools.filter_map(|pool| pool.record.clone()).collect();
+    // A group that the user wrote, or that was restored, must still go and move with its Cluster.
+    let is_owned =
+        group.owner_references().iter().any(|owner| Some(&owner.uid) == tenant.cluster.metadata.uid.as_ref());
+    if is_owned
+        && records.len() == group.spec.pools.len()
+        && records.iter().all(|record| group.spec.pools.contains(record))
+    {
+        return Ok(group);
+    }
+    let mut patch = json!({"spec": {"pools": records}});
+    if !is_owned {
+        let others = group.owner_references().iter().filter(|owner| owner.kind != "Cluster").cloned();
+        patch["metadata"]["ownerReferences"] =
+            json!(others.chain(tenant.cluster.controller_owner_ref(&())).collect::<Vec<_>>());
+    }
+    let updated = context.server.update(&*group, patch).await?;
+    context.caches.groups.remember(updated.clone());
+    let was_in = |record: &berth_api::PoolDecision| {
+        group.spec.pools.iter().any(|old| (old.kind, &old.name, &old.zone) == (record.kind, &record.name, &record.zone))
+    };
+    let chosen: Vec<_> = records
+        .iter()
+        .filter(|record| !was_in(record))
+        .filter_map(|record| Some(format!("{} is in {}", record.name, record.zone.as_ref()?)))
+        .collect();
+    if !chosen.is_empty() {
+        publish(context, &updated, &Reason::Placed.because(chosen.join("; ")), false).await;
+    }
+    Ok(Arc::new(updated))
+}
+
+/// `seen` is `None` for a paused group, of which only the Paused condition is kept up.
+pub(super) async fn report(
+    context: &Context,
+    site: &str,
+    group: &VirtualMachineGroup,
+    seen: Option<(&ClusterOutcome, &Health)>,
+) -> Result<(), Error> {
+    let old = group.status.clone().unwrap_or_default();
+    let (mut pools, mut conditions) = (old.pools.clone(), Conditions::new(group, old.conditions.clone()));
+    conditions.set_paused(seen.is_none());
+    if let Some((cluster, health)) = seen {
+        pools = cluster.pools.iter().map(PoolOutcome::status).collect();
+        describe(cluster, health, &mut conditions);
+    }
+    let new = VirtualMachineGroupStatus { pools, conditions: conditions.list() };
+    if new == old {
+        return Ok(());
+    }
+    let written = remember(context, site, |memory| memory.status_written.get(&key_of(group)).copied());
+    match written
+        .and_then(|written| STATUS_INTERVAL.checked_sub(written.elapsed()))
+        .filter(|_| new.conditions == old.conditions)
+    {
+        Some(wait) => context.sites.wake_within(site, wait),
+        None => {
+            remember(context, site, |memory| memory.status_written.insert(key_of(group), Instant::now()));
+            write_status(context, &context.caches.groups, group, (&old, &new), conditions).await?;
+        }
+    }
+    Ok(())
+}
+
+fn describe(cluster: &ClusterOutcome, health: &Health, conditions: &mut Conditions) {
+    let unplaced = cluster.pools.iter().find(|pool| pool.finding.reason != Reason::Placed);
+    let unplaced =
+        unplaced.map(|pool| pool.finding.reason.because(format!("pool {}: {}", pool.id.name, pool.finding.message)));
+    conditions.set_to(ConditionType::Ready, unplaced.is_none(), unplaced.unwrap_or(Reason::Placed.because("")));
+    conditions.set(ConditionType::Spread, cluster.pools.iter().find_map(|pool| pool.crowding.clone()));
+    let rollout = health.rollout.clone().unwrap_or(Reason::Ready.because(""));
+    conditions.set_to(ConditionType::RolloutPossible, rollout.reason != Reason::RolloutBlocked, rollout);
+    for (kind, exposure) in
+        [(ConditionType::SurvivesHostLoss, &health.host_loss), (ConditionType::SurvivesZoneLoss, &health.zone_loss)]
+    {
+        match health.has_control_plane {
+            true => conditions.set(kind, exposure.clone()),
+            false => conditions.remove(kind),
+        }
+    }
+}
