@@ -17,7 +17,7 @@ use serde_json::{Value, json};
 use crate::manifests::{Object, difference};
 
 /// The kinds that the lab reads by name. A star marks those that have no namespace.
-const KINDS: [(&str, &str); 12] = [
+const KINDS: [(&str, &str); 13] = [
     (
         "v1",
         "ConfigMap Event *Namespace *Node *PersistentVolume PersistentVolumeClaim Pod Secret Service ServiceAccount",
@@ -26,6 +26,7 @@ const KINDS: [(&str, &str); 12] = [
     ("apiextensions.k8s.io/v1", "*CustomResourceDefinition"),
     ("admissionregistration.k8s.io/v1", "*MutatingWebhookConfiguration *ValidatingWebhookConfiguration"),
     ("rbac.authorization.k8s.io/v1", "*ClusterRole *ClusterRoleBinding"),
+    ("policy/v1", "PodDisruptionBudget"),
     ("storage.k8s.io/v1", "*StorageClass"),
     ("cluster.x-k8s.io/v1beta2", "Cluster Machine MachineDeployment MachineSet"),
     ("controlplane.cluster.x-k8s.io/v1beta2", "KubeadmControlPlane LabControlPlane"),
@@ -72,6 +73,14 @@ fn unless(code: u16, answer: kube::Result<Value>) -> Result<Option<Value>> {
     match answer {
         Err(kube::Error::Api(status)) if status.code == code => Ok(None),
         other => plain(other).map(Some),
+    }
+}
+
+/// A write to an object that has changed or gone is dropped.
+fn unless_outdated(answer: kube::Result<Value>) -> Result<()> {
+    match answer {
+        Err(kube::Error::Api(status)) if matches!(status.code, 404 | 409) => Ok(()),
+        other => plain(other).map(drop),
     }
 }
 
@@ -184,14 +193,9 @@ impl Api {
         }
         let mut patch = difference(old, new);
         patch["metadata"]["resourceVersion"] = old["metadata"]["resourceVersion"].clone();
-        match self
-            .0
-            .request::<Value>(path_of(old).patch(old.name(), &PatchParams::default(), &Patch::Merge(patch))?)
-            .await
-        {
-            Err(kube::Error::Api(status)) if matches!(status.code, 404 | 409) => Ok(()),
-            other => plain(other).map(drop),
-        }
+        unless_outdated(
+            self.0.request(path_of(old).patch(old.name(), &PatchParams::default(), &Patch::Merge(patch))?).await,
+        )
     }
 
     /// Writes the status if it differs.
@@ -200,6 +204,17 @@ impl Api {
             return Ok(());
         }
         self.patch_status(object.text("/kind"), &object.key(), difference(&object["status"], status)).await
+    }
+
+    /// The same, unless the object has changed or gone since it was read.
+    pub(crate) async fn advance_status(&self, object: &Value, status: &Value) -> Result<()> {
+        if object["status"] == *status {
+            return Ok(());
+        }
+        let unchanged = json!({"resourceVersion": object["metadata"]["resourceVersion"]});
+        let patch = Patch::Merge(json!({"metadata": unchanged, "status": difference(&object["status"], status)}));
+        let request = path_of(object).patch_subresource("status", object.name(), &PatchParams::default(), &patch)?;
+        unless_outdated(self.0.request(request).await)
     }
 
     /// Posts to a subresource, such as a ServiceAccount's `token`.
@@ -231,10 +246,7 @@ impl Api {
             grace_period_seconds: now.then_some(0),
             ..DeleteParams::background().preconditions(preconditions)
         };
-        match self.0.request::<Value>(path_of(object).delete(object.name(), &params)?).await {
-            Err(kube::Error::Api(status)) if matches!(status.code, 404 | 409) => Ok(()),
-            other => plain(other).map(drop),
-        }
+        unless_outdated(self.0.request(path_of(object).delete(object.name(), &params)?).await)
     }
 
     /// The instancetype that a VM's matcher names.

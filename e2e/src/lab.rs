@@ -25,9 +25,10 @@ use crate::{
 };
 
 /// All that a lab writes in its folder. Nothing else there is touched.
-const OWN_FILES: [&str; 10] = [
+const OWN_FILES: [&str; 11] = [
     "kubeconfig",
     "guest.kubeconfig",
+    "manager.args",
     "manager.kubeconfig",
     "manager.pid",
     "audit.log",
@@ -168,10 +169,20 @@ async fn bring_up(
 ) -> Result<Api> {
     progress("Starting etcd and the API servers");
     let etcd = kubernetes::start_etcd(programs)?;
-    let server = async |name| {
-        ApiServer::start(programs, name, &etcd, ([127, 0, 0, 1], free_port()?).into(), Pair::authority()?).await
+    let server = async |name, mounts_tokens| {
+        ApiServer::start(
+            programs,
+            name,
+            &etcd,
+            ([127, 0, 0, 1], free_port()?).into(),
+            Pair::authority()?,
+            mounts_tokens,
+        )
+        .await
     };
-    let (management, guest) = tokio::try_join!(server("management"), server("guest"))?;
+    // The real virt-controller recognises an attachment Pod by its number of volumes, the token among them.
+    let (management, guest) =
+        tokio::try_join!(server("management", settings.external_kubevirt), server("guest", false))?;
     let kubeconfig = programs.dir.join("pki/admin.kubeconfig");
     management.write_kubeconfig(&kubeconfig)?;
     guest.write_kubeconfig(&programs.dir.join("guest.kubeconfig"))?;

@@ -13,5 +13,5 @@ mod wait;
 
 pub use api::Api;
 pub use lab::{Lab, Settings};
-pub use simulated::launcher;
+pub use simulated::{admission, attachment, launcher, target};
 pub use wait::eventually;

@@ -49,13 +49,15 @@ pub(crate) struct ApiServer {
 }
 
 impl ApiServer {
-    /// Starts one, with its own part of etcd, and waits until it is ready.
+    /// Starts one, with its own part of etcd, and waits until it is ready. With `mounts_tokens`, each Pod gets
+    /// the volume of its ServiceAccount's token.
     pub(crate) async fn start(
         programs: &Programs,
         name: &str,
         etcd: &str,
         address: SocketAddr,
         authority: Pair,
+        mounts_tokens: bool,
     ) -> Result<Self> {
         let dir = programs.dir.join("pki").join(name);
         let (serving, signing) = (authority.issue(&address.ip().to_string())?, Pair::authority()?);
@@ -92,7 +94,11 @@ impl ApiServer {
         server.args([
             "--audit-log-path=-",
             "--authorization-mode=RBAC",
-            "--disable-admission-plugins=ServiceAccount,TaintNodesByCondition",
+            if mounts_tokens {
+                "--disable-admission-plugins=TaintNodesByCondition"
+            } else {
+                "--disable-admission-plugins=ServiceAccount,TaintNodesByCondition"
+            },
             "--enable-admission-plugins=OwnerReferencesPermissionEnforcement",
             "--enable-priority-and-fairness=false",
             "--endpoint-reconciler-type=none",

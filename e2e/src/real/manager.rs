@@ -31,12 +31,17 @@ pub(crate) async fn start(
     let kubeconfig = programs.dir.join("manager.kubeconfig");
     std::fs::write(&kubeconfig, server.kubeconfig(&server.api.token(&account).await?))?;
 
-    let mut command = Command::new(settings.bin_dir.join(NAME));
-    command
-        .args(deployment.list("/spec/template/spec/containers/0/args").iter().filter_map(|argument| argument.as_str()));
-    command.arg("--kubeconfig").arg(kubeconfig).args(&settings.manager_args);
-    let shared = programs.clone();
-    let mut run = move || {
+    // Read at each start, so that flags can change with no new lab.
+    let extra = programs.dir.join("manager.args");
+    std::fs::write(&extra, settings.manager_args.join("\n"))?;
+
+    let (shared, program) = (programs.clone(), settings.bin_dir.join(NAME));
+    let run = move || {
+        let mut command = Command::new(&program);
+        command.args(
+            deployment.list("/spec/template/spec/containers/0/args").iter().filter_map(|argument| argument.as_str()),
+        );
+        command.arg("--kubeconfig").arg(&kubeconfig).args(std::fs::read_to_string(&extra)?.split_whitespace());
         let (pid, _) = shared.start(NAME, &mut command, false)?;
         std::fs::write(shared.dir.join("manager.pid"), format!("{pid}\n")).context("cannot write manager.pid")
     };

@@ -4,14 +4,23 @@ use std::{net::Ipv4Addr, sync::Arc};
 
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
+use tokio::task::JoinSet;
 
-use super::World;
+use super::{World, guests::run_pods};
 use crate::{
     manifests::Object,
     real::{kubernetes::ApiServer, pki::Pair},
 };
 
 pub(super) const OWNER: &str = "berth.cluster.x-k8s.io/owner";
+
+/// The API server of one Cluster.
+pub(super) struct OwnGuest {
+    pub server: ApiServer,
+    program: String,
+    address: Ipv4Addr,
+    _kubelets: JoinSet<Result<()>>,
+}
 
 pub(super) fn has_kubeadm(cluster: &Value) -> bool {
     cluster.text("/spec/controlPlaneRef/kind") == "KubeadmControlPlane"
@@ -46,23 +55,25 @@ pub(super) async fn balance(world: Arc<World>, key: String) -> Result<()> {
 /// because the controller reaches a stacked one through a kubelet.
 async fn start_guest(world: &World, cluster: &Value) -> Result<Ipv4Addr> {
     let mut guests = world.own_guests.lock().await;
-    if let Some((_, address, _)) = guests.get(cluster.uid()) {
-        return Ok(*address);
+    if let Some(guest) = guests.get(cluster.uid()) {
+        return Ok(guest.address);
     }
     for suffix in ["ca", "etcd", "apiserver-etcd-client"] {
         world.api.create(&secret(cluster, suffix, Pair::authority()?.secret_data())).await?;
     }
     let authority = Pair::from_secret(&world.api.get("Secret", &format!("{}-ca", cluster.key())).await?)?;
     let (name, address) = (format!("guest-{}", cluster.uid()), world.new_address());
-    let server = ApiServer::start(&world.programs, &name, &world.etcd, (address, 6443).into(), authority).await?;
-    guests.insert(cluster.uid().into(), (name, address, server));
+    let server =
+        ApiServer::start(&world.programs, &name, &world.etcd, (address, 6443).into(), authority, false).await?;
+    let _kubelets = JoinSet::from_iter([run_pods(server.api.clone())]);
+    guests.insert(cluster.uid().into(), OwnGuest { server, program: name, address, _kubelets });
     Ok(address)
 }
 
 /// Stops the API server of a Cluster that is gone.
 pub(super) async fn retire(world: Arc<World>, uid: String) -> Result<()> {
     if world.clusters.starting_with("").iter().all(|cluster| cluster.uid() != uid) {
-        world.own_guests.lock().await.remove(&uid).into_iter().for_each(|(name, ..)| world.programs.stop(&name));
+        world.own_guests.lock().await.remove(&uid).into_iter().for_each(|guest| world.programs.stop(&guest.program));
     }
     Ok(())
 }

@@ -1,15 +1,21 @@
 //! Guests. One that has user data registers a Node, with no providerID, as kubeadm would.
 
-use std::sync::Arc;
+use std::{pin::pin, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, ensure};
+use futures::StreamExt;
+use kube::runtime::{WatchStreamExt, watcher};
 use serde_json::{Value, json};
 
 use super::{
     World,
     control_planes::{OWNER, has_kubeadm},
 };
-use crate::{Api, manifests::Object, real::programs::free_port};
+use crate::{
+    Api,
+    manifests::{Object, merged},
+    real::programs::free_port,
+};
 
 const CONTROL_PLANE: &str = "node-role.kubernetes.io/control-plane";
 
@@ -69,7 +75,9 @@ async fn join(world: &World, instance: &Value) -> Result<Booted> {
         .context("it has no Machine")?;
     let cluster = world.clusters.beside(&machine, machine.text("/spec/clusterName")).context("it has no Cluster")?;
     let api = match has_kubeadm(&cluster) {
-        true => world.own_guests.lock().await.get(cluster.uid()).context("its API server is not up")?.2.api.clone(),
+        true => {
+            world.own_guests.lock().await.get(cluster.uid()).context("its API server is not up")?.server.api.clone()
+        }
         false => world.shared_guest.api.clone(),
     };
 
@@ -81,7 +89,7 @@ async fn join(world: &World, instance: &Value) -> Result<Booted> {
         "metadata": {"name": node, "labels": {"kubernetes.io/hostname": node, "kubernetes.io/arch": instance["spec"]["architecture"]}},
         "status": {
             "conditions": conditions(true),
-            "nodeInfo": {"kubeletVersion": machine.text("/spec/version"), "architecture": instance["spec"]["architecture"], "operatingSystem": "linux"},
+            "nodeInfo": {"bootID": instance.uid(), "kubeletVersion": machine.text("/spec/version"), "architecture": instance["spec"]["architecture"], "operatingSystem": "linux"},
             // The control plane's controller makes the API server dial the kubelet, which must fail at once.
             "addresses": [{"type": "InternalIP", "address": instance["status"]["interfaces"][0]["ipAddress"].as_str().unwrap_or("127.0.0.1")}],
             "daemonEndpoints": {"kubeletEndpoint": {"Port": closed_port()}},
@@ -95,8 +103,30 @@ async fn join(world: &World, instance: &Value) -> Result<Booted> {
         run_control_plane(&api, node, machine.text("/spec/version")).await?;
     }
     api.create(&object).await?;
-    api.patch_status("Node", node, json!({"conditions": conditions(true)})).await?;
+    api.patch_status("Node", node, object["status"].take()).await?;
     Ok(Booted { instance: instance.uid().into(), node: node.into(), api })
+}
+
+/// The kubelets of one guest cluster: a bound Pod runs at once, and ends as soon as it is deleted.
+pub(super) async fn run_pods(api: Api) -> Result<()> {
+    let mut pods = pin!(watcher(api.all("Pod"), watcher::Config::default()).default_backoff().applied_objects());
+    while let Some(pod) = pods.next().await {
+        let Ok(pod) = pod.map(|pod| merged(json!(pod), json!({"apiVersion": "v1", "kind": "Pod"}))) else { continue };
+        while run_pod(&api, &pod).await.is_err() {
+            tokio::time::sleep(Duration::from_millis(500)).await;
+        }
+    }
+    Ok(())
+}
+
+async fn run_pod(api: &Api, pod: &Value) -> Result<()> {
+    let running = json!({"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]});
+    match pod.text("/status/phase") {
+        _ if pod.text("/spec/nodeName").is_empty() => Ok(()),
+        _ if pod.is_deleting() => api.remove(pod, true).await,
+        "Pending" => api.patch_status("Pod", &pod.key(), running).await,
+        _ => Ok(()),
+    }
 }
 
 fn closed_port() -> u16 {

@@ -1,15 +1,11 @@
-//! What runs on a host: its kubelet and virt-handler, and the taints that follow from its state.
+//! What runs on a host: its kubelet, and the taints that follow from its state.
 
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 
-use super::{
-    World,
-    instances::{pods_of, set_condition},
-    launcher::claim_of,
-};
+use super::{World, instances::set_condition};
 use crate::manifests::{Object, merge, merged};
 
 /// A Node from a file, ready to be created. A dump's identity and addresses are dropped, so that nothing dials them.
@@ -66,58 +62,4 @@ pub(super) async fn run_pod(world: Arc<World>, key: String) -> Result<()> {
         json!({"phase": "Running", "podIP": address, "podIPs": [{"ip": address}], "containerStatuses": containers}),
     );
     world.api.update_status(&pod, &next["status"]).await
-}
-
-/// virt-handler starts a scheduled instance, and says whether it could migrate.
-pub(super) async fn run_instance(world: Arc<World>, key: String) -> Result<()> {
-    let Some(instance) = world.instances.get(&key) else { return Ok(()) };
-    let mut next = (*instance).clone();
-    match instance.text("/status/phase") {
-        "Scheduled" | "Running" if instance.is_deleting() => next["status"]["phase"] = "Succeeded".into(),
-        "Scheduled" => {
-            let pods = pods_of(&world, &instance);
-            let address = pods.iter().filter_map(|pod| pod["status"]["podIP"].as_str()).next();
-            ensure!(address.is_some(), "its Pod has no address yet");
-            let interfaces = instance.list("/spec/networks").iter().take(1);
-            let interfaces: Vec<_> = interfaces
-                .map(|network| json!({"name": network["name"], "ipAddress": address, "ipAddresses": [address]}))
-                .collect();
-            let machine = json!({"type": instance["spec"]["domain"]["machine"]["type"]});
-            merge(&mut next["status"], json!({"phase": "Running", "interfaces": interfaces, "machine": machine}));
-            set_condition(&mut next, "Ready", json!({"status": "True"}));
-        }
-        _ => {}
-    }
-    if next.text("/status/phase") == "Running" {
-        let migratable = obstacle(&world, &instance)
-            .map_or(json!({"status": "True"}), |reason| json!({"status": "False", "reason": reason}));
-        if next.condition("LiveMigratable")["status"] != migratable["status"] {
-            set_condition(&mut next, "LiveMigratable", migratable);
-        }
-    }
-    world.api.update(&instance, &next).await
-}
-
-fn obstacle(world: &World, instance: &Value) -> Option<&'static str> {
-    let is_shared = |(name, _): (&str, bool)| {
-        world
-            .claims
-            .beside(instance, name)
-            .is_some_and(|claim| claim.list("/spec/accessModes").contains(&"ReadWriteMany".into()))
-    };
-    let is_on_pod_network = |name: &Value| {
-        instance.list("/spec/networks").iter().any(|network| network["name"] == *name && network["pod"].is_object())
-    };
-    let devices = &instance["spec"]["domain"]["devices"];
-    let has_pod_bridge =
-        devices.list("/interfaces").iter().any(|nic| nic["bridge"].is_object() && is_on_pod_network(&nic["name"]));
-    let allows_bridge =
-        instance["metadata"]["annotations"].get("kubevirt.io/allow-pod-bridge-network-live-migration").is_some();
-    [
-        ("DisksNotLiveMigratable", !instance.list("/spec/volumes").iter().filter_map(claim_of).all(is_shared)),
-        ("InterfaceNotLiveMigratable", has_pod_bridge && !allows_bridge),
-        ("HostDeviceNotLiveMigratable", !devices.list("/gpus").is_empty() || !devices.list("/hostDevices").is_empty()),
-    ]
-    .into_iter()
-    .find_map(|(reason, applies)| applies.then_some(reason))
 }

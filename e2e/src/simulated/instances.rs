@@ -78,7 +78,10 @@ pub(super) async fn reconcile(world: Arc<World>, key: String) -> Result<()> {
             copy_scheduling(&mut next, Some(pod));
         }
         ("Scheduling" | "Scheduled" | "Running", _)
-            if launchers.iter().all(|pod| pod.is_deleting() || has_ended(pod)) =>
+            if launchers
+                .iter()
+                .filter(|pod| is_current(&instance, pod))
+                .all(|pod| pod.is_deleting() || has_ended(pod)) =>
         {
             next["status"]["phase"] = "Failed".into();
         }
@@ -88,8 +91,15 @@ pub(super) async fn reconcile(world: Arc<World>, key: String) -> Result<()> {
         json!({"status": "False", "reason": "GuestNotRunning", "message": "Guest VM is not reported as running"});
     let ready = if next.text("/status/phase") == "Running" { json!({"status": "True"}) } else { not_running };
     set_condition(&mut next, "Ready", ready);
+    let is_marked = !instance.text("/status/evacuationNodeName").is_empty();
+    set_condition(&mut next, "EvictionRequested", is_marked.then(|| json!({"status": "True"})).into());
     api.update(&instance, &next).await?;
     created
+}
+
+/// A migration's target does not keep a guest alive.
+fn is_current(instance: &Value, pod: &Value) -> bool {
+    instance["status"].get("nodeName").is_none_or(|host| pod["spec"]["nodeName"] == *host)
 }
 
 /// A disk that binds late gets its host from a temporary Pod, which is gone again while the disk is imported.

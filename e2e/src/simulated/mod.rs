@@ -1,22 +1,32 @@
 //! Stand-ins for what cannot run without hosts: kubelets, guests, load balancers, storage and KubeVirt.
 
+pub mod admission;
+pub mod attachment;
 mod control_planes;
+mod evacuation;
 mod guests;
+mod handler;
 mod hosts;
+mod hotplug;
 mod instances;
 pub mod launcher;
+mod migrations;
 mod mirror;
 mod storage;
+pub mod target;
 mod vms;
+mod webhook;
 
 use std::{
     collections::{HashMap, HashSet},
+    hash::{DefaultHasher, Hash, Hasher},
     net::Ipv4Addr,
     path::Path,
     sync::Arc,
 };
 
 use anyhow::Result;
+use chrono::{DateTime, SecondsFormat, Utc};
 pub(crate) use hosts::as_host;
 use mirror::{Mirror, Work};
 use parking_lot::Mutex;
@@ -75,7 +85,7 @@ struct World {
     /// Serves every Cluster that has a LabControlPlane.
     shared_guest: ApiServer,
     /// By the uid of a Cluster with a kubeadm control plane.
-    own_guests: tokio::sync::Mutex<HashMap<String, (String, Ipv4Addr, ApiServer)>>,
+    own_guests: tokio::sync::Mutex<HashMap<String, control_planes::OwnGuest>>,
     /// Each instance's guest, by the instance's `namespace/name`.
     booted: Mutex<HashMap<String, guests::Booted>>,
     addresses: Mutex<HashSet<Ipv4Addr>>,
@@ -88,6 +98,7 @@ struct World {
     data_volumes: Mirror,
     vms: Mirror,
     instances: Mirror,
+    migrations: Mirror,
     settings: Mirror,
     clusters: Mirror,
     machines: Mirror,
@@ -104,6 +115,28 @@ impl World {
             }
         }
     }
+}
+
+/// Stands for the random end of a name. The same seed gives the same name, so a repeated create is harmless.
+fn suffix(seed: impl Hash) -> String {
+    let mut hasher = DefaultHasher::new();
+    seed.hash(&mut hasher);
+    format!("{:08x}", hasher.finish() >> 32)
+}
+
+fn now() -> Value {
+    Utc::now().to_rfc3339_opts(SecondsFormat::Secs, true).into()
+}
+
+fn seconds_since(timestamp: &str) -> i64 {
+    DateTime::parse_from_rfc3339(timestamp).map_or(0, |then| Utc::now().timestamp() - then.timestamp())
+}
+
+/// The instance that a launcher Pod runs, or that an attachment Pod serves.
+fn instance_of(pod: &Value) -> Vec<String> {
+    let launcher = pod.text("/metadata/ownerReferences/0/name").strip_prefix("virt-launcher-");
+    let served = launcher.and_then(|rest| rest.rsplit_once('-')).filter(|_| pod.label("kubevirt.io") == "hotplug-disk");
+    named(pod, served.map_or(pod.annotation("kubevirt.io/domain"), |(name, _)| name))
 }
 
 fn itself(object: &Value) -> Vec<String> {
@@ -133,6 +166,7 @@ pub(crate) async fn start(
         data_volumes: mirror("DataVolume").await?,
         vms: mirror("VirtualMachine").await?,
         instances: mirror("VirtualMachineInstance").await?,
+        migrations: mirror("VirtualMachineInstanceMigration").await?,
         settings: mirror("KubeVirt").await?,
         clusters: mirror("Cluster").await?,
         machines: mirror("Machine").await?,
@@ -147,12 +181,14 @@ pub(crate) async fn start(
     });
     let w = &*world;
     let owner = |object: &Value| named(object, object.text("/metadata/ownerReferences/0/name"));
-    let instance_of = |pod: &Value| named(pod, pod.annotation("kubevirt.io/domain"));
+    let migrated = |migration: &Value| named(migration, migration.text("/spec/vmiName"));
     let control_plane_of = |cluster: &Value| named(cluster, cluster.text("/spec/controlPlaneRef/name"));
+    tasks.spawn(webhook::start(world.clone()).await?);
+    tasks.spawn(guests::run_pods(w.shared_guest.api.clone()));
     let mut work = Work { world: &world, tasks };
     work.on(&[(&w.nodes, itself)], hosts::taint);
     work.on(&[(&w.pods, itself)], hosts::run_pod);
-    work.on(&[(&w.instances, itself)], hosts::run_instance);
+    work.on(&[(&w.instances, itself)], handler::run_instance);
     work.on(&[(&w.instances, itself)], guests::boot);
     work.on(&[(&w.services, itself)], control_planes::balance);
     work.on(&[(&w.control_planes, itself), (&w.clusters, control_plane_of)], control_planes::initialize);
@@ -163,6 +199,10 @@ pub(crate) async fn start(
     if !external_kubevirt {
         work.on(&[(&w.vms, itself), (&w.instances, itself), (&w.data_volumes, owner)], vms::reconcile);
         work.on(&[(&w.instances, itself), (&w.pods, instance_of), (&w.data_volumes, owner)], instances::reconcile);
+        work.on(&[(&w.instances, itself), (&w.pods, instance_of)], hotplug::reconcile);
+        work.on(&[(&w.migrations, migrated), (&w.instances, itself), (&w.pods, instance_of)], migrations::reconcile);
+        work.on(&[(&w.migrations, migrated), (&w.instances, itself)], evacuation::reconcile);
+        work.on(&[(&w.nodes, itself)], evacuation::clear_host);
     }
     Ok(())
 }

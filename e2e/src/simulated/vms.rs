@@ -5,7 +5,12 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
-use super::{World, launcher};
+use super::{
+    World,
+    handler::is_migrating,
+    instances::set_condition,
+    launcher::{self, claim_of},
+};
 use crate::manifests::{Object, merged};
 
 const FINALIZER: &str = "kubevirt.io/virtualMachineControllerFinalize";
@@ -73,6 +78,11 @@ pub(super) async fn reconcile(world: Arc<World>, key: String) -> Result<()> {
                 "a non-live-updatable field was changed in the template spec",
             ));
         }
+        (Some(instance), _) if is_migrating(instance) => {
+            if vm["spec"]["template"]["spec"]["affinity"] != instance["spec"]["affinity"] {
+                conditions.push(condition("Failure", "AffinityChangeError", "the VMI is migrating"));
+            }
+        }
         (Some(instance), _) => api.update(instance, &updated_live(&vm, instance)).await?,
         (None, "Always" | "RerunOnFailure" | "Once") if has_disks => started = start(&world, &vm).await,
         (None, _) => {}
@@ -119,7 +129,24 @@ fn needs_restart(world: &World, vm: &Value, instance: &Value) -> bool {
         .starting_with("")
         .iter()
         .any(|settings| settings.text("/spec/configuration/vmRolloutStrategy") == "Stage");
-    differs("topologySpreadConstraints") || (is_staged && LIVE_FIELDS.into_iter().any(differs))
+    let swaps_a_fixed_disk =
+        !migrates_volumes(vm) && swapped(vm, instance).iter().any(|(_, is_hotplugged)| !is_hotplugged);
+    differs("topologySpreadConstraints") || swaps_a_fixed_disk || (is_staged && LIVE_FIELDS.into_iter().any(differs))
+}
+
+fn migrates_volumes(vm: &Value) -> bool {
+    vm["spec"]["updateVolumesStrategy"] == "Migration"
+}
+
+/// The volumes to which `vm` gives another claim, as in `status.migratedVolumes`, and whether each is hotplugged.
+fn swapped(vm: &Value, instance: &Value) -> Vec<(Value, bool)> {
+    let swap = |volume: &Value| {
+        let old = instance.list("/spec/volumes").iter().find(|old| old["name"] == volume["name"])?;
+        let ((from, _), (to, is_hotplugged)) = (claim_of(old)?, claim_of(volume)?);
+        let entry = json!({"volumeName": volume["name"], "sourcePVCInfo": {"claimName": from}, "destinationPVCInfo": {"claimName": to}});
+        (from != to).then_some((entry, is_hotplugged))
+    };
+    vm.list("/spec/template/spec/volumes").iter().filter_map(swap).collect()
 }
 
 /// The Pod is not touched, so the new rules bind only the next migration or start.
@@ -127,6 +154,14 @@ fn updated_live(vm: &Value, instance: &Value) -> Value {
     let (wanted, mut updated) = (&vm["spec"]["template"]["spec"], instance.clone());
     for field in LIVE_FIELDS.into_iter().chain(["volumes"]).filter(|field| wanted[field] != instance["spec"][field]) {
         updated["spec"][field] = wanted[field].clone();
+    }
+    if wanted["volumes"] != instance["spec"]["volumes"] {
+        updated["spec"]["domain"]["devices"]["disks"] = wanted["domain"]["devices"]["disks"].clone();
+    }
+    let swaps = swapped(vm, instance);
+    if migrates_volumes(vm) && !swaps.is_empty() {
+        updated["status"]["migratedVolumes"] = swaps.into_iter().map(|(entry, _)| entry).collect();
+        set_condition(&mut updated, "VolumesChange", json!({"status": "True"}));
     }
     updated
 }
