@@ -68,7 +68,10 @@ pub fn assess(outcome: &Outcome) -> Assessment {
     for cluster in &outcome.clusters {
         let (input, headroom) = (&outcome.inputs[cluster.input], headrooms[cluster.input].as_ref());
         assessment.rollouts.extend(
-            cluster.pools.iter().filter_map(|pool| Some((pool.id.clone(), rollout::outlook(pool, input, headroom)?))),
+            cluster
+                .pools
+                .iter()
+                .filter_map(|pool| Some((pool.id.clone(), rollout::outlook(&cluster.tenant, pool, input, headroom)?))),
         );
         let outlooks = cluster.pools.iter().filter_map(|pool| assessment.rollouts.get(&pool.id)).cloned();
         let control_plane = cluster.pools.iter().find(|pool| pool.kind == PoolKind::ControlPlane && pool.replicas > 0);

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use berth_api::{Architecture, BerthMachineSpec, Finding, PoolDecision, PoolKind, Reason, ZonePolicy, names};
 use berth_backends::{Needs, Vm, VmState};
-use berth_placement::{self as placement, Batch, Host, Pool, PoolId, Reservation, Shape, Steering, Zoning, admits};
+use berth_placement::{self as placement, Batch, Host, Pool, PoolId, Reservation, Shape, Zoning, admits};
 
 use crate::{Decision, Member, Seat, SeatState, Tenant, roster::Roster, survey::Site, vm_id};
 
@@ -31,9 +31,27 @@ pub(crate) struct Demand<'a> {
 
 pub(crate) struct Seated {
     pub seat: Seat,
-    pub reserved: Option<Reservation>,
-    /// Set while the scheduler refuses a VM that has never run.
-    pub refused: Option<Shape>,
+    /// What it needs, as long as the hosts' load does not include it.
+    pub shape: Option<Shape>,
+    /// Its host is the planned one, as the scheduler has not placed it.
+    pub is_pending: bool,
+    /// The scheduler refuses it, and it has never run.
+    pub is_refused: bool,
+}
+
+impl Seated {
+    pub(crate) fn is_steered(&self) -> bool {
+        self.is_pending && self.seat.machine.as_ref().is_some_and(|(_, decision)| decision.steered_host().is_some())
+    }
+
+    fn to_member(&self) -> placement::Member {
+        let reserve = |shape: &Shape| Reservation {
+            request: shape.request.clone(),
+            disks: shape.disks.clone(),
+            steered: self.is_steered(),
+        };
+        placement::Member { reserved: self.shape.as_ref().map(reserve), ..self.seat.to_member() }
+    }
 }
 
 /// Identical machines that need a place.
@@ -140,14 +158,11 @@ impl<'a> Demand<'a> {
         let is_refused = !has_run
             && !member.is_deleting
             && vm.as_ref().is_some_and(|vm| matches!(vm.state, VmState::Unschedulable(_)));
-        let steered = actual.is_none() && decision.assignment.steering != Steering::Free;
+
         self.seated.push(Seated {
-            reserved: shape.as_ref().map(|shape| Reservation {
-                request: shape.request.clone(),
-                disks: shape.disks.clone(),
-                steered,
-            }),
-            refused: shape.filter(|_| is_refused),
+            shape,
+            is_pending: actual.is_none() && host.is_some(),
+            is_refused,
             seat: Seat {
                 id,
                 zone,
@@ -159,20 +174,6 @@ impl<'a> Demand<'a> {
                 vm,
             },
         });
-    }
-
-    /// Plans again for each refused VM whose planned host can no longer take it. One that the scheduler refuses
-    /// for a reason that Berth cannot see keeps its place, or it would be replaced for ever.
-    pub(crate) fn unseat_stranded(&mut self, is_stranded: impl Fn(&Shape, &str) -> bool) {
-        let stranded = self.seated.extract_if(.., |seated| {
-            seated
-                .refused
-                .as_ref()
-                .zip(seated.seat.host.as_deref())
-                .is_some_and(|(shape, host)| is_stranded(shape, host))
-        });
-        self.unseated
-            .extend(stranded.filter_map(|seated| seated.seat.machine).map(|(member, decision)| (member, decision.vm)));
     }
 
     /// Groups the machines that need a place. The first cohort is the pool's template.
@@ -318,11 +319,7 @@ impl<'a> Demand<'a> {
             zoning: self.zoning(),
             control_plane: self.roster.kind == PoolKind::ControlPlane,
             surge: self.roster.surge,
-            members: self
-                .seated
-                .iter()
-                .map(|seated| placement::Member { reserved: seated.reserved.clone(), ..seated.seat.to_member() })
-                .collect(),
+            members: self.seated.iter().map(Seated::to_member).collect(),
             batches: self.cohorts.iter().filter_map(batch).collect(),
             ..Pool::default()
         }

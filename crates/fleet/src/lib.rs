@@ -13,6 +13,7 @@ mod management;
 mod marks;
 mod moves;
 mod outcome;
+mod pending;
 mod quorum;
 mod rebalance;
 mod rehearsal;

@@ -3,10 +3,15 @@
 use berth_api::{Finding, PoolKind, Reason};
 use berth_placement::{Headroom, Input, Pool, Rollout};
 
-use crate::{PoolOutcome, Seat};
+use crate::{PoolOutcome, Seat, Tenant};
 
 /// `None` if nothing stands in its way.
-pub(crate) fn outlook(outcome: &PoolOutcome, input: &Input, headroom: Option<&Headroom>) -> Option<Finding> {
+pub(crate) fn outlook(
+    tenant: &Tenant,
+    outcome: &PoolOutcome,
+    input: &Input,
+    headroom: Option<&Headroom>,
+) -> Option<Finding> {
     let roster = &outcome.roster;
     // One that may remove a machine first makes its own room.
     if !matches!(roster.kind, PoolKind::MachineDeployment | PoolKind::ControlPlane) || roster.unavailable > 0 {
@@ -32,7 +37,8 @@ pub(crate) fn outlook(outcome: &PoolOutcome, input: &Input, headroom: Option<&He
         .map_or(asked.zoning.clone(), berth_placement::Zoning::Settled);
     let pool = Pool { members: outcome.seats.iter().map(Seat::to_member).collect(), zoning, ..asked.clone() };
     let within = |zone: &str| if zone.is_empty() { String::new() } else { format!(" in {zone}") };
-    match headroom?.rollout(&pool) {
+    let failure_domains = if pool.control_plane { tenant.control_plane_zones() } else { Vec::new() };
+    match headroom?.rollout(&pool, &failure_domains) {
         Rollout::Finishes => None,
         Rollout::NoRoom { zone } => blocked(
             format!("no host{} has room for a surge machine", within(&zone.unwrap_or_default())),

@@ -7,11 +7,12 @@ use berth_backends::{
     Inventory,
     cluster::{key_of, name_of, namespace_of},
 };
-use berth_placement::{Host, Input, Pool, PoolId, Resources, Shape, Zoning, admits, plan};
+use berth_placement::{Host, Input, Pool, PoolId, Zoning, plan};
 use kube::ResourceExt;
 
 use crate::{
-    ClusterOutcome, Decision, Management, Member, Outcome, Tenant, demand::Demand, is_paused, outcome, roster::rosters,
+    ClusterOutcome, Decision, Management, Member, Outcome, Tenant, demand::Demand, is_paused, outcome, pending,
+    roster::rosters,
 };
 
 /// Which machines get a decision.
@@ -143,7 +144,7 @@ fn survey_site(
             demands.push(Demand::new(site, tenant, roster, recorded));
         }
     }
-    unseat_stranded(site, &mut demands);
+    pending::review(site.hosts(), &mut demands);
     demands.iter_mut().for_each(|demand| demand.form_cohorts(site));
     share_out_claims(&mut demands);
     let pools = link_pools(&mut demands);
@@ -176,29 +177,6 @@ fn survey_site(
     outcome.inputs.push(input);
     outcome.plans.push(plan);
     outcome.clusters.extend(clusters);
-}
-
-fn unseat_stranded(site: &Site, demands: &mut [Demand]) {
-    let seated = || demands.iter().flat_map(|demand| &demand.seated);
-    if seated().all(|seated| seated.refused.is_none()) {
-        return;
-    }
-    let mut promised: BTreeMap<String, Resources> = BTreeMap::new();
-    for (host, reserved) in seated().filter_map(|seated| seated.seat.host.clone().zip(seated.reserved.as_ref())) {
-        promised.entry(host).or_default().add_all(&reserved.request);
-    }
-    let is_stranded = |shape: &Shape, name: &str| {
-        let has_room = |host: &Host| {
-            let promised = |resource| promised.get(name).map_or(0, |promised| promised.get(resource));
-            shape
-                .request
-                .iter()
-                .all(|(resource, _)| host.used.get(resource) + promised(resource) <= host.allocatable.get(resource))
-        };
-        site.hosts.is_some()
-            && !site.hosts().iter().any(|host| host.name == name && admits(shape, host) && has_room(host))
-    };
-    demands.iter_mut().for_each(|demand| demand.unseat_stranded(is_stranded));
 }
 
 /// A claim that is not ReadWriteMany goes to one machine: the one that has it, else the first that wants it.

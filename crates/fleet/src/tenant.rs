@@ -54,6 +54,17 @@ impl Tenant {
         Some(self.inventory.host_labels(host?)?.get(self.zone_key()).map_or(UNNAMED_ZONE, String::as_str))
     }
 
+    /// The failure domains among which a control plane's provider chooses.
+    pub(crate) fn control_plane_zones(&self) -> Vec<String> {
+        let (declared, dead) = (&self.berth_cluster.spec.zones, self.inventory.dead_zones(self.zone_key()));
+        let mut zones = match declared.is_empty() {
+            true => self.inventory.zones(self.zone_key()).unwrap_or_default(),
+            false => declared.iter().filter(|zone| zone.control_plane).map(|zone| zone.name.clone()).collect(),
+        };
+        zones.retain(|zone| !dead.contains(zone));
+        zones
+    }
+
     /// The VM that any machine of a pool would become.
     pub(crate) fn blueprint<'a>(
         &self,

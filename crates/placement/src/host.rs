@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, fmt, sync::Arc};
 
 use serde::Deserialize;
 
-use crate::{Resources, UNNAMED_ZONE};
+use crate::{Resources, Shape, UNNAMED_ZONE};
 
 /// Kubernetes labels.
 pub type Labels = BTreeMap<String, String>;
@@ -35,6 +35,11 @@ impl Host {
     /// The host's zone under the label `zone_key`.
     pub fn zone(&self, zone_key: &str) -> &str {
         self.labels.get(zone_key).map_or(UNNAMED_ZONE, String::as_str)
+    }
+
+    /// Whether one machine would fit if nothing else ran here.
+    pub(crate) fn is_large_enough(&self, shape: &Shape) -> bool {
+        shape.request.iter().all(|(name, needed)| needed <= self.allocatable.get(name))
     }
 
     pub(crate) fn untolerated<'a>(&'a self, tolerations: &'a [Toleration]) -> impl Iterator<Item = &'a Taint> {

@@ -28,6 +28,7 @@ mod ledger;
 mod plan;
 mod refusal;
 mod resources;
+mod rollout;
 mod rules;
 mod selector;
 mod skew;
@@ -38,7 +39,7 @@ mod zones;
 pub use check::{Violation, check};
 pub use eligibility::admits;
 pub use explain::{Verdict, explain};
-pub use headroom::{Headroom, Rollout};
+pub use headroom::Headroom;
 pub use host::{HOSTNAME, Host, Labels, Taint, Toleration};
 pub use input::{
     Batch, HardSpread, Input, Member, Pool, PoolId, Reservation, Rule, RuleKind, Shape, UNNAMED_ZONE, Zoning,
@@ -46,6 +47,7 @@ pub use input::{
 pub use plan::{BatchPlan, Budget, Plan, PoolPlan, Slot, Steering, plan, plan_within};
 pub use refusal::{Objection, Refusal};
 pub use resources::Resources;
+pub use rollout::Rollout;
 pub use rules::{AntiAffinity, Assignment, Fence, HostSpread, Peers, Rules};
 pub use selector::{InvalidSelector, Requirement, Selector, SelectorTerm, TooManyTerms};
 pub use volume::{Disk, FreeVolume, VolumeRequest, volume_reach};

@@ -82,8 +82,10 @@ fn of_migration(migration: &VirtualMachineInstanceMigration) -> Migration {
     let state = match migration.status.phase.as_str() {
         "Succeeded" => MigrationState::Succeeded,
         "Failed" => MigrationState::Failed,
-        // One that only waits for a slot has no Pod, and so no state.
-        "" | "Pending" if !migration.status.migration_state.0 => MigrationState::Queued,
+        // One that only waits for a slot has neither a state nor a condition, such as a quota's refusal.
+        "" | "Pending" if !migration.status.migration_state.0 && migration.status.conditions.is_empty() => {
+            MigrationState::Queued
+        }
         "" | "Pending" | "Scheduling" => MigrationState::SeekingTarget,
         _ => MigrationState::Moving,
     };

@@ -421,6 +421,7 @@ pub(super) struct MigrationSpec {
 pub(super) struct MigrationStatus {
     pub phase: String,
     pub migration_state: Present,
+    pub conditions: Vec<Condition>,
     pub phase_transition_timestamps: Vec<PhaseChange>,
 }
 

@@ -75,6 +75,10 @@ impl Rehearsal {
         let fence = refence(tenant, member, decision, &vm).change.unwrap_or(vm.fence);
         (vm.planned_host, vm.instance_fence, vm.fence) = (None, Some(fence.clone()), fence);
 
+        let shape = tenant.inventory.needs(&tenant.blueprint_of(member, decision)).ok().map(|needs| needs.shape);
+        let load = shape.filter(|shape| shape.disks.iter().all(|disk| disk.unbound.is_none()));
+        Arc::make_mut(&mut self.loads).extend(load.map(|shape| (vm.id.owner.clone(), shape.request)));
+
         let mut machine = (*member.machine).clone();
         (machine.spec.architecture, machine.spec.provider_id) =
             (Some(decision.architecture), Some(vm.provider_id.clone()));
@@ -168,12 +172,7 @@ impl Rehearsal {
     fn follow_cluster_api(&mut self, outcome: &Outcome) -> bool {
         let mut has_any = false;
         for tenant in outcome.clusters.iter().map(|cluster| &cluster.tenant) {
-            let (declared, dead) = (&tenant.berth_cluster.spec.zones, tenant.inventory.dead_zones(tenant.zone_key()));
-            let mut domains = match declared.is_empty() {
-                true => tenant.inventory.zones(tenant.zone_key()).unwrap_or_default(),
-                false => declared.iter().filter(|zone| zone.control_plane).map(|zone| zone.name.clone()).collect(),
-            };
-            domains.retain(|zone| !dead.contains(zone));
+            let domains = tenant.control_plane_zones();
             for mut pool in rosters(&self.management, &tenant.cluster) {
                 let id = PoolId {
                     namespace: tenant.namespace().into(),

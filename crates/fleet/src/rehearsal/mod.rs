@@ -15,11 +15,11 @@ use berth_backends::{
     AttachedDisk, Vm, VmState,
     cluster::{key_of, name_of},
 };
-use berth_placement::{Disk, Host, PoolId};
+use berth_placement::{Disk, Host, PoolId, Resources};
 use kube::ResourceExt;
 use stage::Stage;
 
-use crate::{Management, Mode, Outcome, Policy, Tenant, assess, quorum::Quorum, roster::rosters, survey};
+use crate::{Management, Member, Mode, Outcome, Policy, Tenant, assess, quorum::Quorum, roster::rosters, survey};
 
 /// A fleet in make-believe.
 pub struct Rehearsal {
@@ -28,11 +28,12 @@ pub struct Rehearsal {
     hosts: Arc<Option<Vec<Host>>>,
     /// By the BerthMachine's `namespace/name`.
     vms: Arc<BTreeMap<String, Vm>>,
+    loads: Arc<BTreeMap<String, Resources>>,
     /// For control planes that Berth cannot read, which would otherwise shrink with each deletion.
     replicas: BTreeMap<PoolId, u32>,
     steps: Vec<Step>,
     quorum_lost: BTreeSet<String>,
-    /// Machines that had no place before the change, and so are not its doing.
+    /// Machines that were stuck before the change, and so are not its doing.
     already_waiting: BTreeSet<String>,
     serial: u32,
 }
@@ -104,6 +105,7 @@ impl Rehearsal {
             tenants: tenants.to_vec(),
             hosts: Arc::default(),
             vms: Arc::default(),
+            loads: Arc::default(),
             replicas: BTreeMap::new(),
             steps: Vec::new(),
             quorum_lost: BTreeSet::new(),
@@ -125,6 +127,7 @@ impl Rehearsal {
                     host.zip(cluster.tenant.inventory.needs(&cluster.tenant.blueprint_of(member, decision)).ok())
                 {
                     needs.shape.request.iter().for_each(|(name, amount)| host.used.add(name, -amount));
+                    Arc::make_mut(&mut rehearsal.loads).insert(key_of(&*member.machine), needs.shape.request);
                 }
                 match seat.vm.clone().filter(|_| member.machine.spec.provider_id.is_some()) {
                     Some(vm) => _ = Arc::make_mut(&mut rehearsal.vms).insert(vm.id.owner.clone(), vm),
@@ -135,9 +138,7 @@ impl Rehearsal {
         rehearsal.hosts = Arc::new(hosts);
         rehearsal.assume_readiness();
         rehearsal.settle();
-        let settled = rehearsal.outcome();
-        let waiting = settled.clusters.iter().flat_map(|cluster| &cluster.pools).flat_map(|pool| &pool.waiting);
-        rehearsal.already_waiting = waiting.map(|(member, _)| key_of(&*member.machine)).collect();
+        rehearsal.already_waiting = blockages(&rehearsal.outcome()).into_iter().map(|(machine, _)| machine).collect();
         rehearsal.steps.clear();
         rehearsal
     }
@@ -160,7 +161,12 @@ impl Rehearsal {
     /// The fleet as the manager would see it now.
     pub fn outcome(&self) -> Outcome {
         let on_stage = |tenant: &Tenant| {
-            let stage = Stage { real: tenant.inventory.clone(), hosts: self.hosts.clone(), vms: self.vms.clone() };
+            let stage = Stage {
+                real: tenant.inventory.clone(),
+                hosts: self.hosts.clone(),
+                vms: self.vms.clone(),
+                loads: self.loads.clone(),
+            };
             Tenant { inventory: Arc::new(stage), ..tenant.clone() }
         };
         survey(
@@ -242,6 +248,11 @@ impl Rehearsal {
     pub fn drain(&mut self, is_chosen: impl Fn(&Host) -> bool) {
         let hosts = self.edit_hosts(is_chosen, |host| host.cordoned = true);
         self.set_evicted(&hosts, true);
+        // The question is about these VMs, even if their drain has begun already.
+        let vms = &self.vms;
+        self.already_waiting.retain(|machine| {
+            vms.get(machine).and_then(|vm| vm.host.as_ref()).is_none_or(|host| !hosts.contains(host))
+        });
     }
 
     /// Brings hosts back into service.
@@ -282,32 +293,30 @@ impl Rehearsal {
     pub fn finish(mut self) -> Forecast {
         self.settle();
         let end = self.outcome();
-        let advice = assess(&end).advice;
-        let pools = || end.clusters.iter().flat_map(|cluster| &cluster.pools);
-        let blockage = |pool: &crate::PoolOutcome, member: &crate::Member, finding| Blockage {
-            pool: pool.id.clone(),
-            machine: member.name.clone(),
-            finding,
-        };
-        let seated = pools().flat_map(|pool| {
-            pool.seats.iter().filter_map(move |seat| Some((pool, seat.vm.as_ref()?, &seat.machine.as_ref()?.0)))
-        });
-        let mut held = seated.filter_map(|(pool, vm, member)| {
-            let homeless = matches!(vm.state, VmState::Unschedulable(_))
-                .then(|| Reason::VMUnschedulable.because("no host can take the VM after its restart"));
-            Some(blockage(
-                pool,
-                member,
-                advice.get(&vm.id.owner).and_then(|advice| advice.evacuation.clone()).or(homeless)?,
-            ))
-        });
-        let waiting =
-            pools().flat_map(|pool| pool.waiting.iter().map(move |(member, finding)| (pool, member, finding)));
-        let mut unplaced = waiting.filter(|(_, member, _)| !self.already_waiting.contains(&key_of(&*member.machine)));
-        let blocked = held
-            .next()
-            .or_else(|| unplaced.next().map(|(pool, member, finding)| blockage(pool, member, finding.clone())));
-        drop((held, unplaced));
-        Forecast { steps: self.steps, quorum_lost: self.quorum_lost, blocked, end }
+        let blocked = blockages(&end).into_iter().find(|(machine, _)| !self.already_waiting.contains(machine));
+        Forecast {
+            steps: self.steps,
+            quorum_lost: self.quorum_lost,
+            blocked: blocked.map(|(_, blockage)| blockage),
+            end,
+        }
     }
+}
+
+/// Every machine that waits, by its BerthMachine's `namespace/name`: first those that cannot leave or restart.
+fn blockages(outcome: &Outcome) -> Vec<(String, Blockage)> {
+    let advice = assess(outcome).advice;
+    let pools = || outcome.clusters.iter().flat_map(|cluster| &cluster.pools);
+    let held = pools().flat_map(|pool| &pool.seats).filter_map(|seat| {
+        let (vm, (member, _)) = seat.vm.as_ref().zip(seat.machine.as_ref())?;
+        let is_homeless = matches!(vm.state, VmState::Unschedulable(_));
+        let homeless =
+            is_homeless.then(|| Reason::VMUnschedulable.because("no host can take the VM after its restart"));
+        Some((member, advice.get(&vm.id.owner).and_then(|advice| advice.evacuation.clone()).or(homeless)?))
+    });
+    let unplaced = pools().flat_map(|pool| &pool.waiting).map(|(member, finding)| (member, finding.clone()));
+    let blockage = |(member, finding): (&Member, _)| {
+        (key_of(&*member.machine), Blockage { pool: member.pool_id(), machine: member.name.clone(), finding })
+    };
+    held.chain(unplaced).map(blockage).collect()
 }

@@ -4,19 +4,31 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use berth_api::{Architecture, BerthMachineSpec, Finding};
 use berth_backends::{Blueprint, Inventory, Manifests, Needs, Vm, VmId, VmRequest};
-use berth_placement::{FreeVolume, Host, Labels, Rule};
+use berth_placement::{FreeVolume, Host, Labels, Resources, Rule};
 
 pub(super) struct Stage {
     pub real: Arc<dyn Inventory>,
-    /// Their load leaves out Berth's own VMs, which a survey then counts from `vms`.
+    /// Their load leaves out Berth's own VMs.
     pub hosts: Arc<Option<Vec<Host>>>,
     /// By the BerthMachine's `namespace/name`.
     pub vms: Arc<BTreeMap<String, Vm>>,
+    /// What those VMs request. One that is not here is left for the survey to count, with its volumes.
+    pub loads: Arc<BTreeMap<String, Resources>>,
+}
+
+impl Stage {
+    fn counted(&self) -> impl Iterator<Item = (&Vm, &str, &Resources)> {
+        self.vms.iter().filter_map(|(key, vm)| Some((vm, vm.host.as_deref()?, self.loads.get(key)?)))
+    }
 }
 
 impl Inventory for Stage {
     fn hosts(&self) -> Option<Vec<Host>> {
-        (*self.hosts).clone()
+        let mut hosts: BTreeMap<_, _> =
+            self.hosts.as_ref().as_ref()?.iter().map(|host| (host.name.as_str(), host.clone())).collect();
+        self.counted()
+            .for_each(|(_, host, load)| hosts.get_mut(host).into_iter().for_each(|host| host.used.add_all(load)));
+        Some(hosts.into_values().collect())
     }
 
     fn vm(&self, id: &VmId) -> Option<Vm> {
@@ -24,7 +36,7 @@ impl Inventory for Stage {
     }
 
     fn counted_machines(&self) -> BTreeMap<(&str, &str), &str> {
-        BTreeMap::new()
+        self.counted().map(|(vm, host, _)| ((vm.id.namespace.as_str(), vm.id.machine.as_str()), host)).collect()
     }
 
     fn dead_zones(&self, key: &str) -> Vec<String> {

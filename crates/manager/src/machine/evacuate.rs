@@ -15,6 +15,9 @@ use crate::{context::Context, error::Error, guests::Guest, links::Link, report::
 /// A disruption budget gives no event when it allows an eviction again.
 const DRAIN_RETRY: Duration = Duration::from_secs(2);
 
+/// A migration whose Pod is refused can look like one that waits its turn. Ours may wait this many timeouts.
+const QUEUE_PATIENCE: u32 = 20;
+
 #[derive(Debug, PartialEq)]
 enum Step {
     /// The VM has left, so the record goes.
@@ -111,12 +114,18 @@ impl Evacuee<'_> {
     /// KubeVirt's own timeouts miss some, and a stuck one holds a slot that others wait for.
     async fn cancel_stuck_migrations(&self, stored: Option<&Evacuation>, progress: &mut Progress) -> Result<(), Error> {
         let migrations = self.vm.mobility.iter().flat_map(|mobility| &mobility.migrations);
-        for migration in migrations.filter(|migration| migration.state == MigrationState::SeekingTarget) {
-            if let Some(left) = self.context.options.migration_timeout.checked_sub(elapsed(migration.since.as_ref())) {
+        for migration in migrations {
+            let own = stored.filter(|stored| stored.migration_name(&self.vm.id.name) == migration.name);
+            let patience = match migration.state {
+                MigrationState::SeekingTarget => self.context.options.migration_timeout,
+                MigrationState::Queued if own.is_some() => self.context.options.migration_timeout * QUEUE_PATIENCE,
+                _ => continue,
+            };
+            if let Some(left) = patience.checked_sub(elapsed(migration.since.as_ref())) {
                 self.context.machines.wake_within(&self.vm.id.owner, left);
                 continue;
             }
-            if let Some(own) = stored.filter(|stored| stored.migration_name(&self.vm.id.name) == migration.name) {
+            if let Some(own) = own {
                 self.report_failure(own, progress).await?;
             }
             tracing::info!(migration = migration.name, "cancelling a migration that has found no usable host");

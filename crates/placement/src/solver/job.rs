@@ -73,10 +73,9 @@ pub(crate) fn host_limit(pool: &Pool, batch: &Batch, ledger: &Ledger, eligible: 
     if !pool.control_plane || batch.shape.max_per_host.is_some() {
         return batch.shape.max_per_host;
     }
-    let is_large_enough =
-        |host: &Host| batch.shape.request.iter().all(|(name, needed)| needed <= host.allocatable.get(name));
+
     let usable = ledger.hosts.iter().zip(eligible).filter(|(host, eligible)| {
-        **eligible && is_large_enough(host) && zones::allows(pool, batch, host.zone(&pool.zone_key))
+        **eligible && host.is_large_enough(&batch.shape) && zones::allows(pool, batch, host.zone(&pool.zone_key))
     });
     let competes = |zone: Option<&str>| batch.zone.is_none() || batch.zone.as_deref() == zone;
     let staying =

@@ -18,7 +18,7 @@ fn settled(hosts: &[(u32, u32)], limit: Option<u32>) -> Input {
 }
 
 fn rollout(input: &Input) -> Rollout {
-    Headroom::after(input, &plan(input)).unwrap().rollout(&input.pools[0])
+    Headroom::after(input, &plan(input)).unwrap().rollout(&input.pools[0], &["a".into()])
 }
 
 /// Whether some choice of hosts and of victims leaves a surge rollout stuck. Hosts are (old, new, places).

@@ -1,0 +1,161 @@
+//! Single situations, each with its right answer.
+
+use berth_api::Reason;
+use berth_fleet::{Action, Mode, Order, Policy, Rehearsal, assess, rebalance, survey};
+use berth_placement::Host;
+use serde_json::{Value, json};
+
+use crate::objects::*;
+
+fn fleet(persistent_addresses: bool, hosts: &[(&str, u32)], add_pools: impl FnOnce(&mut Objects)) -> Rehearsal {
+    let mut objects = Objects::cluster(persistent_addresses);
+    hosts.iter().zip(1..).for_each(|((zone, gib), number)| _ = objects.host(&format!("h{number}"), zone, *gib));
+    add_pools(&mut objects);
+    let (management, tenants) = objects.load();
+    Rehearsal::new(&management, &tenants)
+}
+
+fn named(name: &str) -> impl Fn(&Host) -> bool {
+    move |host| host.name == name
+}
+
+#[test]
+fn a_vm_leaves_a_drained_host_by_the_gentlest_way_open_to_it() {
+    let disk = |mode: &str| json!({"rootDisk": {"size": "1Gi", "accessModes": [mode]}});
+    for (case, persistent_addresses, spec, second_zone, expected) in [
+        ("it can migrate", true, json!({}), "a", Action::Migrate),
+        ("so it can with a shared disk", true, disk("ReadWriteMany"), "a", Action::Migrate),
+        ("its disk and address persist", true, disk("ReadWriteOnce"), "a", Action::Restart),
+        ("its address does not", false, disk("ReadWriteMany"), "a", Action::Replace),
+        ("its zone has no other host", true, disk("ReadWriteMany"), "b", Action::Replace),
+    ] {
+        let mut fleet =
+            fleet(persistent_addresses, &[("a", 64), (second_zone, 32)], |objects| _ = objects.pool("web", 1, spec));
+        fleet.drain(named("h1"));
+        let forecast = fleet.finish();
+        assert_eq!((forecast.steps[0].action, forecast.blocked), (expected, None), "{case}");
+    }
+}
+
+#[test]
+fn two_drains_take_one_control_plane_machine_at_a_time() {
+    let mut fleet = fleet(true, &[("a", 64), ("b", 64), ("c", 64)], |objects| objects.control_plane(3, json!({})));
+    fleet.drain(|host| host.name != "h3");
+    assert!(matches!(assess(&fleet.outcome()).orders.as_slice(), [(_, Order::Begin(_))]));
+    let blocked = fleet.finish().blocked.unwrap().finding;
+    let expected = "the VM cannot migrate off h2, and without it 1 of 3 control-plane machines would be healthy, and quorum needs 2";
+    assert_eq!((blocked.reason, blocked.message.as_str()), (Reason::QuorumAtRisk, expected));
+}
+
+#[test]
+fn the_margin_of_a_control_plane_is_reported() {
+    for (zones, expected) in [(["a", "b", "c"], (true, true)), (["a", "a", "b"], (true, false))] {
+        let fleet = fleet(false, &zones.map(|zone| (zone, 64)), |objects| objects.control_plane(3, json!({})));
+        let health = assess(&fleet.outcome()).health.remove(0);
+        assert_eq!((health.host_loss.is_none(), health.zone_loss.is_none()), expected, "{zones:?}");
+    }
+}
+
+#[test]
+fn a_spread_pool_shrinks_evenly_unless_it_is_autoscaled() {
+    for (is_autoscaled, marks) in [(false, 3), (true, 0)] {
+        let mut fleet = fleet(false, &[("a", 64), ("b", 64), ("c", 64)], |objects| {
+            let sizes = ["min", "max"]
+                .map(|bound| (format!("cluster.x-k8s.io/cluster-api-autoscaler-node-group-{bound}-size"), json!("1")));
+            let pool = objects.pool("web", 6, json!({"placement": {"zonePolicy": "Spread"}}));
+            pool["metadata"]["annotations"] = Value::Object(sizes.into_iter().filter(|_| is_autoscaled).collect());
+        });
+        assert!(assess(&fleet.outcome()).marks.is_empty());
+        fleet.scale(&id("web"), 3);
+        let outcome = fleet.outcome();
+        let zone_of = |name: &String| {
+            outcome.clusters[0].pools[0].seats.iter().find(|seat| seat.id.ends_with(name)).unwrap().zone.clone()
+        };
+        let zones: std::collections::BTreeSet<_> =
+            assess(&outcome).marks.iter().map(|(member, _)| zone_of(&member.name)).collect();
+        assert_eq!(zones.len(), marks);
+    }
+}
+
+#[test]
+fn rebalancing_makes_the_fewest_moves_that_fit() {
+    for (third_host_gib, expected) in [(64, 2), (8, 1), (1, 0)] {
+        let mut fleet = fleet(true, &[("a", 64), ("a", 64), ("a", third_host_gib)], |objects| {
+            _ = objects.pool("web", 6, json!({}))
+        });
+        fleet.drain(named("h3"));
+        while fleet.advance(usize::MAX) {}
+        fleet.restore(named("h3"));
+        let moves = rebalance(&fleet.outcome(), |_| true);
+        assert_eq!(moves.iter().map(|next| next.target.as_str()).collect::<Vec<_>>(), vec!["h3"; expected]);
+    }
+}
+
+#[test]
+fn a_pool_on_unlike_hosts_gets_the_cpu_model_that_they_share_unless_it_names_one() {
+    let own = json!({"kubevirt": {"virtualMachineTemplate": {"spec": {"template": {"spec": {"domain": {"cpu": {"model": "host-passthrough"}}}}}}}});
+    for (spec, expected) in [(json!({}), Some("Skylake-Server")), (own, None)] {
+        let mut objects = Objects::cluster(true);
+        for (name, models) in [("old", &["Skylake-Server"][..]), ("new", &["Icelake-Server", "Skylake-Server"])] {
+            let labels = &mut objects.host(name, "a", 64)["metadata"]["labels"];
+            labels[format!("host-model-cpu.node.kubevirt.io/{}", models[0])] = "true".into();
+            models.iter().for_each(|model| labels[format!("cpu-model.node.kubevirt.io/{model}")] = "true".into());
+        }
+        objects.pool("web", 2, spec);
+        let (management, tenants) = objects.load();
+        let outcome = Rehearsal::new(&management, &tenants).outcome();
+        assert_eq!(outcome.clusters[0].pools[0].record.as_ref().unwrap().cpu_model.as_deref(), expected);
+        assert!(
+            assess(&outcome).advice.values().all(|advice| advice.migration.as_ref().unwrap().reason == Reason::Ready)
+        );
+    }
+}
+
+#[test]
+fn a_shunned_zone_gets_no_pool_and_with_the_gate_off_no_zone_is_chosen() {
+    let mut objects = Objects::cluster(false);
+    objects.host("h1", "a", 64);
+    objects.host("h2", "b", 64);
+    objects.pool("web", 1, json!({}));
+    let (management, tenants) = objects.load();
+    let shunning = Policy { shunned_zones: [(ZONE.into(), "a".into())].into(), ..Policy::default() };
+    for (policy, expected) in [
+        (Policy::default(), Some("a")),
+        (shunning, Some("b")),
+        (Policy { chooses_zones: false, ..Policy::default() }, None),
+    ] {
+        let pool = survey(&management, &tenants, Mode::Preview, &policy).clusters.remove(0).pools.remove(0);
+        let (member, decision) = pool.seats[0].machine.as_ref().unwrap();
+        let is_fenced = tenants[0].manifests(member, decision).unwrap().vm.to_string().contains(ZONE);
+        assert_eq!((pool.record.unwrap().zone.as_deref(), is_fenced), (expected, expected.is_some()));
+    }
+}
+
+#[test]
+fn a_machine_that_the_scheduler_has_yet_to_place_holds_a_place_that_it_could_get() {
+    let mut objects = Objects::cluster(false);
+    objects.host("h1", "a", 64);
+    objects.host("h2", "a", 64);
+    objects.pool("web", 3, json!({"placement": {"maxPerHost": 1}}));
+    let spec =
+        objects.0.iter().find(|object| object["kind"] == "BerthMachineTemplate").unwrap()["spec"]["template"]["spec"]
+            .clone();
+    // The scheduler has put the first on the host that was planned for the second.
+    for (name, planned, actual) in [("first", "h2", Some("h1")), ("second", "h1", None)] {
+        let mut machine = object("BerthMachine", name, spec.clone());
+        let decision = json!({"vm": name, "host": planned}).to_string();
+        machine["metadata"]["annotations"] =
+            json!({"berth.cluster.x-k8s.io/zone": "a", "berth.cluster.x-k8s.io/decision": decision});
+        (machine["spec"]["architecture"], machine["status"]) = (json!("amd64"), json!({"host": actual}));
+        let mut owner = object(
+            "Machine",
+            name,
+            json!({"clusterName": "oak", "infrastructureRef": {"kind": "BerthMachine", "name": name}}),
+        );
+        owner["metadata"]["labels"] = json!({"cluster.x-k8s.io/deployment-name": "web"});
+        objects.0.extend([machine, owner]);
+    }
+    let (management, tenants) = objects.load();
+    let pool = survey(&management, &tenants, Mode::Reconcile, &Policy::default()).clusters.remove(0).pools.remove(0);
+    assert_eq!((pool.seats.len(), pool.finding.reason), (2, Reason::HostLimitReached));
+}

@@ -1,0 +1,6 @@
+//! The deciding code, from objects to decisions.
+#![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
+
+mod day_two;
+mod histories;
+mod objects;

@@ -1,0 +1,98 @@
+//! Fleets made of plain objects.
+
+use std::{convert::Infallible, sync::Arc};
+
+use berth_backends::{
+    cluster::{Cached, Scope, Source, Store},
+    kubevirt::Snapshot,
+};
+use berth_fleet::{Management, Tenant};
+use berth_placement::PoolId;
+use serde_json::{Value, json};
+
+pub(crate) const ZONE: &str = "topology.kubernetes.io/zone";
+
+pub(crate) struct Objects(pub Vec<Value>);
+
+impl Source for Objects {
+    type Error = Infallible;
+
+    async fn load<K: Cached>(&self, _: Scope) -> Result<Option<Store<K>>, Infallible> {
+        let of_kind = self.0.iter().filter(|object| object["kind"] == *K::kind(&()));
+        Ok(Some(of_kind.map(|object| K::deserialize(object).unwrap()).collect()))
+    }
+}
+
+impl Objects {
+    /// The Cluster `oak`, on no hosts and with no pools.
+    pub(crate) fn cluster(persistent_addresses: bool) -> Self {
+        let spec = json!({"controlPlaneRef": {"kind": "KubeadmControlPlane", "name": "cp"}});
+        let mut cluster = object("Cluster", "oak", spec);
+        cluster["status"] = json!({"initialization": {"infrastructureProvisioned": true}});
+        Self(vec![
+            cluster,
+            object("BerthCluster", "oak", json!({"network": {"persistentAddresses": persistent_addresses}})),
+        ])
+    }
+
+    pub(crate) fn host(&mut self, name: &str, zone: &str, gib: u32) -> &mut Value {
+        let labels = json!({"kubernetes.io/hostname": name, "kubernetes.io/arch": "amd64", "kubevirt.io/schedulable": "true", ZONE: zone});
+        let mut room = json!({"cpu": 64, "memory": format!("{gib}Gi"), "pods": 250, "ephemeral-storage": "1Ti"});
+        ["kvm", "tun", "vhost-net"]
+            .into_iter()
+            .for_each(|device| room[format!("devices.kubevirt.io/{device}")] = "1k".into());
+        self.0.push_mut(
+            json!({"kind": "Node", "metadata": {"name": name, "labels": labels}, "status": {"allocatable": room}}),
+        )
+    }
+
+    /// Machines of 7Gi, which with their launcher take a little under 8Gi.
+    fn template(&mut self, name: &str, mut spec: Value) -> Value {
+        (spec["cpus"], spec["memory"], spec["image"]) = (json!(2), json!("7Gi"), json!("example.invalid/node"));
+        self.0.push(object("BerthMachineTemplate", name, json!({"template": {"spec": spec}})));
+        json!({"spec": {"infrastructureRef": {"kind": "BerthMachineTemplate", "name": name}}})
+    }
+
+    pub(crate) fn pool(&mut self, name: &str, replicas: u32, spec: Value) -> &mut Value {
+        let template = self.template(name, spec);
+        self.0.push_mut(object(
+            "MachineDeployment",
+            name,
+            json!({"clusterName": "oak", "replicas": replicas, "template": template}),
+        ))
+    }
+
+    pub(crate) fn control_plane(&mut self, replicas: u32, spec: Value) {
+        let template = self.template("cp", spec);
+        self.0.push(object("KubeadmControlPlane", "cp", json!({"replicas": replicas, "machineTemplate": template})));
+    }
+
+    pub(crate) fn load(&self) -> (Management, Vec<Tenant>) {
+        let (Ok(management), Ok(snapshot)) = futures::executor::block_on(async {
+            (Management::load(self, None).await, Snapshot::load(self, None).await)
+        });
+        let (cluster, berth_cluster) = (
+            management.clusters.get("red", "oak").unwrap().clone(),
+            management.berth_clusters.get("red", "oak").unwrap().clone(),
+        );
+        (
+            management,
+            vec![Tenant {
+                cluster,
+                berth_cluster,
+                vm_namespace: "red".into(),
+                inventory: Arc::new(snapshot.with_defaults()),
+            }],
+        )
+    }
+}
+
+pub(crate) fn object(kind: &str, name: &str, spec: Value) -> Value {
+    let version = "infrastructure.cluster.x-k8s.io/v1alpha1";
+    json!({"apiVersion": version, "kind": kind, "metadata": {"name": name, "namespace": "red"}, "spec": spec})
+}
+
+pub(crate) fn id(pool: &str) -> PoolId {
+    let kind = if pool == "cp" { "ControlPlane" } else { "MachineDeployment" };
+    PoolId { namespace: "red".into(), cluster: "oak".into(), name: pool.into(), kind: kind.into() }
+}
