@@ -15,14 +15,22 @@ macro_rules! scenario {
     };
 }
 
+mod actions;
 mod admission;
+mod adoption;
 mod control_plane;
 mod differential;
 mod disks;
+mod drains;
+mod forecast;
+mod hotplug;
 mod lifecycle;
 mod machines;
+mod migration;
 mod objects;
 mod operation;
+mod rollouts;
+mod scaling;
 mod scene;
 mod tenants;
 mod tight;

@@ -7,6 +7,11 @@ pub(crate) const SCENE: &str = "lab.example.com/scene";
 pub(crate) const ZONE: &str = "topology.kubernetes.io/zone";
 pub(crate) const HOSTNAME: &str = "kubernetes.io/hostname";
 pub(crate) const USER_DATA: &str = "#cloud-config\nwrite_files: [{content: a-join-token-that-must-stay-secret}]\n";
+pub(crate) const GPU: &str = "example.com/gpu";
+pub(crate) const CPU_MODEL: &str = "Skylake-Server";
+/// While a Machine has this annotation, its deletion does not begin on its Node or VM.
+pub(crate) const DELETION_HOOK: &str = "pre-drain.delete.hook.machine.cluster.x-k8s.io/lab";
+pub(crate) const THREE_ZONES: [(&str, u32); 3] = [("east", 64), ("north", 64), ("west", 64)];
 const INFRASTRUCTURE: &str = "infrastructure.cluster.x-k8s.io";
 
 pub(crate) fn object(version: &str, kind: &str, name: &str, rest: Value) -> Value {
@@ -131,4 +136,38 @@ pub(crate) fn load(name: &str, node: &str, memory: &str) -> Value {
 pub(crate) fn fence(vm: &Value) -> &Value {
     let instance = vm["spec"].get("template").unwrap_or(vm);
     &instance["spec"]["affinity"]["nodeAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"]["nodeSelectorTerms"]
+}
+
+pub(crate) fn persistent_addresses() -> Value {
+    json!({"network": {"persistentAddresses": true}})
+}
+
+pub(crate) fn spread() -> Value {
+    json!({"placement": {"zonePolicy": "Spread"}})
+}
+
+/// A root disk that every host reaches. It has no class, so it must be too large to bind to another scene's volume.
+pub(crate) fn root_disk() -> Value {
+    json!({"rootDisk": {"size": "20Gi", "accessModes": ["ReadWriteMany"]}})
+}
+
+pub(crate) fn hotplugged(claim: &str) -> Value {
+    json!({"persistentVolumeClaim": {"claimName": claim, "hotpluggable": true}})
+}
+
+pub(crate) fn gpu_host(gpus: u32) -> Value {
+    let room = json!({GPU: gpus.to_string()});
+    json!({"status": {"capacity": room, "allocatable": room}})
+}
+
+pub(crate) fn gpu_machine() -> Value {
+    let instance = json!({"spec": {"domain": {"devices": {"gpus": [{"name": "gpu", "deviceName": GPU}]}}}});
+    json!({"kubevirt": {"virtualMachineTemplate": {"spec": {"template": instance}}}})
+}
+
+/// The labels that virt-handler gives a host of this model.
+pub(crate) fn cpu_labels(model: &str) -> Value {
+    let labels = ["host-model-cpu", "cpu-model", "cpu-model-migration"].map(|kind| (kind, model));
+    let labels = labels.into_iter().chain([("cpu-vendor", "Intel")]);
+    labels.map(|(kind, name)| (format!("{kind}.node.kubevirt.io/{name}"), "true")).collect()
 }

@@ -70,7 +70,8 @@ impl Scene {
     }
 
     pub(crate) async fn host(&self, name: &str, zone: &str, gib: u32, changes: Value) -> Result<()> {
-        let host = merged(demo::host(&self.node(name), zone, gib), json!({"metadata": {"labels": {SCENE: self.id}}}));
+        let labels = merged(objects::cpu_labels(objects::CPU_MODEL), json!({SCENE: self.id}));
+        let host = merged(demo::host(&self.node(name), zone, gib), json!({"metadata": {"labels": labels}}));
         self.api.create(&merged(host, changes)).await
     }
 
@@ -108,6 +109,16 @@ impl Scene {
 
     pub(crate) async fn edit_pool(&self, pool: &str, spec: Value) -> Result<()> {
         self.api.patch("MachineDeployment", &self.key(pool), json!({"spec": spec})).await.map(drop)
+    }
+
+    /// Starts a rollout.
+    pub(crate) async fn upgrade(&self, pool: &str) -> Result<()> {
+        self.edit_pool(pool, json!({"template": {"spec": {"version": "v1.34.3"}}})).await
+    }
+
+    /// Deletes a Cluster with a kubeadm control plane, whose API server would slow the scenarios that follow.
+    pub(crate) async fn retire(&self, cluster: &str) -> Result<()> {
+        self.api.delete("Cluster", &self.key(cluster)).await
     }
 
     pub(crate) async fn get(&self, kind: &str, name: &str) -> Result<Value> {
@@ -181,6 +192,11 @@ impl Scene {
         settles(&format!("every {kind} to go"), [""; 0], async || self.names(kind).await).await
     }
 
+    pub(crate) async fn are_gone(&self, machines: &[String]) -> Result<()> {
+        let left = async || Ok(self.names("Machine").await?.iter().filter(|name| machines.contains(name)).count());
+        settles("the outgoing Machines", 0, left).await
+    }
+
     pub(crate) async fn guest(&self) -> Result<Api> {
         Api::open(&self.dir.join("guest.kubeconfig")).await
     }
@@ -212,6 +228,12 @@ impl Scene {
             rustix::process::Signal::KILL,
         )?;
         settles("a new manager", true, async || Ok(pid()? != old)).await
+    }
+
+    /// The same, with other arguments from now on.
+    pub(crate) async fn restart_manager_with(&self, args: &str) -> Result<()> {
+        std::fs::write(self.dir.join("manager.args"), args)?;
+        self.crash_manager().await
     }
 
     /// Runs `berth` on this scene's namespace, and returns its exit status and JSON.

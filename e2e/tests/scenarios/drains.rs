@@ -1,0 +1,198 @@
+//! Hosts drained with the real kubectl, each drain rehearsed first.
+
+use std::{
+    collections::BTreeMap,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Result, ensure};
+use berth_lab::{
+    eventually,
+    manifests::{Object, merged},
+};
+use serde_json::{Value, json};
+
+use crate::{
+    actions::{INSTANCE, MIGRATION, ends},
+    control_plane,
+    objects::*,
+    scene::{PATIENCE, Scene, settles},
+};
+
+/// The shared lab's `--guest-drain-timeout`, less the second that a timestamp drops.
+const GUEST_DRAIN_TIMEOUT: Duration = Duration::from_secs(14);
+
+fn by_pool<const N: usize>(actions: [(&str, &str); N]) -> BTreeMap<String, String> {
+    actions.into_iter().map(|(pool, action)| (pool.into(), action.into())).collect()
+}
+
+/// One machine of each pool on h1, and then an empty h2.
+async fn crowd(scene: &Scene, cluster: Value, pools: &[(&str, Value)]) -> Result<()> {
+    scene.host("h1", "east", 64, gpu_host(2)).await?;
+    scene.cluster(cluster).await?;
+    for (name, changes) in pools {
+        scene.pool(name, 1, changes.clone()).await?;
+    }
+    scene.available(pools.len()).await?;
+    scene.host("h2", "east", 64, gpu_host(2)).await
+}
+
+/// The status codes of Berth's requests of one kind in this scene.
+fn answers(scene: &Scene, verb: &str, pointer: &str, value: &str) -> Result<Vec<Value>> {
+    let is_it = |event: &Value| {
+        event["verb"] == verb && event["objectRef"]["namespace"] == scene.id && event["objectRef"][pointer] == value
+    };
+    Ok(scene.requests()?.into_iter().filter(is_it).map(|mut event| event["responseStatus"]["code"].take()).collect())
+}
+
+scenario!(m4_what_can_migrate_does_and_the_rest_is_drained_and_restarted, "m4", |scene| {
+    crowd(scene, persistent_addresses(), &[("web", json!({})), ("gpu", merged(gpu_machine(), root_disk()))]).await?;
+    let guest = scene.guest().await?;
+    let [web, gpu] =
+        [scene.of_pool("Machine", "web").await?.remove(0), scene.of_pool("Machine", "gpu").await?.remove(0)];
+    let [stays, leaves] = [scene.guest_pod(web.name()).await?, scene.guest_pod(gpu.name()).await?];
+    let before = guest.get("Node", gpu.name()).await?;
+
+    assert_eq!(scene.drain_as_foretold("h1").await?, by_pool([("gpu", "Restart"), ("web", "Migrate")]));
+    assert_eq!(
+        (guest.find("Pod", &stays).await?.is_some(), guest.find("Pod", &leaves).await?.is_some()),
+        (true, false)
+    );
+    settles("the Node to be back from a reboot, and open", true, async || {
+        let node = guest.get("Node", gpu.name()).await?;
+        Ok(node["spec"]["unschedulable"] != true
+            && node["status"]["nodeInfo"]["bootID"] != before["status"]["nodeInfo"]["bootID"])
+    })
+    .await?;
+    settles("no evacuation to be left", true, async || {
+        Ok(scene.all("BerthMachine").await?.iter().all(|machine| machine.condition("Evacuating").is_null()))
+    })
+    .await?;
+});
+
+scenario!(m5_a_drain_that_would_break_quorum_waits_and_says_why, "m5", |scene| {
+    control_plane::start(scene, &["east", "north", "west"], json!({}), json!({})).await?;
+    let forecast = scene.what_if(&["drain", "m5-h1", "m5-h2"]).await?;
+    assert_eq!(forecast.report["blocked"]["reason"], "QuorumAtRisk", "{:#}", forecast.report);
+    let still_running = 3 - forecast.steps(&["Replace"]).len();
+
+    let drains = [scene.start_drain("h1")?, scene.start_drain("h2")?];
+    let has_quorum = async || {
+        let running = scene.running_on().await?.len();
+        assert!(running >= 2, "only {running} control-plane machines run");
+        anyhow::Ok(running)
+    };
+    settles("one drain to wait", (still_running, true), async || {
+        let machines = scene.all("BerthMachine").await?;
+        let waits = machines.iter().any(|machine| machine.condition("Evacuating")["reason"] == "QuorumAtRisk");
+        Ok((has_quorum().await?, waits))
+    })
+    .await?;
+
+    // With a spare host in each of the two zones, both drains end, one after the other.
+    for (host, zone) in [("h4", "east"), ("h5", "north")] {
+        scene.host(host, zone, 64, json!({"metadata": {"labels": {"lab.example.com/m5": zone}}})).await?;
+    }
+    settles("the control plane to move", ["h3", "h4", "h5"], async || {
+        has_quorum().await?;
+        control_plane::hosts_in_use(scene).await
+    })
+    .await?;
+    for drain in drains {
+        ends(drain).await?;
+    }
+    scene.retire("oak").await?;
+});
+
+scenario!(m8_a_machine_whose_address_does_not_persist_is_replaced, "m8", |scene| {
+    crowd(scene, json!({}), &[("db", root_disk())]).await?;
+    assert_eq!(scene.drain_as_foretold("h1").await?, by_pool([("db", "Replace")]));
+    assert_eq!(scene.writes_to("virtualmachineinstancemigrations")?, 0);
+});
+
+scenario!(m8_a_guests_budget_holds_a_restart_or_a_replacement_until_the_timeout, "budget", |scene| {
+    let pools = [("ephemeral", gpu_machine()), ("rooted", merged(gpu_machine(), root_disk()))];
+    crowd(scene, persistent_addresses(), &pools).await?;
+    for node in scene.names("Machine").await? {
+        scene.guest_pod(&node).await?;
+    }
+    let (guest, spec) = (scene.guest().await?, json!({"maxUnavailable": 0, "selector": {}}));
+    guest
+        .create(&object(
+            "policy/v1",
+            "PodDisruptionBudget",
+            "all",
+            json!({"metadata": {"namespace": scene.id}, "spec": spec}),
+        ))
+        .await?;
+    let full = json!({"observedGeneration": 1, "disruptionsAllowed": 0, "currentHealthy": 2, "desiredHealthy": 2, "expectedPods": 2});
+    guest.patch_status("PodDisruptionBudget", &scene.key("all"), full).await?;
+
+    let forecast = scene.what_if(&["drain", "budget-h1"]).await?;
+    let (started, drain) = (Instant::now(), scene.start_drain("h1")?);
+    settles("a first VM to stop", true, async || Ok(scene.running_on().await? != ["budget-h1"; 2])).await?;
+    assert!(started.elapsed() >= GUEST_DRAIN_TIMEOUT, "the budget was ignored");
+    ends(drain).await?;
+    assert_eq!(forecast.drained("h1").await?, by_pool([("ephemeral", "Replace"), ("rooted", "Restart")]));
+    let evictions = answers(scene, "create", "subresource", "eviction")?;
+    assert!(evictions.contains(&json!(429)) && !evictions.contains(&json!(201)), "{evictions:?}");
+});
+
+scenario!(a_stuck_migration_is_cancelled_and_the_drain_ends, "stuck", |scene| {
+    crowd(scene, persistent_addresses(), &[("web", root_disk())]).await?;
+    // A target Pod needs a second share of quota. No controller keeps a quota's status here.
+    let one = json!({"pods": "1"});
+    scene.apply([object("v1", "ResourceQuota", "full", json!({"spec": {"hard": one}}))]).await?;
+    scene.api.patch_status("ResourceQuota", "stuck/full", json!({"hard": one, "used": one})).await?;
+    let probe = merged(load("probe", "stuck-h2", "1Mi"), json!({"metadata": {"namespace": "stuck"}}));
+    settles("the quota to bind", true, async || Ok(scene.api.dry_run(&probe).await.is_err())).await?;
+
+    let drain = scene.start_drain("h1")?;
+    settles("a migration to be cancelled", true, async || {
+        Ok(!answers(scene, "delete", "resource", "virtualmachineinstancemigrations")?.is_empty())
+    })
+    .await?;
+    scene.api.delete("ResourceQuota", "stuck/full").await?;
+    ends(drain).await?;
+    scene.runs_as("web", "h2:1").await?;
+});
+
+scenario!(the_drain_taint_moves_vms_whoever_is_in_charge_of_them, "taint", |scene| {
+    let kubevirts = json!({"spec": {"template": {"spec": {"evictionStrategy": "LiveMigrate"}}}});
+    let pools = [("ours", json!({})), ("theirs", json!({"kubevirt": {"virtualMachineTemplate": kubevirts}}))];
+    crowd(scene, persistent_addresses(), &pools).await?;
+    let forecast = scene.what_if(&["drain", "taint-h1"]).await?;
+    scene.edit_host("h1", json!({"taints": [{"key": "kubevirt.io/drain", "effect": "NoSchedule"}]})).await?;
+    assert_eq!(forecast.drained("h1").await?, by_pool([("ours", "Migrate"), ("theirs", "Migrate")]));
+});
+
+scenario!(a_guest_is_not_stopped_with_no_cordon_nor_a_lone_machine_deleted, "lone-drain", |scene| {
+    scene.hosts(&[("east", 64)]).await?;
+    scene.cluster(json!({})).await?;
+    scene.lone_machine("lone-drain", json!({})).await?;
+    scene.pool("web", 1, json!({})).await?;
+    scene.available(2).await?;
+    scene.host("h2", "east", 64, json!({})).await?;
+
+    // As a descheduler would.
+    let pod = scene.of_pool("Pod", "web").await?.remove(0);
+    let eviction = object("policy/v1", "Eviction", pod.name(), json!({}));
+    let is_refused = async || {
+        let refusal = scene.api.post("Pod", &pod.key(), "eviction", eviction.clone()).await.unwrap_err();
+        ensure!(refusal.to_string().contains("Eviction triggered evacuation"), refusal);
+        Ok(())
+    };
+    eventually("the mark", PATIENCE, is_refused).await?;
+    scene.says("BerthMachine", "Evacuating", "HostNotCordoned").await?;
+    assert_eq!(scene.running_on().await?, ["lone-drain-h1"; 2]);
+
+    let (before, forecast) =
+        (scene.get(INSTANCE, "lone-drain").await?, scene.what_if(&["drain", "lone-drain-h1"]).await?);
+    assert_eq!(forecast.report["blocked"]["reason"], "NoReplacement", "{:#}", forecast.report);
+    let _drain = scene.start_drain("h1")?;
+    scene.says("BerthMachine", "Evacuating", "NoReplacement").await?;
+    scene.runs_as("web", "h2:1").await?;
+    assert_eq!(scene.get(INSTANCE, "lone-drain").await?.uid(), before.uid());
+    assert!(!scene.get("Machine", "lone-drain").await?.is_deleting());
+    assert_eq!(scene.names(MIGRATION).await?, [""; 0]);
+});
