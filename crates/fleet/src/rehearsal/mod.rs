@@ -265,13 +265,14 @@ impl Rehearsal {
     /// MachineHealthCheck would, except where that cannot help: lone ones, and a control plane without quorum.
     pub fn lose(&mut self, is_chosen: impl Fn(&Host) -> bool) {
         let before = self.outcome();
+        let headrooms = before.headrooms();
         let hosts = self.edit_hosts(is_chosen, |host| host.down = true);
         let is_lost = |seat: &crate::Seat| seat.host.as_ref().is_some_and(|host| hosts.contains(host));
         for (cluster, pool) in
             before.clusters.iter().flat_map(|cluster| cluster.pools.iter().map(move |pool| (cluster, pool)))
         {
             let is_hit = pool.kind == PoolKind::ControlPlane && pool.seats.iter().any(is_lost);
-            let has_quorum = !is_hit || Quorum::of(pool, None).without(is_lost).is_none();
+            let has_quorum = !is_hit || Quorum::of(pool, headrooms[cluster.input].as_ref()).without(is_lost).is_none();
             self.quorum_lost.extend((!has_quorum).then(|| key_of(&*cluster.tenant.cluster)));
             for (seat, (member, _)) in
                 pool.seats.iter().filter(|seat| is_lost(seat)).filter_map(|seat| Some((seat, seat.machine.as_ref()?)))
