@@ -45,6 +45,14 @@ pub(super) async fn reconcile(world: Arc<World>, key: String) -> Result<()> {
     outcome
 }
 
+/// virt-api gives a new migration this finalizer. Without it the real virt-controller leaves a cancelled one's Pod.
+pub(super) async fn hold(world: Arc<World>, key: String) -> Result<()> {
+    match world.migrations.get(&key).filter(|migration| !migration.is_deleting() && !has_ended(migration)) {
+        Some(migration) => world.api.update(&migration, &with_finalizer(&migration, FINALIZER, true)).await,
+        None => Ok(()),
+    }
+}
+
 async fn release(world: &World, migration: &Value) -> Result<()> {
     world.api.update(migration, &with_finalizer(migration, FINALIZER, false)).await
 }
@@ -128,6 +136,8 @@ async fn schedule(world: &World, migration: &Value, instance: &Value) -> Result<
     let has_disks = attachment::pod(instance, &pod)
         .is_none_or(|wanted| world.pods.get(&wanted.key()).is_some_and(|pod| is_running(&pod)));
     let phase = match migration.text("/status/phase") {
+        // With a hotplugged disk it is still Pending, so it gets another Pod, and so on for ever.
+        "Pending" if !has_disks && has_timed_out(migration, &pod) => return world.api.remove(&pod, false).await,
         _ if has_timed_out(migration, &pod) => "Failed",
         "Scheduling" if is_running(&pod) => "Scheduled",
         "Pending" if has_disks => "Scheduling",

@@ -196,7 +196,9 @@ pub(crate) async fn start(
     work.on(&[(&w.claims, itself)], storage::provision);
     work.on(&[(&w.volumes, itself)], storage::reclaim);
     work.on(&[(&w.data_volumes, itself), (&w.claims, itself)], storage::import);
-    if !external_kubevirt {
+    if external_kubevirt {
+        work.on(&[(&w.migrations, itself)], migrations::hold);
+    } else {
         work.on(&[(&w.vms, itself), (&w.instances, itself), (&w.data_volumes, owner)], vms::reconcile);
         work.on(&[(&w.instances, itself), (&w.pods, instance_of), (&w.data_volumes, owner)], instances::reconcile);
         work.on(&[(&w.instances, itself), (&w.pods, instance_of)], hotplug::reconcile);

@@ -2,7 +2,7 @@
 
 use std::process::Stdio;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use berth_lab::{
     Settings, eventually,
     manifests::{Object, merged},
@@ -80,24 +80,29 @@ impl Scene {
         .await
     }
 
-    /// Migrates a VM as an administrator would, and returns the last phase. With no `host`, the scheduler picks one.
-    pub(crate) async fn migrate(&self, vm: &str, host: Option<&str>) -> Result<String> {
+    /// Starts a migration as an administrator would. Returns whether it succeeded, once it has ended or been cancelled.
+    async fn try_migration(&self, metadata: Value, spec: Value) -> Result<bool> {
         let name = format!("by-hand-{}", fastrand::u32(..));
-        let spec = json!({"vmiName": vm, "addedNodeSelector": host.map(|host| json!({HOSTNAME: self.node(host)}))});
-        let timeout = json!({"kubevirt.io/migrationUnschedulablePodTimeoutSeconds": "3"});
-        let metadata = json!({"annotations": host.map(|_| timeout)});
-        let migration = object("kubevirt.io/v1", MIGRATION, &name, json!({"metadata": metadata, "spec": spec}));
+        self.apply([object("kubevirt.io/v1", MIGRATION, &name, json!({"metadata": metadata, "spec": spec}))]).await?;
         let attempt = async || {
-            // On a slow machine Berth may take it for stuck and cancel it, so it is made whenever it is missing.
-            let Some(found) = self.api.find(MIGRATION, &self.key(&name)).await? else {
-                self.apply([migration.clone()]).await?;
-                bail!("it has just been made");
-            };
-            let phase = found.text("/status/phase").to_owned();
+            let Some(found) = self.api.find(MIGRATION, &self.key(&name)).await? else { return Ok(false) };
+            let phase = found.text("/status/phase");
             ensure!(phase == "Succeeded" || phase == "Failed", "it is {phase}");
-            Ok(phase)
+            Ok(phase == "Succeeded")
         };
         eventually("the migration to end", PATIENCE, attempt).await
+    }
+
+    /// Whether a migration to one host succeeds.
+    pub(crate) async fn migrates_to(&self, vm: &str, host: &str) -> Result<bool> {
+        let timeout = json!({"annotations": {"kubevirt.io/migrationUnschedulablePodTimeoutSeconds": "3"}});
+        self.try_migration(timeout, json!({"vmiName": vm, "addedNodeSelector": {HOSTNAME: self.node(host)}})).await
+    }
+
+    /// Migrates a VM to the scheduler's choice. On a slow machine Berth may take a try for stuck, and cancel it.
+    pub(crate) async fn migrate(&self, vm: &str) -> Result<()> {
+        settles("a migration to succeed", true, async || self.try_migration(json!({}), json!({"vmiName": vm})).await)
+            .await
     }
 
     pub(crate) async fn edit_host(&self, host: &str, spec: Value) -> Result<()> {

@@ -49,9 +49,9 @@ scenario!(d3_a_migration_stays_within_reach_of_a_hotplugged_disk, "d3", |scene| 
     scene.disk_is(vm, "Ready").await?;
     scene.fence_names(vm, RACK, true).await?;
 
-    // With no fence, this one would hang for good.
-    assert_eq!(scene.migrate(vm, Some("h3")).await?, "Failed");
-    assert_eq!(scene.migrate(vm, None).await?, "Succeeded");
+    // The fence keeps its target Pod off h3. KubeVirt would try for ever, so Berth must cancel it.
+    assert!(!scene.migrates_to(vm, "h3").await?);
+    scene.migrate(vm).await?;
     assert_eq!(scene.spread("web").await?, "h2:1");
     settles("one attachment Pod, on the new host", ["d3-h2"], async || {
         let pods = scene.api.list("Pod", "d3", "kubevirt.io=hotplug-disk").await?;

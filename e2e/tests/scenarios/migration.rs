@@ -21,11 +21,11 @@ scenario!(m1_every_term_keeps_the_architecture_that_the_vm_booted_on, "m1", |sce
     );
 
     scene.host("h2", "east", 512, json!({"metadata": {"labels": {ARCH: "arm64"}}})).await?;
-    assert_eq!(scene.migrate(vm, Some("h2")).await?, "Failed");
+    assert!(!scene.migrates_to(vm, "h2").await?);
     scene.says("BerthMachine", "Migratable", "NoMigrationTarget").await?;
     scene.host("h3", "east", 8, json!({})).await?;
     scene.says("BerthMachine", "Migratable", "Ready").await?;
-    assert_eq!(scene.migrate(vm, None).await?, "Succeeded");
+    scene.migrate(vm).await?;
     assert_eq!(scene.spread("web").await?, "h3:1");
 });
 
@@ -47,7 +47,7 @@ scenario!(m3_a_vm_on_the_one_new_cpu_keeps_a_target, "m3", |scene| {
     .await?;
     let instances = scene.all(INSTANCE).await?;
     let on_the_new = instances.iter().find(|instance| instance["status"]["nodeName"] == "m3-h4").unwrap();
-    assert_eq!(scene.migrate(on_the_new.name(), None).await?, "Succeeded");
+    scene.migrate(on_the_new.name()).await?;
     assert_eq!(scene.spread("web").await?, "h1:1 h2:1 h3:1 h5:1");
 });
 
@@ -59,8 +59,8 @@ scenario!(m6_a_vm_keeps_its_zone_and_its_nodes_host_label_follows_it, "m6", |sce
     scene.host("h2", "east", 8, json!({})).await?;
     scene.host("h3", "west", 512, json!({})).await?;
 
-    assert_eq!(scene.migrate(vm, Some("h3")).await?, "Failed");
-    assert_eq!(scene.migrate(vm, None).await?, "Succeeded");
+    assert!(!scene.migrates_to(vm, "h3").await?);
+    scene.migrate(vm).await?;
     settles("the Node's host label", "m6-h2", label).await?;
     settles("the machine's place", json!(["m6-h2", "east"]), async || {
         let machine = scene.get("BerthMachine", vm).await?;
