@@ -4,9 +4,7 @@ metadata:
   name: berth-manager
   namespace: berth-system
 spec:
-  # There is no leader election, so two managers must never run at once.
   replicas: 1
-  strategy: {type: Recreate}
   selector:
     matchLabels: {app.kubernetes.io/name: berth-manager}
   template:
@@ -14,6 +12,8 @@ spec:
       labels: {app.kubernetes.io/name: berth-manager}
     spec:
       serviceAccountName: berth-manager
+      tolerations:
+        - {key: node-role.kubernetes.io/control-plane, effect: NoSchedule}
       securityContext:
         runAsNonRoot: true
         runAsUser: 65532
@@ -21,7 +21,19 @@ spec:
       containers:
         - name: manager
           image: localhost/berth-manager:v0.1.0
-          args: [--log-format=json]
+          args: [--leader-elect, --diagnostics-port=8080, --log-format=json]
+          env:
+            - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
+            - {name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
+          ports:
+            - {name: diagnostics, containerPort: 8080}
+          livenessProbe:
+            httpGet: {path: /healthz, port: diagnostics}
+            timeoutSeconds: 5
+          readinessProbe:
+            httpGet: {path: /readyz, port: diagnostics}
+            timeoutSeconds: 5
+          terminationMessagePolicy: FallbackToLogsOnError
           resources:
             requests: {cpu: 50m, memory: 64Mi}
           securityContext:

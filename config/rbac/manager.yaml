@@ -30,7 +30,7 @@ rules:
     resources: [virtualmachinegroups]
     verbs: [list, watch, create, patch]
   - apiGroups: [infrastructure.cluster.x-k8s.io]
-    resources: [berthclusters/status, berthmachines/status, virtualmachinegroups/status]
+    resources: [berthclusters/status, berthmachines/status, berthmachinetemplates/status, virtualmachinegroups/status]
     verbs: [patch]
   # Bootstrap data and kubeconfigs are read one at a time; the watch is on metadata only.
   # The patch puts a finalizer on an infrastructure kubeconfig.
@@ -39,11 +39,29 @@ rules:
     verbs: [get, list, watch, patch]
   - apiGroups: [events.k8s.io]
     resources: [events]
-    verbs: [create, patch]
+    verbs: [create]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
   name: berth-manager
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: berth-manager}
+subjects: [{kind: ServiceAccount, name: berth-manager, namespace: berth-system}]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: berth-leader-election
+  namespace: berth-system
+rules:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [get, create, patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: berth-leader-election
+  namespace: berth-system
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: berth-leader-election}
 subjects: [{kind: ServiceAccount, name: berth-manager, namespace: berth-system}]

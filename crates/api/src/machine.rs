@@ -1,6 +1,6 @@
 //! `BerthMachine` and its template.
 
-use std::{fmt, str::FromStr};
+use std::{collections::BTreeMap, fmt, str::FromStr};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::{CustomResource, KubeSchema};
@@ -267,6 +267,7 @@ pub struct Address {
     kind = "BerthMachineTemplate",
     doc = "The pattern from which a MachineDeployment or control plane makes BerthMachines.",
     namespaced,
+    status = "BerthMachineTemplateStatus",
     derive = "PartialEq",
     category = "cluster-api",
     label("cluster.x-k8s.io/v1beta2", "v1alpha1"),
@@ -291,4 +292,28 @@ pub struct MachineTemplateBody {
     pub metadata: Option<TemplateMetadata>,
     /// The BerthMachine's spec.
     pub spec: BerthMachineSpec,
+}
+
+/// What the cluster autoscaler needs to scale a pool from zero. It is set once a pool uses the template.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct BerthMachineTemplateStatus {
+    /// A guest's `cpu`, `memory` and GPUs. A vendor's GPUs of all models count as its `gpu`, as in `nvidia.com/gpu`.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub capacity: BTreeMap<String, String>,
+
+    /// What kind of Node a guest will be.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub node_info: Option<NodeInfo>,
+}
+
+/// What kind of Node a guest will be.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct NodeInfo {
+    /// The architecture of the pool's next machine.
+    pub architecture: Architecture,
+
+    /// Always linux.
+    pub operating_system: String,
 }

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use async_trait::async_trait;
 use berth_api::{Architecture, BerthMachineSpec, ControlPlaneService, Finding};
-use berth_placement::{FreeVolume, Host, Labels, Rule, Rules, Selector, Shape};
+use berth_placement::{FreeVolume, Host, Labels, Resources, Rule, Rules, Selector, Shape};
 use serde_json::Value;
 
 use crate::{Vm, cluster::RequestError};
@@ -160,6 +160,8 @@ pub struct Blueprint<'a> {
 pub struct Needs {
     /// For the planner.
     pub shape: Shape,
+    /// The CPUs, memory and GPUs that its guest will see. Empty if they are not known.
+    pub guest: Resources,
     /// The user's required node affinities, for the fence.
     pub affinities: Vec<Selector>,
     /// Whether the user gave spread constraints, which replace Berth's even spread.

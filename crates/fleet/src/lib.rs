@@ -4,6 +4,7 @@
 //! The manager and the command line both call [`survey`], so a preview is what will happen.
 
 mod assessment;
+mod capacity;
 mod decision;
 mod demand;
 mod evacuation;

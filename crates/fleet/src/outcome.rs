@@ -2,15 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use berth_api::{Finding, PoolDecision, PoolKind, PoolStatus, Reason, ZoneCount, names};
+use berth_api::{BerthMachineTemplateStatus, Finding, PoolDecision, PoolKind, PoolStatus, Reason, ZoneCount, names};
 use berth_backends::{Vm, cluster::name_of};
 use berth_placement::{
     self as placement, Assignment, BatchPlan, Input, Plan, Pool, PoolId, PoolPlan, Slot, Steering, Zoning, admits,
 };
 
 use crate::{
-    Decision, Member, Tenant,
-    demand::{Cohort, Demand},
+    Decision, Member, Tenant, capacity, demand::{Cohort, Demand},
     findings,
     roster::Roster,
 };
@@ -56,6 +55,10 @@ pub struct PoolOutcome {
     pub finding: Finding,
     /// Why its machines are less well separated than they should be.
     pub crowding: Option<Finding>,
+    /// For a Spread pool that is not rolling, how many more machines its fullest zone has than its emptiest.
+    pub zone_skew: Option<u32>,
+    /// The name of its template, and what that should tell the autoscaler.
+    pub capacity: Option<(String, BerthMachineTemplateStatus)>,
     /// How Cluster API will change it. Its members have moved to `seats` and `waiting`.
     pub(crate) roster: Roster,
     /// Its position among the input's pools.
@@ -151,7 +154,8 @@ pub(crate) fn of_pool(
         demand.cohorts.iter().map(|cohort| cpu_model(&demand, cohort, input, pool, plan)).collect();
     let exclusive_claim =
         demand.cohorts.first().and_then(|cohort| cohort.needs.as_ref().ok()?.exclusive_claims.first().cloned());
-    let Demand { tenant, roster, recorded, seated, mut waiting, cohorts, mut obstacle, .. } = demand;
+    let capacity = capacity::of_template(&demand);
+ let Demand { tenant, roster, recorded, seated, mut waiting, cohorts, mut obstacle, .. } = demand;
     let mut seats: Vec<_> = seated.into_iter().map(|seated| seated.seat).collect();
     let mut peers = pool.members.clone();
     let architecture = cohorts.first().map(|cohort| cohort.architecture);
@@ -221,18 +225,16 @@ pub(crate) fn of_pool(
             cpu_model,
         }),
         finding: obstacle.or(waiting.first().map(|(_, finding)| finding.clone())).unwrap_or(Reason::Placed.because("")),
-        crowding: None,
+        crowding: None, zone_skew: None,
         is_spread: pool.zoning == Zoning::Spread && !pool.control_plane && !is_for_any_zone,
-        position,
-        exclusive_claim,
-        roster,
+        position, capacity, exclusive_claim, roster,
         seats,
         waiting,
     };
-    outcome.crowding = match outcome.kind {
-        PoolKind::ControlPlane => shared_host(&outcome),
-        _ => uneven_zones(&outcome, input, pool)
-            .filter(|_| outcome.seats.iter().all(|seat| seat.revision == outcome.roster.revision)),
+    (outcome.zone_skew, outcome.crowding) = match outcome.kind {
+        PoolKind::ControlPlane => (None, shared_host(&outcome)),
+        _ if outcome.seats.iter().any(|seat| seat.revision != outcome.roster.revision) => (None, None),
+        _ => zone_skew(&outcome, input, pool).map_or((None, None), |(skew, finding)| (Some(skew), finding)),
     };
     outcome
 }
@@ -261,7 +263,8 @@ fn shared_host(pool: &PoolOutcome) -> Option<Finding> {
     Some(Reason::ControlPlaneSharesHosts.because(format!("{machines} control-plane machines share host {host}")))
 }
 
-fn uneven_zones(outcome: &PoolOutcome, input: &Input, pool: &Pool) -> Option<Finding> {
+/// With a finding, if it is more than one.
+fn zone_skew(outcome: &PoolOutcome, input: &Input, pool: &Pool) -> Option<(u32, Option<Finding>)> {
     let shape = &pool.batches.first().filter(|_| outcome.is_spread)?.shape;
     let mut counts = outcome.count_by(|seat| Some(&seat.zone));
     let is_offered = |zone: &&str| pool.offered_zones.as_ref().is_none_or(|offered| offered.contains(*zone));
@@ -288,5 +291,6 @@ fn uneven_zones(outcome: &PoolOutcome, input: &Input, pool: &Pool) -> Option<Fin
     }
     let (fewest, most) = counts.values().min().zip(counts.values().max())?;
     let listed = counts.iter().map(|(zone, machines)| format!("{machines} in {zone}")).collect::<Vec<_>>().join(", ");
-    (most - fewest > 1).then(|| Reason::UnevenZones.because(format!("pool {} has {listed}", pool.id.name)))
+    let skew = most - fewest;
+    Some((skew, (skew > 1).then(|| Reason::UnevenZones.because(format!("pool {} has {listed}", pool.id.name)))))
 }

@@ -101,6 +101,8 @@ pub(crate) struct Roster {
     pub revision: String,
     /// What its next machines will be.
     pub template: Result<BerthMachineSpec, Finding>,
+    /// The BerthMachineTemplate that says so, if the pool has one.
+    pub template_name: Option<String>,
     /// Oldest first.
     pub members: Vec<Member>,
     /// Machines that are wanted and do not exist yet.
@@ -109,7 +111,7 @@ pub(crate) struct Roster {
 
 impl Roster {
     fn new(kind: PoolKind, name: &str, template: Result<BerthMachineSpec, Finding>) -> Self {
-        let (alias, failure_domain, revision, members) = Default::default();
+        let (alias, failure_domain, revision, members, template_name) = Default::default();
         Self {
             kind,
             name: name.into(),
@@ -119,9 +121,7 @@ impl Roster {
             deletion_order: DeletionOrder::Random,
             is_autoscaled: false,
             future: 0,
-            template,
-            alias,
-            failure_domain,
+            template, template_name, alias, failure_domain,
             revision,
             members,
         }
@@ -136,7 +136,7 @@ impl Roster {
         let template = template(management, namespace_of(object), &spec.template.spec.infrastructure_ref)?;
         let replicas = if object.meta().deletion_timestamp.is_some() { 0 } else { spec.replicas.unwrap_or(1) };
         Some(Self {
-            alias: object.labels().get(capi::TOPOLOGY_NAME).cloned(),
+            alias: object.labels().get(capi::TOPOLOGY_NAME).cloned(), template_name: Some(spec.template.spec.infrastructure_ref.name.clone()),
             surge: if kind == PoolKind::MachineDeployment { spec.strategy().surge(replicas) } else { 0 },
             failure_domain: spec.template.spec.failure_domain().map(Into::into),
             revision: object
@@ -258,9 +258,7 @@ fn declared<'a>(management: &'a Management, cluster: &'a Cluster) -> impl Iterat
         Some(Roster {
             replicas,
             future: replicas,
-            surge: spec.strategy().surge(replicas),
-            unavailable: spec.strategy().unavailable(replicas),
-            ..Roster::new(PoolKind::ControlPlane, name, template)
+            surge: spec.strategy().surge(replicas), unavailable: spec.strategy().unavailable(replicas), template_name: Some(spec.infrastructure_ref().name.clone()), ..Roster::new(PoolKind::ControlPlane, name, template)
         })
     });
     let deployments =

@@ -1,6 +1,6 @@
 //! What the workers share.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{collections::HashMap, sync::Arc, time::{Duration, Instant}};
 
 use berth_api::{
     BerthCluster, BerthMachine, BerthMachineTemplate, VirtualMachineGroup,
@@ -9,10 +9,10 @@ use berth_api::{
 };
 use berth_backends::cluster::{Access, Cache, Server, has_label, key_of, namespace_of};
 use berth_fleet::{Advice, Management, owner_named};
-use kube::{Resource, ResourceExt, runtime::events::Recorder};
+use kube::{Resource, ResourceExt};
 use parking_lot::Mutex;
 
-use crate::{guests::Guests, links::Links, options::Options, planner::SiteMemory, queue::Queue, secrets::Secrets};
+use crate::{guests::Guests, links::Links, options::Options, planner::SiteMemory, process::Process, queue::Queue, secrets::Secrets};
 
 /// How soon a change reaches the planner. Changes that come within the delay are planned together.
 pub(crate) const URGENT: Duration = Duration::from_millis(20);
@@ -22,7 +22,7 @@ pub(crate) struct Context {
     pub options: Options,
     /// The management cluster.
     pub server: Server,
-    pub recorder: Recorder,
+    pub process: Arc<Process>,
     pub caches: Caches,
     pub secrets: Secrets,
     pub links: Links,
@@ -108,7 +108,12 @@ impl Context {
     }
 
     pub(crate) fn replan(&self, cluster: &str, delay: Duration) {
-        self.links.get(cluster).into_iter().flatten().for_each(|link| self.sites.wake_within(link.site, delay));
+        self.links.get(cluster).into_iter().flatten().for_each(|link| self.replan_site(&link.site, delay)); }
+
+    /// Plans after `delay`, or later if the planner has been busy.
+    pub(crate) fn replan_site(&self, site: &str, delay: Duration) {
+        let rest = self.memory.lock().get(site).map(|memory| memory.pace.rest(Instant::now()));
+        self.sites.wake_within(site, delay.max(rest.unwrap_or_default()));
     }
 
     /// What the planner last said of a machine.

@@ -161,7 +161,7 @@ async fn external_link(
     let site = server_identity(&tenancy.config);
     let credentials = names::hash(&format!("{vm_namespace} {}", String::from_utf8_lossy(bytes)), 64);
     let backend = backend(context, credentials, &site, Some(&vm_namespace), || {
-        Server::new(tenancy.config).map_err(|error| invalid(&error))
+        context.process.server(tenancy.config).map_err(|error| invalid(&error))
     })?;
     Ok(Link { backend, site, vm_namespace, berth_cluster: key_of(berth_cluster) })
 }

@@ -8,31 +8,78 @@
 
 mod cluster;
 mod context;
+mod election;
 mod error;
 mod guests;
 mod links;
 mod machine;
+mod metrics;
 mod options;
 mod planner;
+mod process;
 mod queue;
 
 mod report;
 mod secrets;
 mod wiring;
 
-use anyhow::Context as _;
+use std::{pin::pin, time::Duration};
+
+use anyhow::{Context as _, bail};
+use berth_backends::cluster::Server;
 use clap::Parser;
 use tokio::signal::unix::{SignalKind, signal};
+
+use crate::{
+    election::Election,
+    process::{Phase, Process},
+};
+
+/// Shorter than a Pod's grace period, so that the lease is given up.
+const DRAIN: Duration = Duration::from_secs(20);
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> anyhow::Result<()> {
     let options = options::Options::parse();
     options.start_logging()?;
     let config = options.client_config().await.context("cannot find the management cluster; pass --kubeconfig")?;
-    let mut terminate = signal(SignalKind::terminate())?;
-    tokio::select! {
-        result = wiring::run(options, config) => result,
-        _ = terminate.recv() => Ok(()),
-        _ = tokio::signal::ctrl_c() => Ok(()),
+    let election = options.leader_elect.then(|| Server::new(config.clone())).transpose()?;
+    let namespace = config.default_namespace.clone();
+    let process = Process::new(election.map(|server| Election::new(server, namespace, options.lease_name(), options.identity())));
+    if let Some(address) = options.diagnostics_address() {
+        process.serve_diagnostics(address).await?;
     }
+
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let (mut work, mut leading) = (pin!(wiring::run(options, config, process.clone())), pin!(lead(&process)));
+    tokio::select! {
+        result = &mut work => return result,
+        result = &mut leading => return result,
+        _ = terminate.recv() => {}
+        _ = interrupt.recv() => {}
+    }
+    if process.phase.send_replace(Phase::Draining) == Phase::Working {
+        tracing::info!("finishing what is under way");
+        tokio::select! {
+            result = leading => return result,
+            _ = tokio::time::timeout(DRAIN, work) => {}
+        }
+        if let Some(election) = &process.election {
+            election.release().await;
+        }
+    }
+    Ok(())
+}
+
+/// Lets the workers start once the caches are full and the lease is had. Returns only if it is lost.
+async fn lead(process: &Process) -> anyhow::Result<()> {
+    process.phase.subscribe().wait_for(|phase| *phase == Phase::Standby).await?;
+    let Some(election) = &process.election else {
+        process.phase.send_replace(Phase::Working);
+        return std::future::pending().await;
+    };
+    election.acquire().await;
+    process.phase.send_replace(Phase::Working);
+    election.hold().await;
+    bail!("the lease was lost, so this manager has stopped; a restart makes it a standby")
 }

@@ -1,8 +1,8 @@
 //! The command line.
 
-use std::{path::PathBuf, time::Duration};
+use std::{net::{IpAddr, SocketAddr}, path::PathBuf, time::Duration};
 
-use berth_api::keys;
+use berth_api::{keys, names};
 use berth_backends::cluster::has_label;
 use clap::{Parser, ValueEnum};
 use kube::{
@@ -38,6 +38,22 @@ pub(crate) struct Options {
     /// How long a zone must be dead to stop being a failure domain, and up again to get new machines
     #[arg(long, value_name = "DURATION", default_value = "1m", value_parser = duration)]
     pub zone_damping: Duration,
+    /// Work only while holding a Lease in the Pod's namespace, or the kubeconfig's
+    #[arg(long)]
+    pub leader_elect: bool,
+
+    /// Names this manager in the Lease, so that it takes over from itself at once after a restart [default: random]
+    #[arg(long, value_name = "NAME", env = "POD_NAME")]
+    pod_name: Option<String>,
+
+    /// Serve /healthz, /readyz and /metrics on this port [default: none]
+    #[arg(long, value_name = "PORT")]
+    diagnostics_port: Option<u16>,
+
+    /// The address for that port
+    #[arg(long, value_name = "IP", env = "POD_IP", default_value = "127.0.0.1")]
+    diagnostics_ip: IpAddr,
+
     /// How log lines are written
     #[arg(long, value_enum, default_value = "text", alias = "logging-format")]
     log_format: LogFormat,
@@ -75,9 +91,29 @@ impl Options {
         self.namespace.as_deref().filter(|namespace| !namespace.is_empty())
     }
 
+    fn watch_filter(&self) -> Option<&str> {
+        self.watch_filter.as_deref().filter(|value| !value.is_empty())
+    }
+
     pub(crate) fn selects(&self, object: &impl Resource) -> bool {
-        let filter = self.watch_filter.as_deref().filter(|value| !value.is_empty());
-        filter.is_none_or(|value| has_label(object, keys::capi::WATCH_FILTER, value))
+        self.watch_filter().is_none_or(|value| has_label(object, keys::capi::WATCH_FILTER, value))
+    }
+
+    /// Managers of different shares must not wait for each other.
+    pub(crate) fn lease_name(&self) -> String {
+        match [self.namespace(), self.watch_filter()].map(Option::unwrap_or_default) {
+            ["", ""] => "berth-manager".into(),
+            share => format!("berth-manager-{}", names::hash(&share.join("/"), 16)),
+        }
+    }
+
+    pub(crate) fn identity(&self) -> String {
+        let given = self.pod_name.clone().filter(|name| !name.is_empty());
+        given.unwrap_or_else(|| format!("berth-manager-{:016x}", fastrand::u64(..)))
+    }
+
+    pub(crate) fn diagnostics_address(&self) -> Option<SocketAddr> {
+        self.diagnostics_port.map(|port| (self.diagnostics_ip, port).into())
     }
 
     pub(crate) async fn client_config(&self) -> anyhow::Result<Config> {

@@ -4,20 +4,20 @@
 //! sources of events come and go with them.
 
 use std::{
-    collections::{BTreeSet, HashMap, HashSet},
-    time::Duration,
+    collections::{BTreeSet, HashMap, HashSet}, sync::Arc, time::Duration,
 };
 
 use tokio::{
-    sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel},
+    sync::{Semaphore, mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel}},
     task::{Id, JoinSet},
     time::{Instant, sleep_until, timeout},
 };
 use tracing::Instrument;
 
-use crate::error::Error;
+use crate::{error::Error, process::{Phase, Process}};
 
 const DEADLINE: Duration = Duration::from_secs(120);
+const LANE_WIDTH: usize = 16;
 const FIRST_RETRY: Duration = Duration::from_millis(100);
 const LONGEST_RETRY: Duration = Duration::from_secs(60);
 
@@ -53,15 +53,25 @@ impl Queue {
 }
 
 impl Worker {
-    /// Tasks are not limited here but by each server's own limit on requests, so that one server that hangs
-    /// cannot take every worker.
-    pub(crate) async fn run<F>(mut self, reconcile: impl Fn(String) -> F)
-    where
+    /// Works while the process does, and returns once it has drained. Keys of one lane share a limit on
+    /// concurrency, so that a Cluster whose servers hang takes no turn from another.
+    pub(crate) async fn run<F>(
+        mut self,
+        process: &Arc<Process>,
+        lane_of: impl Fn(&str) -> String,
+        reconcile: impl Fn(String) -> F + Send + Sync + 'static,
+    ) where
         F: Future<Output = Result<(), Error>> + Send + 'static,
     {
-        let mut tasks = JoinSet::new();
+        let (reconcile, mut tasks, mut lanes) = (Arc::new(reconcile), JoinSet::new(), Lanes::default());
+        let (mut phases, depth) = (process.phase.subscribe(), process.metrics.queue_depth(self.name));
         loop {
-            let next = self.by_time.first().map(|(time, _)| *time);
+            depth.set((self.due.len() + self.busy.len()) as i64);
+            let phase = *phases.borrow_and_update();
+            if phase == Phase::Draining && tasks.is_empty() {
+                return;
+            }
+            let next = self.by_time.first().map(|(time, _)| *time).filter(|_| phase == Phase::Working);
             tokio::select! {
                 biased;
                 Some((key, time)) = self.wakes.recv() => self.schedule(key, time),
@@ -69,6 +79,7 @@ impl Worker {
                     Ok((id, result)) => self.finish(id, result),
                     Err(panic) => self.finish(panic.id(), Err(panic.into())),
                 },
+                _ = phases.changed() => {}
                 () = sleep_until(next.unwrap_or_else(Instant::now)), if next.is_some() => {
                     let Some((_, key)) = self.by_time.pop_first() else { continue };
                     self.due.remove(&key);
@@ -76,10 +87,11 @@ impl Worker {
                         self.woken_while_busy.insert(key);
                         continue;
                     }
-                    let work = timeout(DEADLINE, reconcile(key.clone())).instrument(tracing::info_span!("reconcile", kind = self.name, object = key));
-                    self.running.insert(tasks.spawn(async { work.await.unwrap_or(Err(Error::Deadline)) }).id(), key);
+                    let (reconcile, own) = (reconcile.clone(), key.clone());
+                    let span = tracing::info_span!("reconcile", kind = self.name, object = key);
+                    let work = take_turn(process.clone(), self.name, lanes.get(lane_of(&key)), move || reconcile(own));
+                    self.running.insert(tasks.spawn(work.instrument(span)).id(), key);
                 }
-                else => return,
             }
         }
     }
@@ -116,36 +128,64 @@ impl Worker {
     }
 }
 
+#[derive(Default)]
+struct Lanes(HashMap<String, Arc<Semaphore>>);
+
+impl Lanes {
+    fn get(&mut self, name: String) -> Arc<Semaphore> {
+        self.0.retain(|_, lane| Arc::strong_count(lane) > 1);
+        self.0.entry(name).or_insert_with(|| Arc::new(Semaphore::new(LANE_WIDTH))).clone()
+    }
+}
+
+async fn take_turn<F: Future<Output = Result<(), Error>>>(
+    process: Arc<Process>,
+    worker: &str,
+    lane: Arc<Semaphore>,
+    reconcile: impl FnOnce() -> F,
+) -> Result<(), Error> {
+    let _turn = lane.acquire().await;
+    if *process.phase.borrow() != Phase::Working {
+        return Ok(());
+    }
+    let started = Instant::now();
+    // Boxed, so that a task that waits for its turn is small.
+    let result = timeout(DEADLINE, Box::pin(reconcile())).await.unwrap_or(Err(Error::Deadline));
+    let word = result.as_ref().map_or_else(|error| if error.is_conflict() { "conflict" } else { "error" }, |()| "ok");
+    process.metrics.reconciled(worker, word, started.elapsed());
+    result
+}
+
 #[cfg(test)]
 mod tests {
-    use std::sync::Arc;
-
     use parking_lot::Mutex;
 
     use super::*;
 
     /// When each run started, in milliseconds of a paused clock. A run takes 100, and the first `failures` fail.
-    async fn starts(failures: usize, drive: impl AsyncFnOnce(&Queue)) -> Vec<(String, u128)> {
+    async fn starts(failures: usize, drive: impl AsyncFnOnce(&Queue, &Process)) -> Vec<(String, u128)> {
         let (queue, worker) = queue("test");
         let (begun, log) = (Instant::now(), Arc::new(Mutex::new(Vec::new())));
         let shared = log.clone();
-        tokio::spawn(worker.run(move |key| {
+        let process = Process::new(None);
+process.phase.send_replace(Phase::Working);
+let work = worker.run(&process, |key| key[..1].into(), move |key| {
             shared.lock().push((key, begun.elapsed().as_millis()));
             let fails = shared.lock().len() <= failures;
             async move {
                 tokio::time::sleep(Duration::from_millis(100)).await;
-                if fails { Err(Error::Deadline) } else { Ok(()) }
-            }
-        }));
-        drive(&queue).await;
-        tokio::time::sleep(Duration::from_secs(600)).await;
+                if fails { Err(Error::Deadline) } else { Ok(()) } } });
+        tokio::join!(work, async {
+            drive(&queue, &process).await;
+            tokio::time::sleep(Duration::from_secs(600)).await;
+            process.phase.send_replace(Phase::Draining);
+        });
         log.lock().clone()
     }
 
     #[tokio::test(start_paused = true)]
     async fn wakes_during_a_run_cause_one_more_and_hold_up_no_other_key() {
-        let starts = starts(0, async |queue| {
-            ["a", "a"].into_iter().for_each(|key| queue.wake(key));
+        let starts = starts(0, async |queue, _| { ["a", "a"].into_iter().for_each(|key| queue.wake(key));
             tokio::time::sleep(Duration::from_millis(10)).await;
             ["a", "b", "a"].into_iter().for_each(|key| queue.wake(key));
         });
@@ -154,15 +194,33 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn an_urgent_wake_overtakes_a_lazy_one() {
-        let starts = starts(0, async |queue| {
-            [900, 20, 500].into_iter().for_each(|ms| queue.wake_within("a", Duration::from_millis(ms)))
+        let starts = starts(0, async |queue, _| { [900, 20, 500].into_iter().for_each(|ms| queue.wake_within("a", Duration::from_millis(ms)))
         });
         assert_eq!(starts.await, [("a".into(), 20)]);
     }
 
     #[tokio::test(start_paused = true)]
+    async fn a_full_lane_holds_up_no_other() {
+        let keys = || (0..=LANE_WIDTH).map(|number| format!("a{number:02}")).chain(["b".into()]);
+        let starts = starts(0, async |queue, _| keys().for_each(|key| queue.wake(key))).await;
+        assert_eq!(starts[LANE_WIDTH..], [("b".into(), 0), ("a16".into(), 100)]);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn nothing_starts_on_standby_or_during_a_drain() {
+        let starts = starts(0, async |queue, process| {
+            for (phase, key) in [(Phase::Standby, "a"), (Phase::Working, "b"), (Phase::Draining, "c")] {
+                process.phase.send_replace(phase);
+                queue.wake(key);
+                tokio::time::sleep(Duration::from_millis(10)).await;
+            }
+        });
+        assert_eq!(starts.await, [("a".into(), 10), ("b".into(), 10)]);
+    }
+
+    #[tokio::test(start_paused = true)]
     async fn failures_are_retried_ever_more_slowly_until_one_succeeds() {
-        let starts = starts(5, async |queue| queue.wake("a")).await;
+        let starts = starts(5, async |queue, _| queue.wake("a")).await;
         let gaps: Vec<_> = starts.windows(2).map(|pair| pair[1].1 - pair[0].1).collect();
         assert!(gaps.len() == 5 && gaps.is_sorted(), "{gaps:?}");
     }

@@ -2,17 +2,14 @@
 
 use std::time::{Duration, SystemTime};
 
-use berth_api::{ConditionType, Finding, Reason};
+use berth_api::{ConditionType, Finding, Reason, partial_resource};
 use berth_backends::cluster::{Cache, Cached};
-use chrono::{DateTime, Utc};
+use chrono::{DateTime, SecondsFormat, Utc};
 use k8s_openapi::{
     apimachinery::pkg::apis::meta::v1::{Condition, Time},
     jiff::Timestamp,
 };
-use kube::{
-    Resource,
-    runtime::events::{Event, EventType},
-};
+use kube::Resource;
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -20,6 +17,15 @@ use crate::{context::Context, error::Error};
 
 /// An event's note is limited to 1 kB.
 const LONGEST_MESSAGE: usize = 1000;
+
+partial_resource! {
+    struct Event("events.k8s.io", "v1", "events", NamespaceResourceScope) {}
+}
+
+/// The present as a Kubernetes MicroTime.
+pub(crate) fn precise_now() -> String {
+    Utc::now().to_rfc3339_opts(SecondsFormat::Micros, true)
+}
 
 /// How long ago something happened.
 pub(crate) fn elapsed(since: Option<&Time>) -> Duration {
@@ -153,18 +159,21 @@ pub(crate) async fn publish(
 ) {
     let Finding { reason, message } = finding;
     tracing::info!(name = object.meta().name, %reason, "{}", message.escape_debug());
-    let type_ = if is_bad { EventType::Warning } else { EventType::Normal };
-    let event = Event {
-        type_,
-        reason: reason.to_string(),
-        note: Some(message.clone()),
-        action: "Reconcile".into(),
-        secondary: None,
-    };
-    let reference = object.object_ref(&());
-    if let Ok(Err(error)) =
-        tokio::time::timeout(Duration::from_secs(5), context.recorder.publish(&event, &reference)).await
-    {
+    let regarding = object.object_ref(&());
+    let event = json!({
+        "apiVersion": "events.k8s.io/v1",
+        "kind": "Event",
+        "metadata": {"namespace": regarding.namespace, "name": format!("berth.{:016x}", fastrand::u64(..))},
+        "type": if is_bad { "Warning" } else { "Normal" },
+        "reason": reason,
+        "note": message[..message.floor_char_boundary(LONGEST_MESSAGE)],
+        "action": "Reconcile",
+        "regarding": regarding,
+        "eventTime": precise_now(),
+        "reportingController": "berth",
+        "reportingInstance": "berth-manager",
+    });
+    if let Ok(Err(error)) = tokio::time::timeout(Duration::from_secs(5), context.server.create::<Event>(&event)).await {
         tracing::debug!(%error, "an event was not recorded");
     }
 }

@@ -11,7 +11,7 @@ use berth_backends::{
     Change,
     cluster::{Cache, Cached, Scope, Server, Tasks, key_of, namespace_of, server_identity},
 };
-use kube::{Config, Resource, ResourceExt, runtime::events::Recorder};
+use kube::{Config, Resource, ResourceExt};
 use tokio::sync::Notify;
 
 use crate::{
@@ -20,15 +20,14 @@ use crate::{
     links::Links,
     machine,
     options::Options,
-    planner,
-    queue::queue,
+    planner, process::{Phase, Process}, queue::queue,
     secrets,
 };
 
-/// Watches, and once every cache is full, reconciles until it is dropped.
-pub(crate) async fn run(options: Options, config: Config) -> anyhow::Result<()> {
+/// Watches, reconciles while the process is working, and returns once it has drained.
+pub(crate) async fn run(options: Options, config: Config, process: Arc<Process>) -> anyhow::Result<()> {
     let links = Links::new(server_identity(&config));
-    let server = Server::new(config)?;
+    let server = process.server(config)?;
     let ((clusters, cluster_worker), (machines, machine_worker)) = (queue("BerthCluster"), queue("BerthMachine"));
     let (sites, site_worker) = queue("infrastructure");
     let (tasks, access_changed) = (Tasks::default(), Arc::new(Notify::new()));
@@ -41,7 +40,7 @@ pub(crate) async fn run(options: Options, config: Config) -> anyhow::Result<()> 
             access_changed: &access_changed,
         }
         .start(),
-        recorder: Recorder::new(server.client().clone(), "berth".into()),
+        process: process.clone(),
         secrets: Default::default(),
         guests: Default::default(),
         memory: Default::default(),
@@ -57,10 +56,14 @@ pub(crate) async fn run(options: Options, config: Config) -> anyhow::Result<()> 
         access_changed.notified().await;
     }
     tracing::info!(version = env!("CARGO_PKG_VERSION"), namespace = context.options.namespace(), "started");
+    process.phase.send_replace(Phase::Standby);
+    let cluster_of = |key: &str| context.caches.berth_machines.get(key).and_then(|machine| cluster_key(&*machine));
+    let namespace_in = |key: &str| key.split('/').next().unwrap_or_default().to_owned();
+    let [for_clusters, for_machines, for_sites] = [(); 3].map(|()| context.clone());
     tokio::join!(
-        cluster_worker.run(|key| cluster::reconcile(context.clone(), key)),
-        machine_worker.run(|key| machine::reconcile(context.clone(), key)),
-        site_worker.run(|site| planner::reconcile(context.clone(), site)),
+        cluster_worker.run(&process, namespace_in, move |key| cluster::reconcile(for_clusters.clone(), key)),
+        machine_worker.run(&process, |key| cluster_of(key).unwrap_or_default(), move |key| machine::reconcile(for_machines.clone(), key)),
+        site_worker.run(&process, str::to_owned, move |site| planner::reconcile(for_sites.clone(), site)),
     );
     Ok(())
 }
@@ -93,7 +96,9 @@ impl Watches<'_> {
             templates: self
                 .watch(false, |context, template: &BerthMachineTemplate| replan_namespace(context, template)),
             deployments: self.watch(false, |context, deployment: &MachineDeployment| {
-                context.replan(&sibling(deployment, &deployment.spec.cluster_name), URGENT);
+                // Marks for a scale-down race with Cluster API, so this does not wait for the planner's pace.
+                let link = context.links.get(&sibling(deployment, &deployment.spec.cluster_name));
+                link.into_iter().flatten().for_each(|link| context.sites.wake_within(link.site, URGENT));
             }),
             sets: self
                 .watch(false, |context, set: &MachineSet| context.replan(&sibling(set, &set.spec.cluster_name), LAZY)),
@@ -153,14 +158,13 @@ fn on_berth_machine(context: &Context, machine: &BerthMachine) {
 pub(crate) fn on_infrastructure(context: &Context, site: &str, change: Change) {
     match change {
         Change::Machine(machine) => {
-            context.machines.wake(machine);
-            context.sites.wake_within(site, LAZY);
+            context.machines.wake(machine); context.replan_site(site, LAZY);
         }
         Change::Service(cluster) => context.wake_berth_cluster_of(&cluster),
         Change::Capacity if context.memory.lock().get(site).is_some_and(|memory| memory.is_sated) => {
-            context.sites.wake_within(site, LAZY * 3)
+            context.replan_site(site, LAZY * 3)
         }
-        Change::Capacity => context.sites.wake_within(site, LAZY / 4),
+        Change::Capacity => context.replan_site(site, LAZY / 4),
         Change::Topology => {
             context.sites.wake_within(site, LAZY / 10);
             context.memory.lock().entry(site.into()).or_default().topology_changed = true;

@@ -1,6 +1,6 @@
 //! Requests to one API server, each with a deadline.
 
-use std::{sync::Arc, time::Duration};
+use std::{sync::Arc, time::{Duration, Instant}};
 
 use kube::{
     Client, Config, Resource,
@@ -25,6 +25,15 @@ pub(super) const PAGE_SIZE: u32 = 250;
 pub struct Server {
     client: Client,
     permits: Arc<Semaphore>,
+    overseer: Option<Arc<dyn Overseer>>,
+}
+
+/// Has a say in every request but watches.
+pub trait Overseer: Send + Sync {
+    /// Asked just before a write is sent.
+    fn may_write(&self) -> bool;
+    /// Told how a request ended. `code` is that of a refusal, 200 for any success, and `None` with no answer.
+    fn record(&self, method: &str, resource: &str, code: Option<u16>, took: Duration);
 }
 
 /// A request that failed. It never holds an object's contents.
@@ -85,7 +94,11 @@ impl Server {
         // A healthy watch ends by itself sooner than this, so a longer silence is a dead connection.
         config.read_timeout = Some(Duration::from_secs(320));
         let client = Client::try_from(config).map_err(|error| RequestError::new("make a client".into(), &error))?;
-        Ok(Self { client, permits: Arc::new(Semaphore::new(CONCURRENT_REQUESTS)) })
+        Ok(Self { client, permits: Arc::new(Semaphore::new(CONCURRENT_REQUESTS)), overseer: None }) }
+
+    /// The same server, with its requests under `overseer`.
+    pub fn overseen_by(self, overseer: Arc<dyn Overseer>) -> Self {
+        Self { overseer: Some(overseer), ..self }
     }
 
     /// The underlying client.
@@ -199,15 +212,31 @@ impl Server {
         let failed = |error| RequestError::new(action.into(), &error);
         let request = request.map_err(kube::Error::BuildRequest).map_err(failed)?;
         let _permit = self.permits.acquire().await;
-        match tokio::time::timeout(DEADLINE, self.client.request_text(request)).await {
-            Ok(answer) => answer.map_err(failed),
-            Err(_) => Err(RequestError {
-                action: action.into(),
-                cause: "the server did not answer in time".into(),
-                code: None,
-            }),
+        let unanswered = |cause: &str| RequestError { action: action.into(), cause: cause.into(), code: None };
+        let (method, uri, started) = (request.method().clone(), request.uri().clone(), Instant::now());
+        if !method.is_safe() && self.overseer.as_ref().is_some_and(|overseer| !overseer.may_write()) {
+            return Err(unanswered("this manager no longer holds the lease"));
         }
+        let answer = match tokio::time::timeout(DEADLINE, self.client.request_text(request)).await {
+            Ok(answer) => answer.map_err(failed),
+            Err(_) => Err(unanswered("the server did not answer in time")),
+        };
+        if let Some(overseer) = &self.overseer {
+            let code = answer.as_ref().map_or_else(|error| error.code, |_| Some(200));
+            overseer.record(method.as_str(), resource_in(uri.path()), code, started.elapsed());
+        }
+        answer
     }
+}
+
+/// The plural in a path such as `/apis/GROUP/VERSION/namespaces/NAMESPACE/PLURAL/NAME`.
+fn resource_in(path: &str) -> &str {
+    let mut parts = path.split('/').skip(if path.starts_with("/apis/") { 4 } else { 3 });
+    match parts.next() {
+        Some("namespaces") => parts.nth(1),
+        plural => plural,
+    }
+    .unwrap_or_default()
 }
 
 type Prepared = Result<http::Request<Vec<u8>>, kube::core::request::Error>;

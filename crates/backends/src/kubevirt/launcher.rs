@@ -65,6 +65,20 @@ pub(super) fn request(instance: &Unplaced, architecture: Architecture, settings:
     request
 }
 
+/// What the guest itself will see.
+pub(super) fn guest(Unplaced { domain, .. }: &Unplaced) -> Resources {
+    let memory = Some(bytes(&domain.memory.guest)).filter(|guest| *guest > 0);
+    let memory = memory.unwrap_or_else(|| domain.resources.amounts.requested().get("memory"));
+    if memory == 0 {
+        return Resources::default();
+    }
+    let mut guest = Resources::from([("cpu", vcpus(domain).saturating_mul(1000)), ("memory", memory)]);
+    // A host's resource names the model, and a guest's device plugin only the vendor.
+    let vendors = domain.devices.gpus.iter().filter_map(|gpu| gpu.device_name.split_once('/'));
+    vendors.for_each(|(vendor, _)| guest.add(&format!("{vendor}/gpu"), 1));
+    guest
+}
+
 fn bytes(amount: &Option<Quantity>) -> i64 {
     amount.as_ref().and_then(|amount| amount.units(Rounding::Up).ok()).unwrap_or(0)
 }

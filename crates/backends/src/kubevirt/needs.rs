@@ -73,6 +73,7 @@ pub(super) fn needs(snapshot: &Snapshot, blueprint: &Blueprint) -> Result<Needs,
     let labels: Labels = convert(&base::passthrough(blueprint.spec)["spec"]["template"]["metadata"]["labels"]);
     let labels: Labels = labels.into_iter().chain(blueprint.labels.clone()).collect();
 
+    needs.guest = launcher::guest(instance);
     needs.has_own_spread = !spreads.is_empty();
     let is_named = |model: &Value| model.as_str().is_some_and(|model| !model.is_empty());
     let passed = &base::passthrough(blueprint.spec)["spec"]["template"]["spec"];

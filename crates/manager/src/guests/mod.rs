@@ -104,7 +104,7 @@ pub(crate) async fn connect(context: &Arc<Context>, cluster: &str, reader: &Read
     let server = match Tenancy::parse(bytes)
         .await
         .map_err(|error| error.to_string())
-        .and_then(|tenancy| Server::new(tenancy.config).map_err(|error| error.to_string()))
+        .and_then(|tenancy| context.process.server(tenancy.config).map_err(|error| error.to_string()))
     {
         Ok(server) => server,
         Err(error) => {

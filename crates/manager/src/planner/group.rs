@@ -94,7 +94,7 @@ pub(super) async fn report(
         .and_then(|written| STATUS_INTERVAL.checked_sub(written.elapsed()))
         .filter(|_| new.conditions == old.conditions)
     {
-        Some(wait) => context.sites.wake_within(site, wait),
+        Some(wait) => context.replan_site(site, wait),
         None => {
             remember(context, site, |memory| memory.status_written.insert(key_of(group), Instant::now()));
             write_status(context, &context.caches.groups, group, (&old, &new), conditions).await?;

@@ -7,7 +7,9 @@
 mod damping;
 mod group;
 mod orders;
+mod pace;
 mod quiet;
+mod templates;
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
@@ -41,7 +43,8 @@ pub(crate) struct SiteMemory {
     pub is_sated: bool,
     pub topology_changed: bool,
     pub damping: damping::Damping,
-    incomplete_since: Option<Instant>,
+    pub pace: pace::Pace,
+ incomplete_since: Option<Instant>,
     arrivals: quiet::Arrivals,
     status_written: HashMap<String, Instant>,
 }
@@ -53,6 +56,7 @@ pub(crate) async fn reconcile(context: Arc<Context>, site: String) -> Result<(),
     let links = context.links.on_site(&site);
     if links.is_empty() {
         context.memory.lock().remove(&site);
+context.process.metrics.planned(&site, &[], &[]);
         return Ok(());
     }
     let tenants: Vec<_> = links.iter().filter_map(|(cluster, link)| tenant(&context, cluster, link)).collect();
@@ -70,6 +74,7 @@ pub(crate) async fn reconcile(context: Arc<Context>, site: String) -> Result<(),
     };
     let (assessment, clusters) = tokio::task::spawn_blocking(decide).await?;
     let effort = started.elapsed();
+context.process.metrics.planned(&site, &clusters, &assessment.health);
     let group_of = |cluster: &ClusterOutcome| groups.by_key(&key_of(&*cluster.tenant.cluster)).cloned();
 
     let is_recorded = |cluster, pool: &PoolOutcome| {
@@ -83,7 +88,8 @@ pub(crate) async fn reconcile(context: Arc<Context>, site: String) -> Result<(),
     let held = remember(&context, &site, |memory| {
         memory.is_sated =
             pools().all(|(_, pool)| pool.finding.reason == Reason::Placed && is_all(pool, SeatState::Running));
-        memory.status_written.retain(|group, _| groups.by_key(group).is_some());
+        memory.pace.spend(effort, pools().map(|(_, pool)| pool.seats.len()).sum(), Instant::now());
+memory.status_written.retain(|group, _| groups.by_key(group).is_some());
         memory.arrivals.hold(newcomers.map(|(_, pool)| pool.id.clone()), Instant::now())
     });
     held.values().min().iter().for_each(|wait| context.sites.wake_within(&site, **wait));
@@ -106,9 +112,7 @@ pub(crate) async fn reconcile(context: Arc<Context>, site: String) -> Result<(),
             &held
         ))),
     );
-    drop((clusters, groups));
-    // A fleet that is hard to plan must not take a whole core for it.
-    tokio::time::sleep(effort.min(LAZY / 4)).await;
+    
     marked.into_iter().chain(ordered).chain(applied).collect()
 }
 
@@ -200,5 +204,4 @@ async fn apply(
     if pools().count() == cluster.pools.len() {
         group::report(context, site, &group, Some((cluster, health))).await?;
     }
-    stored.into_iter().collect()
-}
+    stored.into_iter().chain([templates::publish(context, cluster).await]).collect() }

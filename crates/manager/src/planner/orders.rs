@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use crate::{
     context::{Context, cluster_key},
-    error::Error,
+    error::Error, report::elapsed,
 };
 
 fn is_ours_to_change(context: &Context, member: &Member) -> bool {
@@ -28,6 +28,9 @@ async fn store(context: &Context, member: &Member, patch: Value) -> Result<(), E
 pub(super) async fn place(context: &Context, member: &Member, decision: &Decision) -> Result<(), Error> {
     if is_ours_to_change(context, member) {
         store(context, member, decision.patch(&member.machine)).await?;
+        if Decision::of(&member.machine).is_none() {
+            context.process.metrics.placed(elapsed(member.owner.metadata.creation_timestamp.as_ref()));
+        }
         let Decision { zone, assignment, .. } = decision;
         tracing::info!(machine = key_of(&*member.machine), zone, host = assignment.host, steering = ?assignment.steering, "decided");
     }

@@ -1,0 +1,54 @@
+apiVersion: monitoring.coreos.com/v1
+kind: PrometheusRule
+metadata:
+  name: berth
+  namespace: berth-system
+spec:
+  groups:
+    - name: berth
+      rules:
+        - alert: BerthHasNoLeader
+          expr: absent(berth_leader == 1)
+          for: 5m
+          labels: {severity: critical}
+          annotations:
+            summary: No manager is working, so new machines get no VM and host drains wait. See its log.
+        - alert: BerthMachinesUnplaced
+          expr: berth_unplaced_machines > 0
+          for: 15m
+          labels: {severity: warning}
+          annotations:
+            summary: >-
+              {{ $value }} machines of {{ $labels.namespace }}/{{ $labels.cluster }} have no place:
+              {{ $labels.reason }}. Run berth explain {{ $labels.pool }}.
+        - alert: BerthQuorumAtRisk
+          expr: berth_quorum_at_risk{loss="host"} == 1
+          for: 30m
+          labels: {severity: warning}
+          annotations:
+            summary: >-
+              Losing one host could cost {{ $labels.namespace }}/{{ $labels.cluster }} its control plane.
+              See SurvivesHostLoss on its VirtualMachineGroup.
+        - alert: BerthZoneMarginLost
+          # A cluster that never had the margin, as on one zone, is not news.
+          expr: >-
+            max by (namespace, cluster) (berth_quorum_at_risk{loss="zone"}) == 1
+            and min by (namespace, cluster) (min_over_time(berth_quorum_at_risk{loss="zone"}[1d])) == 0
+          for: 30m
+          labels: {severity: warning}
+          annotations:
+            summary: "{{ $labels.namespace }}/{{ $labels.cluster }} would no longer survive the loss of a zone."
+        - alert: BerthZonesUneven
+          expr: berth_zone_skew > 1
+          for: 1h
+          labels: {severity: info}
+          annotations:
+            summary: >-
+              The zones of pool {{ $labels.pool }} in {{ $labels.namespace }}/{{ $labels.cluster }} differ by
+              {{ $value }} machines. Delete a Machine from the fullest.
+        - alert: BerthReconcilesFailing
+          expr: sum by (worker) (rate(berth_reconciles_total{result="error"}[5m])) > 0
+          for: 15m
+          labels: {severity: warning}
+          annotations:
+            summary: Reconciles of {{ $labels.worker }} keep failing. See the Ready conditions and the manager's log.

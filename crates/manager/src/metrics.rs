@@ -1,0 +1,138 @@
+//! Prometheus metrics. Their names and labels are API, and `docs/operations.md` lists them.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use berth_api::Reason;
+use berth_fleet::{ClusterOutcome, Health};
+use parking_lot::Mutex;
+use prometheus_client::{
+    encoding::text,
+    metrics::{
+        counter::Counter,
+        family::Family,
+        gauge::Gauge,
+        histogram::{Histogram, exponential_buckets},
+    },
+    registry::{Metric, Registry},
+};
+
+/// Values are not escaped, so they must be fixed words or Kubernetes names.
+type Labels = Vec<(&'static str, String)>;
+type Timings = Family<Labels, Histogram>;
+
+/// What a plan shows of its Clusters.
+#[derive(Default)]
+struct Figures {
+    unplaced: Vec<(Labels, i64)>,
+    skew: Vec<(Labels, i64)>,
+    quorum_at_risk: Vec<(Labels, i64)>,
+}
+
+pub(crate) struct Metrics {
+    registry: Registry,
+    reconciles: Family<Labels, Counter>,
+    reconcile_time: Timings,
+    queue_depth: Family<Labels, Gauge>,
+    requests: Family<Labels, Counter>,
+    request_time: Timings,
+    time_to_place: Histogram,
+    leader: Gauge,
+    unplaced: Family<Labels, Gauge>,
+    skew: Family<Labels, Gauge>,
+    quorum_at_risk: Family<Labels, Gauge>,
+    /// The last three are refilled from these at each scrape, so that a series goes with its pool.
+    by_site: Mutex<BTreeMap<String, Figures>>,
+}
+
+fn labels<const N: usize>(pairs: [(&'static str, &str); N]) -> Labels {
+    pairs.into_iter().map(|(name, value)| (name, value.into())).collect()
+}
+
+fn add<M: Metric + Clone>(registry: &mut Registry, name: &str, help: &str, metric: M) -> M {
+    registry.register(name, help, metric.clone());
+    metric
+}
+
+impl Metrics {
+    pub(crate) fn new() -> Self {
+        let mut registry = Registry::with_prefix("berth");
+        let all = &mut registry;
+        let timings = || Timings::new_with_constructor(|| Histogram::new(exponential_buckets(0.001, 4.0, 9)));
+        Self {
+            reconciles: add(all, "reconciles", "Reconciles, by result", Family::default()),
+            reconcile_time: add(all, "reconcile_duration_seconds", "How long reconciles take", timings()),
+            queue_depth: add(all, "queue_depth", "Objects that wait for a reconcile or are in one", Family::default()),
+            requests: add(all, "api_requests", "Requests to API servers, watches and the lease aside", Family::default()),
+            request_time: add(all, "api_request_duration_seconds", "How long those requests take", timings()),
+            time_to_place: add(
+                all,
+                "time_to_place_seconds",
+                "From a Machine's creation to its first decision, waits for bootstrap data included",
+                Histogram::new(exponential_buckets(1.0, 2.0, 12)),
+            ),
+            leader: add(all, "leader", "1 while this manager may write", Gauge::default()),
+            unplaced: add(all, "unplaced_machines", "Wanted machines that have no place", Family::default()),
+            skew: add(all, "zone_skew", "A Spread pool's fullest zone less its emptiest", Family::default()),
+            quorum_at_risk: add(all, "quorum_at_risk", "1 if one such loss could cost quorum", Family::default()),
+            by_site: Mutex::default(),
+            registry,
+        }
+    }
+
+    pub(crate) fn reconciled(&self, worker: &str, result: &str, took: Duration) {
+        self.reconciles.get_or_create(&labels([("worker", worker), ("result", result)])).inc();
+        self.reconcile_time.get_or_create(&labels([("worker", worker)])).observe(took.as_secs_f64());
+    }
+
+    pub(crate) fn queue_depth(&self, worker: &str) -> Gauge {
+        self.queue_depth.get_or_create(&labels([("worker", worker)])).clone()
+    }
+
+    pub(crate) fn requested(&self, method: &str, resource: &str, code: Option<u16>, took: Duration) {
+        let code = code.map_or("none".into(), |code| code.to_string());
+        self.requests.get_or_create(&labels([("method", method), ("resource", resource), ("code", &code)])).inc();
+        self.request_time.get_or_create(&labels([("method", method)])).observe(took.as_secs_f64());
+    }
+
+    pub(crate) fn placed(&self, after: Duration) {
+        self.time_to_place.observe(after.as_secs_f64());
+    }
+
+    /// Replaces all that is known of a site's Clusters.
+    pub(crate) fn planned(&self, site: &str, clusters: &[ClusterOutcome], health: &[Health]) {
+        let mut figures = Figures::default();
+        for (cluster, health) in clusters.iter().zip(health) {
+            let own = labels([("namespace", cluster.tenant.namespace()), ("cluster", cluster.tenant.name())]);
+            for pool in &cluster.pools {
+                let own = [own.clone(), labels([("kind", &pool.id.kind), ("pool", &pool.id.name)])].concat();
+                figures.skew.extend(pool.zone_skew.map(|skew| (own.clone(), skew.into())));
+                if pool.finding.reason != Reason::Placed {
+                    let absent = (pool.replicas as usize).saturating_sub(pool.seats.len()).max(pool.waiting.len());
+                    let reason = labels([("reason", &pool.finding.reason.to_string())]);
+                    figures.unplaced.push(([own, reason].concat(), absent as i64));
+                }
+            }
+            for (loss, exposure) in [("host", &health.host_loss), ("zone", &health.zone_loss)] {
+                let series = ([own.clone(), labels([("loss", loss)])].concat(), exposure.is_some().into());
+                figures.quorum_at_risk.extend(health.has_control_plane.then_some(series));
+            }
+        }
+        let mut by_site = self.by_site.lock();
+        if clusters.is_empty() { by_site.remove(site) } else { by_site.insert(site.into(), figures) };
+    }
+
+    pub(crate) fn encode(&self, is_leader: bool) -> String {
+        self.leader.set(is_leader.into());
+        let families = [&self.unplaced, &self.skew, &self.quorum_at_risk];
+        families.iter().for_each(|family| family.clear());
+        for Figures { unplaced, skew, quorum_at_risk } in self.by_site.lock().values() {
+            for (family, series) in families.iter().zip([unplaced, skew, quorum_at_risk]) {
+                series.iter().for_each(|(labels, value)| _ = family.get_or_create(labels).set(*value));
+            }
+        }
+        let mut page = String::new();
+        // Writing to a String cannot fail.
+        let _ = text::encode(&mut page, &self.registry);
+        page
+    }
+}
