@@ -1,9 +1,11 @@
 # shellcheck shell=bash
-# Sourced by the install scripts: the cache's location, progress, and conda-forge.
+# Sourced by the other scripts: the cache's location, the version, progress, and conda-forge.
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 cache=${BERTH_CACHE:-$root/.cache}
 mkdir -p "$cache/bin"
+berth_version=v$(awk -F '"' '/^version = / { print $2; exit }' "$root/Cargo.toml")
+export berth_version
 
 say() { printf '==> %s\n' "$*" >&2; }
 

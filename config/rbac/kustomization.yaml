@@ -1,4 +1,6 @@
 resources:
   - manager.yaml
-  - infrastructure.yaml
+  - kubevirt.yaml
+  - vm-operator.yaml
+  - host-inventory.yaml
   - local-infrastructure.yaml

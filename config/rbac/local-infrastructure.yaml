@@ -12,3 +12,10 @@ metadata:
   name: berth-host-inventory
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: berth-host-inventory}
 subjects: [{kind: ServiceAccount, name: berth-manager, namespace: berth-system}]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: berth-vm-operator
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: berth-vm-operator}
+subjects: [{kind: ServiceAccount, name: berth-manager, namespace: berth-system}]

@@ -16,8 +16,16 @@ use serde_json::{Value, json};
 
 use crate::manifests::{Object, difference};
 
-/// The kinds that the lab reads by name. A star marks those that have no namespace.
-const KINDS: [(&str, &str); 13] = [
+/// The kinds that the lab reads by name. A star marks those that have no namespace, and a suffix VM Operator's
+/// namesakes.
+const KINDS: [(&str, &str); 16] = [
+    ("coordination.k8s.io/v1", "Lease"),
+    ("topology.tanzu.vmware.com/v1alpha1", "Zone *AvailabilityZone"),
+    (
+        "vmoperator.vmware.com/v1alpha5",
+        "VirtualMachine.vmoperator VirtualMachineGroup.vmoperator VirtualMachineClass VirtualMachineService \
+         VirtualMachineSetResourcePolicy",
+    ),
     (
         "v1",
         "ConfigMap Event *Namespace *Node *PersistentVolume PersistentVolumeClaim Pod Secret Service ServiceAccount",
@@ -40,14 +48,14 @@ const KINDS: [(&str, &str); 13] = [
 #[derive(Clone)]
 pub struct Api(Client);
 
-fn resource(version: &str, kind: &str) -> ApiResource {
+pub(crate) fn resource(version: &str, kind: &str) -> ApiResource {
     let (group, version) = version.split_once('/').unwrap_or(("", version));
     ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, kind))
 }
 
-fn known(kind: &str) -> ApiResource {
+pub(crate) fn known(kind: &str) -> ApiResource {
     let entry = KINDS.iter().find(|(_, kinds)| kinds.split(' ').any(|known| known.trim_start_matches('*') == kind));
-    resource(entry.map_or("v1", |(version, _)| version), kind)
+    resource(entry.map_or("v1", |(version, _)| version), kind.trim_end_matches(".vmoperator"))
 }
 
 fn path(resource: &ApiResource, namespace: &str) -> Request {
@@ -103,6 +111,10 @@ impl Api {
         Ok(Self(Client::try_from(config)?))
     }
 
+    pub(crate) fn client(&self) -> &Client {
+        &self.0
+    }
+
     pub(crate) fn all(&self, kind: &str) -> kube::Api<DynamicObject> {
         kube::Api::all_with(self.0.clone(), &known(kind))
     }
@@ -129,7 +141,7 @@ impl Api {
         let list =
             plain(self.0.request(path(&resource, namespace).list(&ListParams::default().labels(labels))?).await)?;
         let typed = |item: &Value| {
-            crate::manifests::merged(item.clone(), json!({"apiVersion": resource.api_version, "kind": kind}))
+            crate::manifests::merged(item.clone(), json!({"apiVersion": resource.api_version, "kind": resource.kind}))
         };
         Ok(list.list("/items").iter().map(typed).collect())
     }
@@ -203,7 +215,9 @@ impl Api {
         if object["status"] == *status {
             return Ok(());
         }
-        self.patch_status(object.text("/kind"), &object.key(), difference(&object["status"], status)).await
+        let patch = Patch::Merge(json!({"status": difference(&object["status"], status)}));
+        let request = path_of(object).patch_subresource("status", object.name(), &PatchParams::default(), &patch)?;
+        unless(404, self.0.request(request).await).map(drop)
     }
 
     /// The same, unless the object has changed or gone since it was read.

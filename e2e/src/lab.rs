@@ -12,7 +12,7 @@ use serde_json::Value;
 use tokio::task::JoinSet;
 
 use crate::{
-    Api,
+    Api, Manager, Settings,
     manifests::{self, Object},
     real::{
         cluster_api,
@@ -25,7 +25,9 @@ use crate::{
 };
 
 /// All that a lab writes in its folder. Nothing else there is touched.
-const OWN_FILES: [&str; 11] = [
+const OWN_FILES: [&str; 13] = [
+    "clusterctl",
+    "manager.address",
     "kubeconfig",
     "guest.kubeconfig",
     "manager.args",
@@ -40,49 +42,14 @@ const OWN_FILES: [&str; 11] = [
 ];
 const MARKER: &str = ".berth-lab";
 
-/// Where the lab finds its parts.
-#[derive(Debug, Clone)]
-pub struct Settings {
-    /// The repository.
-    pub root: PathBuf,
-    /// Where `hack/` installed the tools.
-    pub cache: PathBuf,
-    /// Holds release builds of `berth-manager` and `berth`.
-    pub bin_dir: PathBuf,
-    /// KubeVirt's real CRDs, to use in place of the lab's minimal ones.
-    pub kubevirt_crds: Option<PathBuf>,
-    /// Leaves VMs to a real virt-controller.
-    pub external_kubevirt: bool,
-    /// More arguments for the manager.
-    pub manager_args: Vec<String>,
-}
-
-impl Settings {
-    /// From the variables in `docs/testing.md`.
-    pub fn from_environment() -> Result<Self> {
-        let root = Path::new(env!("CARGO_MANIFEST_DIR")).parent().context("the lab is not in a repository")?.to_owned();
-        let text = |name: &str| std::env::var(name).ok().filter(|value| !value.is_empty());
-        let path = |name: &str| text(name).map(|path| root.join(path));
-        Ok(Self {
-            cache: path("BERTH_CACHE").unwrap_or(root.join(".cache")),
-            bin_dir: path("BERTH_BIN_DIR")
-                .unwrap_or(path("CARGO_TARGET_DIR").unwrap_or(root.join("target")).join("release")),
-            kubevirt_crds: path("KUBEVIRT_CRDS"),
-            external_kubevirt: text("LAB_KUBEVIRT").as_deref() == Some("external"),
-            manager_args: text("LAB_MANAGER_ARGS")
-                .iter()
-                .flat_map(|args| args.split_whitespace())
-                .map(Into::into)
-                .collect(),
-            root,
-        })
-    }
-}
-
 /// A running lab. Dropping it ends every process that it started.
 pub struct Lab {
     /// The management cluster, which is also the infrastructure cluster.
     pub api: Api,
+    /// The Berth that the lab has installed.
+    pub manager: Manager,
+    server: ApiServer,
+    settings: Settings,
     programs: Running,
     tasks: JoinSet<Result<()>>,
 }
@@ -106,11 +73,21 @@ impl Lab {
         let (dir, _lock) = claim_folder(dir)?;
         let programs = Arc::new(Programs::new(dir, settings.cache.clone()));
         let (running, mut tasks) = (Running { programs: programs.clone(), _lock }, JoinSet::new());
-        let api = tokio::select! {
-            api = bring_up(settings, &programs, &mut tasks, objects, progress) => api?,
+        let (server, manager) = tokio::select! {
+            up = bring_up(settings, &programs, &mut tasks, objects, progress) => up?,
             error = watch_over(&programs) => return Err(error),
         };
-        Ok(Self { api, programs: running, tasks })
+        Ok(Self { api: server.api.clone(), manager, server, settings: settings.clone(), programs: running, tasks })
+    }
+
+    /// Starts one more manager, as a Pod of this name, which reaches the API server at `url`.
+    pub async fn start_manager(&self, name: &str, args: &[String], url: &str) -> Result<Manager> {
+        Manager::start(self.programs.programs.clone(), &self.settings, &self.server, Some((name, url)), args).await
+    }
+
+    /// Kills the management cluster's API server, and returns when it is back.
+    pub async fn restart_api_server(&self) -> Result<()> {
+        self.server.restart(&self.programs.programs).await
     }
 
     /// The administrator's kubeconfig.
@@ -133,7 +110,7 @@ impl Lab {
 async fn watch_over(programs: &Programs) -> anyhow::Error {
     loop {
         tokio::time::sleep(Duration::from_millis(500)).await;
-        if let Err(error) = programs.check(manager::NAME) {
+        if let Err(error) = programs.check(manager::PREFIX) {
             return error;
         }
     }
@@ -166,7 +143,7 @@ async fn bring_up(
     tasks: &mut JoinSet<Result<()>>,
     objects: &[Value],
     progress: fn(&str),
-) -> Result<Api> {
+) -> Result<(ApiServer, Manager)> {
     progress("Starting etcd and the API servers");
     let etcd = kubernetes::start_etcd(programs)?;
     let server = async |name, mounts_tokens| {
@@ -188,16 +165,20 @@ async fn bring_up(
     guest.write_kubeconfig(&programs.dir.join("guest.kubeconfig"))?;
 
     progress("Installing Cluster API and Berth");
-    manager::install(programs, settings, &kubeconfig)?;
-    management.install(&simulated::crds(settings.kubevirt_crds.as_deref())?).await?;
-    cluster_api::start(programs, &management, &kubeconfig).await?;
+    management.install(&simulated::crds(settings)?).await?;
+    if settings.release.is_none() {
+        manager::install(programs, settings, &kubeconfig)?;
+    }
+    cluster_api::start(programs, settings, &management, &kubeconfig).await?;
     kubernetes::start_controllers(programs, &kubeconfig)?;
     let api = management.api.clone();
-    for object in manifests::parse(include_str!("../manifests/kubevirt.yaml"))? {
+    for object in
+        manifests::parse(include_str!("../manifests/kubevirt.yaml"))?.into_iter().filter(|_| settings.has_kubevirt)
+    {
         api.create(&object).await?;
     }
-    simulated::start(tasks, api.clone(), programs.clone(), etcd, guest, settings.external_kubevirt).await?;
-    tasks.spawn(manager::start(programs.clone(), settings, &management).await?);
+    simulated::start(tasks, api.clone(), programs.clone(), etcd, guest, settings).await?;
+    let manager = Manager::start(programs.clone(), settings, &management, None, &settings.manager_args).await?;
 
     let (nodes, others): (Vec<_>, Vec<_>) = objects.iter().partition(|object| object.text("/kind") == "Node");
     for batch in nodes.chunks(16) {
@@ -208,5 +189,5 @@ async fn bring_up(
         api.apply(object).await?;
     }
     management.write_kubeconfig(&programs.dir.join("kubeconfig"))?;
-    Ok(api)
+    Ok((management, manager))
 }

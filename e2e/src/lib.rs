@@ -4,14 +4,20 @@
 //! `simulated` stands in for the rest. It uses none of Berth's crates, or it would share their mistakes.
 
 mod api;
+pub mod bench;
 pub mod demo;
 mod lab;
 pub mod manifests;
+pub mod objects;
+pub mod proxy;
 mod real;
+mod settings;
 mod simulated;
 mod wait;
 
 pub use api::Api;
-pub use lab::{Lab, Settings};
+pub use lab::Lab;
+pub use real::{clusterctl::clusterctl, manager::Manager};
+pub use settings::Settings;
 pub use simulated::{admission, attachment, launcher, target};
 pub use wait::eventually;

@@ -1,9 +1,9 @@
-//! Runs the lab. The Makefile's `lab`, `demo` and `test` targets call it.
+//! Runs the lab. The Makefile's targets call it.
 
 use std::{path::PathBuf, process::ExitCode, time::Duration};
 
 use anyhow::{Context, Result};
-use berth_lab::{Lab, Settings, demo, manifests};
+use berth_lab::{Lab, Settings, bench, demo, manifests};
 use clap::Parser;
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -22,9 +22,20 @@ enum Command {
     Run {
         /// The lab's folder
         dir: PathBuf,
+        /// Start with the demo's hosts, not with none
+        #[arg(long)]
+        demo_hosts: bool,
         /// The command and its arguments
         #[arg(last = true, required = true)]
         command: Vec<String>,
+    },
+    /// Measure the manager, and end
+    Bench {
+        /// The labs' folder
+        dir: PathBuf,
+        /// Only the runs that have this in their name
+        #[arg(default_value = "")]
+        only: String,
     },
     /// Create a cluster, upgrade one of its pools, and end
     Demo {
@@ -68,8 +79,9 @@ async fn run(command: Command) -> Result<ExitCode> {
             progress(&format!("Ready: export KUBECONFIG={}", lab.kubeconfig().display()));
             Err(lab.failure().await)
         }
-        Command::Run { dir, command } => {
-            let mut lab = Lab::start(&settings, &dir, &[], progress).await?;
+        Command::Run { dir, demo_hosts, command } => {
+            let hosts = if demo_hosts { demo::hosts()? } else { Vec::new() };
+            let mut lab = Lab::start(&settings, &dir, &hosts, progress).await?;
             let mut child = tokio::process::Command::new(&command[0]);
             child.args(&command[1..]).env("LAB_DIR", dir.canonicalize()?).kill_on_drop(true);
             tokio::select! {
@@ -77,6 +89,7 @@ async fn run(command: Command) -> Result<ExitCode> {
                 error = lab.failure() => Err(error),
             }
         }
+        Command::Bench { dir, only } => bench::run(&settings, &dir, &only).await.map(|()| ExitCode::SUCCESS),
         Command::Demo { dir } => demo::run(&settings, &dir).await.map(|()| ExitCode::SUCCESS),
     }
 }

@@ -77,6 +77,7 @@ pub struct ClusterStatus {
 #[serde(default, rename_all = "camelCase")]
 pub struct ClusterInitialization {
     pub infrastructure_provisioned: bool,
+    pub control_plane_initialized: bool,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Deserialize)]

@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Initialization, TemplateMetadata, keys,
+    Initialization, TemplateMetadata, VmOperatorClusterOptions, ZoneChoice, keys,
     schema::{self, DNS_LABEL, LABEL_KEY, LABEL_VALUE, SUBDOMAIN},
 };
 
@@ -37,6 +37,16 @@ use crate::{
     printcolumn = r#"{"name":"Endpoint","type":"string","jsonPath":".spec.controlPlaneEndpoint.host"}"#,
     printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#
 )]
+#[x_kube(
+    validation = Rule::new("!has(self.vmOperator) || self.backend == 'VMOperator'")
+        .message("vmOperator needs backend: VMOperator").field_path(".vmOperator"),
+    validation = Rule::new("self.backend != 'VMOperator' || self.zoneKey == 'topology.kubernetes.io/zone'")
+        .message("VM Operator knows no other zoneKey than topology.kubernetes.io/zone; remove it").field_path(".zoneKey"),
+    validation = Rule::new("self.backend != 'VMOperator' || self.?controlPlaneService.?type.orValue('LoadBalancer') == 'LoadBalancer'")
+        .message("on VM Operator the type must be LoadBalancer").field_path(".controlPlaneService.type"),
+    validation = Rule::new("self.?vmOperator.?zoneChoice.orValue('') != 'DRS' || !has(self.zones) || size(self.zones) == 0")
+        .message("DRS chooses among all zones of the namespace; remove zones or vmOperator.zoneChoice").field_path(".zones")
+)]
 #[serde(rename_all = "camelCase")]
 pub struct BerthClusterSpec {
     /// The virtualization API that runs the VMs. Fixed after creation.
@@ -46,7 +56,8 @@ pub struct BerthClusterSpec {
     /// Cluster's namespace. Fixed after creation.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub infrastructure: Option<Infrastructure>,
-    /// The zones that machines may use. When omitted, they are discovered from the hosts' labels.
+    /// The zones that machines may use. When omitted, they are discovered from the hosts' labels, or from a
+    /// Supervisor's Zones.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 100))]
     #[x_kube(merge_strategy = ListMerge::Map(vec!["name".into()]))]
@@ -65,6 +76,10 @@ pub struct BerthClusterSpec {
     /// only when this field is set.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub control_plane_service: Option<ControlPlaneService>,
+
+    /// Settings that only VM Operator understands.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub vm_operator: Option<VmOperatorClusterOptions>,
 }
 
 fn default_zone_key() -> String {
@@ -76,6 +91,11 @@ impl BerthClusterSpec {
     pub fn has_persistent_addresses(&self) -> bool {
         self.network.as_ref().is_some_and(|network| network.persistent_addresses)
     }
+
+    /// Whether the platform's own scheduler chooses the zones of the first pools.
+    pub fn leaves_first_zones_to_platform(&self) -> bool {
+        self.vm_operator.as_ref().is_some_and(|options| options.zone_choice == ZoneChoice::Drs)
+    }
 }
 
 /// A virtualization API.
@@ -85,6 +105,9 @@ pub enum BackendKind {
     /// KubeVirt VirtualMachines.
     #[default]
     KubeVirt,
+    /// VirtualMachines of VM Operator, on a vSphere Supervisor.
+    #[serde(rename = "VMOperator")]
+    VmOperator,
 }
 
 /// A Kubernetes cluster that runs VMs.

@@ -1,6 +1,6 @@
 //! `VirtualMachineGroup`.
 
-use std::fmt;
+use std::{collections::BTreeMap, fmt};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::{CustomResource, KubeSchema};
@@ -79,6 +79,17 @@ pub struct PoolDecision {
     #[serde(default, rename = "cpuModel", skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 63), regex(pattern = LABEL_VALUE))]
     pub cpu_model: Option<String>,
+
+    /// Zones in which VM Operator could not place the pool's first VMs. They are not tried again until the pool
+    /// runs whole, or you remove them.
+    #[serde(default, rename = "refusedZones", skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 100), inner(length(min = 1, max = 63), regex(pattern = LABEL_VALUE)))]
+    pub refused_zones: Vec<String>,
+
+    /// Fields of a later release. The list is written whole, so they must be carried along.
+    #[serde(flatten)]
+    #[schemars(skip)]
+    pub unknown: BTreeMap<String, serde_json::Value>,
 }
 
 /// What Berth has observed.

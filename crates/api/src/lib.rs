@@ -24,6 +24,7 @@ mod placement;
 mod quantity;
 mod reason;
 mod schema;
+mod vm_operator;
 
 pub use cluster::*;
 pub use group::*;
@@ -36,3 +37,4 @@ pub use placement::*;
 pub use quantity::{InvalidQuantity, Quantity, Rounding};
 pub use reason::{ConditionType, Finding, Reason};
 pub use schema::{Initialization, TemplateMetadata, crds};
+pub use vm_operator::{NetworkReference, VmOperatorClusterOptions, VmOperatorOptions, ZoneChoice};

@@ -8,9 +8,10 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Initialization, KubeVirtOptions, Placement, Quantity, TemplateMetadata, naming,
+    Initialization, KubeVirtOptions, Placement, Quantity, TemplateMetadata, VmOperatorOptions, naming,
     passthrough::rules,
     schema::{self, DNS_LABEL, SUBDOMAIN},
+    vm_operator::rules::{without, without_host_rule},
 };
 
 /// One VM's size, disks and placement.
@@ -48,6 +49,14 @@ use crate::{
     validation = rules::image_given(),
     validation = rules::image_given_once(),
     validation = rules::architecture_given_once(),
+    validation = without("cpus", "remove it, since the class gives the CPUs"),
+    validation = without("memory", "remove it, since the class gives the memory"),
+    validation = without("kubevirt", "keep the one of the cluster's backend"),
+    validation = without_host_rule("maxPerHost"),
+    validation = without_host_rule("nodeSelector"),
+    validation = without_host_rule("nodeAffinity"),
+    validation = without_host_rule("tolerations"),
+    validation = without_host_rule("topologySpreadConstraints"),
     validation = Rule::new("!has(self.rootDisk) || has(self.image)")
         .message("rootDisk is filled from image; set image too").field_path(".image")
 )]
@@ -57,15 +66,15 @@ pub struct BerthMachineSpec {
     #[serde(default, rename = "providerID", skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 512))]
     pub provider_id: Option<String>,
-    /// Virtual CPUs. Omit it when an instancetype or the passthrough gives them.
+    /// Virtual CPUs. Omit it when an instancetype, the passthrough or a class gives them.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 1, max = 1024))]
     pub cpus: Option<u32>,
-    /// The guest's memory, such as `8Gi`. Omit it when an instancetype or the passthrough gives it.
+    /// The guest's memory, such as `8Gi`. Omit it when an instancetype, the passthrough or a class gives it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub memory: Option<Quantity>,
     /// A container disk image to boot. With `rootDisk`, an http or https URL of a disk image works too. Omit it
-    /// when the passthrough gives the boot volume.
+    /// when the passthrough gives the boot volume. On VM Operator, the name of a VirtualMachineImage.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 2048), regex(pattern = r"^\S+$"))]
     pub image: Option<String>,
@@ -74,7 +83,7 @@ pub struct BerthMachineSpec {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub architecture: Option<Architecture>,
     /// A persistent root disk, filled from `image` and deleted with the machine. When omitted, the VM runs from an
-    /// ephemeral container disk.
+    /// ephemeral container disk. On VM Operator it only sizes the boot disk, which always persists.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub root_disk: Option<RootDisk>,
     /// More disks. The guest sees each one's name as its serial number.
@@ -91,6 +100,10 @@ pub struct BerthMachineSpec {
     /// Anything else that KubeVirt offers.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub kubevirt: Option<KubeVirtOptions>,
+
+    /// The class, storage and networks of a VM on VM Operator, which requires it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub vm_operator: Option<VmOperatorOptions>,
 }
 
 /// A CPU architecture.

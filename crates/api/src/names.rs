@@ -70,6 +70,11 @@ pub fn service_name(namespace: &str, cluster: &str) -> String {
     with_hash(&format!("{prefix}{cluster}-api"), &cluster_id(namespace, cluster))
 }
 
+/// An object that there is one of for each [`cluster_id`] or [`pool_id`].
+pub fn of_id(id: &str) -> String {
+    with_hash(id, id)
+}
+
 /// The finalizer by which one BerthCluster holds a kubeconfig Secret that others may share.
 pub fn secret_finalizer(berth_cluster: &str) -> String {
     format!("{}/{}", crate::keys::DOMAIN, with_hash(berth_cluster, berth_cluster))
@@ -115,6 +120,7 @@ mod tests {
         assert_eq!(vm_name("web-1"), "web-1");
         assert_eq!(vm_name("web.1"), "web-1-f2059589");
         assert_eq!(disk_name("web-1", "root"), "web-1-root");
+        assert_eq!(of_id("red_oak"), format!("red-oak-{}", hash("red_oak", 8)));
         assert_eq!(service_name("red", "1st.oak"), "c1st-oak-api-77727c5e");
     }
 }

@@ -78,7 +78,7 @@ pub(crate) mod rules {
         let fields = [&CPU_TOPOLOGY[..], &["resources.?requests.?cpu", "resources.?limits.?cpu"]].concat();
         rule(
             "cpus",
-            format!("has(self.cpus) || {}", supplied_by(&fields)),
+            format!("has(self.cpus) || has(self.vmOperator) || {}", supplied_by(&fields)),
             "set cpus, or give an instancetype or CPUs under kubevirt",
         )
     }
@@ -92,7 +92,7 @@ pub(crate) mod rules {
         let elsewhere = supplied_by(&["memory.?guest", "resources.?requests.?memory", "resources.?limits.?memory"]);
         rule(
             "memory",
-            format!("has(self.memory) || {elsewhere}"),
+            format!("has(self.memory) || has(self.vmOperator) || {elsewhere}"),
             "set memory, or give an instancetype or memory under kubevirt",
         )
     }

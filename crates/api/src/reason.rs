@@ -34,11 +34,11 @@ documented! {
         Paused,
         /// BerthCluster. Berth can read the hosts, so it checks room, taints, selectors and disks.
         HostsVisible,
-        /// BerthCluster. KubeVirt updates running VMs, so a tight plan can be enforced with pins.
+        /// BerthCluster, on KubeVirt. It updates running VMs, so a tight plan can be enforced with pins.
         HostPinning,
-        /// BerthCluster. No other Cluster of the same name has its VMs in the same namespace.
+        /// BerthCluster, on KubeVirt. No other Cluster of the same name has its VMs in the same namespace.
         NameUnique,
-        /// BerthMachine. The running instance has its zone, architecture and disk fences, and no pin.
+        /// BerthMachine, on KubeVirt. The running instance has its zone, architecture and disk fences, and no pin.
         Fenced,
         /// VirtualMachineGroup. Control-plane machines have a host each, and Spread pools are even over zones.
         Spread,
@@ -73,7 +73,8 @@ documented! {
         WaitingForCluster,
         /// The bootstrap provider has not written its Secret. Workers wait like this until the control plane is up.
         WaitingForBootstrapData,
-        /// The bootstrap Secret has no `value`, or a `format` other than cloud-config and ignition. Correct it.
+        /// The bootstrap Secret has no `value`, or a `format` other than cloud-config and, on KubeVirt, ignition.
+/// Correct it.
         InvalidBootstrapData,
         /// New pools are planned together, after two quiet seconds. Nothing to do.
         WaitingForPlan,
@@ -83,13 +84,13 @@ documented! {
         ServiceNameTaken,
         /// The kubeconfig Secret is missing, unreadable or not self-contained. The message says what to change.
         InvalidKubeconfig,
-        /// The infrastructure cluster does not answer, refuses Berth, or has no KubeVirt. Berth keeps trying.
+        /// The infrastructure cluster does not answer, refuses Berth, or lacks the backend's kinds. Berth keeps trying.
         InfrastructureUnavailable,
         /// A request failed, and Berth will repeat it. The message has the server's answer.
         RequestFailed,
         /// The spec passed admission but cannot be used. Make a new template with the field in the message corrected.
         InvalidSpec,
-        /// A template, instancetype, storage class or pool that the spec names does not exist. Create it, or correct the name.
+        /// A template, instancetype, class or pool that the spec names does not exist. Create it, or correct the name.
         ReferenceNotFound,
         /// A claim does not exist, or must be bound before a VM can be scheduled. Create it, or check its provisioner.
         ClaimNotReady,
@@ -121,11 +122,11 @@ documented! {
         /// The VM's name, or that of its Secret or a disk, belongs to something else. Berth neither adopts nor deletes it.
         /// Remove that object, or change the naming template.
         VMNameTaken,
-        /// The VM exists and is not running yet. The message has KubeVirt's own status.
+        /// The VM exists and is not running yet. The message has the platform's own status.
         VMStarting,
-        /// The scheduler refuses the VM, by a rule that Berth does not see. The message is the scheduler's.
+        /// The scheduler or DRS refuses the VM, by a rule that Berth does not see. The message is the scheduler's.
         VMUnschedulable,
-        /// KubeVirt cannot start the VM. The message is KubeVirt's.
+        /// The platform cannot start the VM. The message is its own.
         VMFailed,
         /// The VM has run and does not run now. Start it, or delete the Machine.
         VMStopped,
@@ -135,6 +136,8 @@ documented! {
         /// Berth may not read Nodes, Pods or volumes. Declared zones, spread and fences still work. Grant the host
         /// inventory role for the rest.
         HostsForbidden,
+        /// The backend shows no hosts, so Berth chooses zones with no check of room. Nothing to do.
+        CapacityNotChecked,
         /// KubeVirt's `vmRolloutStrategy` is `Stage`, or its settings cannot be read. Tight plans only prefer hosts.
         LiveUpdateUnavailable,
         /// The KubeVirt cloud provider selects VMs by cluster name alone, so it would mix the two Clusters' workers.

@@ -1,6 +1,9 @@
 //! What every backend does.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use async_trait::async_trait;
 use berth_api::{Architecture, BerthMachineSpec, ControlPlaneService, Finding};
@@ -9,26 +12,22 @@ use serde_json::Value;
 
 use crate::{Vm, cluster::RequestError};
 
-/// A snapshot of one infrastructure cluster, as far as one set of credentials can see it.
+/// What a backend can do. The rest of Berth asks this, and never which backend it has.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Abilities {
+    /// It has hosts, on which VMs can be planned, fenced and moved. Without them, a zone can only be tried.
+    pub has_hosts: bool,
+    /// A worker starts only once its cluster's group lists it.
+    pub has_groups: bool,
+    /// The formats of bootstrap data that a guest can be given.
+    pub bootstrap_formats: &'static [&'static str],
+}
+
+/// A snapshot of one infrastructure cluster, as far as one set of credentials can see it. The provided methods are
+/// right for a backend with no hosts and no groups.
 pub trait Inventory: Send + Sync {
-    /// The hosts, with what their Pods use. `None` if they cannot be read.
-    fn hosts(&self) -> Option<Vec<Host>>;
-    /// The labels of one host.
-    fn host_labels(&self, host: &str) -> Option<&Labels>;
-    /// The values of `key` among the hosts that run VMs, sorted. `None` if hosts cannot be read.
-    fn zones(&self, key: &str) -> Option<Vec<String>>;
-    /// Those of them in which no host is ready.
-    fn dead_zones(&self, key: &str) -> Vec<String>;
-    /// The kinds that Berth may not read, and would check placement against.
-    fn unreadable(&self) -> Vec<&'static str>;
-    /// Volumes that no claim has taken.
-    fn free_volumes(&self) -> Vec<FreeVolume>;
-    /// Whether a change of a VM's fence reaches its running instance.
-    fn updates_live(&self) -> bool;
-    /// The host of each machine that [`Self::hosts`] already counts, by namespace and machine id.
-    fn counted_machines(&self) -> BTreeMap<(&str, &str), &str>;
-    /// The architecture that the backend's own part of a spec names.
-    fn architecture(&self, spec: &BerthMachineSpec) -> Option<Architecture>;
+    /// What its backend can do.
+    fn abilities(&self) -> Abilities;
     /// What a VM would need from a host.
     fn needs(&self, blueprint: &Blueprint) -> Result<Needs, Finding>;
     /// The VM, if the snapshot has it and it is the machine's own.
@@ -37,12 +36,68 @@ pub trait Inventory: Send + Sync {
     fn render(&self, request: &VmRequest) -> Manifests;
     /// What that VM would be once it ran on `host`, for a rehearsal.
     fn foresee(&self, id: &VmId, manifests: &Manifests, host: Option<&str>) -> Vm;
+
+    /// Exactly what [`Backend::keep_group`] would create.
+    fn render_group(&self, _id: &SharedId, _members: &BTreeSet<String>) -> Option<Value> {
+        None
+    }
+    /// The zones that take new VMs in `namespace`, if the platform keeps a list of its own.
+    fn listed_zones(&self, _namespace: &str) -> Option<BTreeSet<String>> {
+        None
+    }
+    /// The architecture that the backend's own part of a spec names.
+    fn architecture(&self, _spec: &BerthMachineSpec) -> Option<Architecture> {
+        None
+    }
+
+    /// Whether there are hosts, and they can be read.
+    fn sees_hosts(&self) -> bool {
+        self.abilities().has_hosts && !self.unreadable().contains(&"Nodes")
+    }
+    /// The hosts, with what their Pods use. `None` if they cannot be read.
+    fn hosts(&self) -> Option<Vec<Host>> {
+        None
+    }
+    /// The labels of one host.
+    fn host_labels(&self, _host: &str) -> Option<&Labels> {
+        None
+    }
+    /// The values of `key` among the hosts that run VMs, sorted. `None` if hosts cannot be read.
+    fn zones(&self, _key: &str) -> Option<Vec<String>> {
+        None
+    }
+    /// Those of them in which no host is ready.
+    fn dead_zones(&self, _key: &str) -> Vec<String> {
+        Vec::new()
+    }
+    /// The kinds that Berth may not read, and would check placement against.
+    fn unreadable(&self) -> Vec<&'static str> {
+        Vec::new()
+    }
+    /// Volumes that no claim has taken.
+    fn free_volumes(&self) -> Vec<FreeVolume> {
+        Vec::new()
+    }
+    /// Whether a change of a VM's fence reaches its running instance.
+    fn updates_live(&self) -> bool {
+        false
+    }
+    /// The host of each machine that [`Self::hosts`] already counts, by namespace and machine id.
+    fn counted_machines(&self) -> BTreeMap<(&str, &str), &str> {
+        BTreeMap::new()
+    }
     /// What a host must have, beyond the VM's own needs, for the VM to migrate there from where it is.
-    fn migration_rules(&self, vm: &Vm) -> Vec<Rule>;
+    fn migration_rules(&self, _vm: &Vm) -> Vec<Rule> {
+        Vec::new()
+    }
     /// Whether any two hosts differ in their CPU.
-    fn cpus_differ(&self) -> bool;
+    fn cpus_differ(&self) -> bool {
+        false
+    }
     /// If the hosts' CPUs differ, the newest model that they share.
-    fn shared_cpu_model(&self, hosts: &[&Host]) -> Option<String>;
+    fn shared_cpu_model(&self, _hosts: &[&Host]) -> Option<String> {
+        None
+    }
 }
 
 /// A connection to one infrastructure cluster. Every method is safe to repeat after a crash at any point.
@@ -54,20 +109,34 @@ pub trait Backend: Send + Sync {
     async fn exists(&self, id: &VmId) -> Result<bool, Error>;
     /// Creates the VM and what it needs, unless it exists.
     async fn create(&self, id: &VmId, manifests: &Manifests, user_data: &[u8]) -> Result<(), Error>;
-    /// Replaces the VM's fence, which lifts any pin, and records its zone. Nothing else is touched.
-    async fn refence(&self, vm: &Vm, fence: &Selector, zone: &str) -> Result<(), Error>;
-    /// Starts the migration `name`, to `target` or wherever the scheduler likes, unless it exists.
-    async fn migrate(&self, vm: &Vm, name: &str, target: Option<&str>) -> Result<(), Error>;
-    /// Cancels a migration of the VM, whoever started it.
-    async fn cancel_migration(&self, vm: &Vm, name: &str) -> Result<(), Error>;
-    /// Shuts down this very instance of the VM, so that the platform starts another.
-    async fn restart(&self, vm: &Vm, instance: &str) -> Result<(), Error>;
     /// Goes on deleting what is provably the machine's. Returns what is still there.
     async fn delete(&self, id: &VmId) -> Result<Option<String>, Error>;
     /// Keeps the Service in front of a control plane, and returns its address once it has one.
-    async fn expose(&self, id: &ServiceId, settings: &ControlPlaneService) -> Result<Option<String>, Error>;
+    async fn expose(&self, id: &SharedId, settings: &ControlPlaneService) -> Result<Option<String>, Error>;
     /// Goes on deleting that Service. Returns whether it is gone.
-    async fn unexpose(&self, id: &ServiceId) -> Result<bool, Error>;
+    async fn unexpose(&self, id: &SharedId) -> Result<bool, Error>;
+
+    /// Makes a cluster's group list those of `members` whose VM exists, and no others. Needs groups.
+    async fn keep_group(&self, _id: &SharedId, _members: &BTreeSet<String>) -> Result<(), Error> {
+        Err(Error::Unable("keep a group"))
+    }
+    /// Replaces the VM's fence, which lifts any pin, and records its zone. Nothing else is touched. This and the
+    /// rest need hosts.
+    async fn refence(&self, _vm: &Vm, _fence: &Selector, _zone: &str) -> Result<(), Error> {
+        Err(Error::Unable("fence a VM"))
+    }
+    /// Starts the migration `name`, to `target` or wherever the scheduler likes. If it exists, that is a conflict.
+    async fn migrate(&self, _vm: &Vm, _name: &str, _target: Option<&str>) -> Result<(), Error> {
+        Err(Error::Unable("migrate a VM"))
+    }
+    /// Cancels a migration of the VM, whoever started it.
+    async fn cancel_migration(&self, _vm: &Vm, _name: &str) -> Result<(), Error> {
+        Err(Error::Unable("cancel a migration"))
+    }
+    /// Shuts down this very instance of the VM, so that the platform starts another.
+    async fn restart(&self, _vm: &Vm, _instance: &str) -> Result<(), Error> {
+        Err(Error::Unable("restart a VM"))
+    }
 }
 
 /// Why a backend has no snapshot.
@@ -107,6 +176,12 @@ pub enum Error {
         /// Whose it is.
         owner: String,
     },
+    /// An earlier object of Berth's own must go first.
+    #[error("waiting for {0} to go")]
+    Leftover(String),
+    /// The backend's [`Abilities`] do not include it.
+    #[error("this backend cannot {0}")]
+    Unable(&'static str),
     /// The server did not do as asked.
     #[error(transparent)]
     Request(#[from] RequestError),
@@ -121,16 +196,18 @@ pub struct VmId {
     pub name: String,
     /// The value of its machine label.
     pub machine: String,
+    /// The value of its cluster label.
+    pub cluster: String,
     /// The BerthMachine's `namespace/name`.
     pub owner: String,
 }
 
-/// Names a cluster's Service, and proves whose it is.
+/// Names a cluster's Service or group, and proves whose it is.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct ServiceId {
+pub struct SharedId {
     /// In the infrastructure cluster.
     pub namespace: String,
-    /// The Service's name.
+    /// The object's name.
     pub name: String,
     /// The value of its cluster label.
     pub cluster: String,
@@ -185,6 +262,10 @@ pub struct VmRequest<'a> {
     pub planned_host: Option<&'a str>,
     /// What the scheduler is told.
     pub rules: Rules,
+    /// If its pool keeps to one zone, the ids of the pools whose zones it would rather avoid.
+    pub zone_rivals: Option<&'a [String]>,
+    /// It is a control-plane machine that joins others, so it must get no traffic until its API server answers.
+    pub joins_control_plane: bool,
 }
 
 /// The objects of one VM.
@@ -194,4 +275,6 @@ pub struct Manifests {
     pub vm: Value,
     /// The Secret for its bootstrap data, without the data.
     pub user_data: Value,
+    /// What must exist before the VM, such as claims. Other VMs may share some.
+    pub companions: Vec<Value>,
 }

@@ -6,10 +6,17 @@
 
 pub mod cluster;
 mod contract;
+mod creations;
 mod hosts;
 pub mod kubevirt;
+mod selection;
+mod service;
+mod steward;
 mod storage;
 mod vm;
+mod vm_operator;
 
 pub use contract::*;
+pub use creations::{Creation, Proof, creations};
+pub use selection::{connect, load};
 pub use vm::*;

@@ -13,6 +13,9 @@ use crate::{
 };
 
 const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
+/// vSphere's CSI driver says on the claim where a volume is, and is told there where to make one.
+pub(crate) const ACCESSIBLE_ZONES: &str = "csi.vsphere.volume-accessible-topology";
+pub(crate) const REQUESTED_ZONES: &str = "csi.vsphere.volume-requested-topology";
 /// In order of precedence for a VM's disks.
 const DEFAULT_CLASS_MARKS: [&str; 2] =
     ["storageclass.kubevirt.io/is-default-virt-class", "storageclass.kubernetes.io/is-default-class"];
@@ -47,7 +50,8 @@ impl Cached for PersistentVolume {
 
 impl Cached for PersistentVolumeClaim {
     fn trim(&mut self) {
-        self.annotations_mut().retain(|key, _| key == SELECTED_NODE);
+        self.annotations_mut()
+            .retain(|key, _| [SELECTED_NODE, ACCESSIBLE_ZONES, REQUESTED_ZONES].contains(&key.as_str()));
     }
 }
 

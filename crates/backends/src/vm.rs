@@ -15,6 +15,8 @@ pub struct Vm {
     pub uid: String,
     /// What it is doing.
     pub state: VmState,
+    /// It cannot start until its cluster's group lists it.
+    pub awaits_group: bool,
     /// The host of its instance.
     pub host: Option<String>,
     /// The zone recorded on it.

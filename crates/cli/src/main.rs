@@ -13,7 +13,7 @@ use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::{
-    commands::{Answer, explain, plan, rebalance, render, status, what_if},
+    commands::{Answer, explain, orphans, plan, rebalance, render, status, what_if},
     world::{Selection, World},
 };
 
@@ -48,6 +48,8 @@ enum Command {
     WhatIf(Reading<what_if::Options>),
     /// Propose, or carry out, the fewest migrations that even out the hosts
     Rebalance(Reading<rebalance::Options>),
+    /// List the VMs, disks and Secrets that have outlived their owner
+    Orphans(Reading<orphans::Options>),
     /// Print a shell's completion script
     #[command(after_help = "Examples:\n  source <(berth completions bash)")]
     Completions {
@@ -82,6 +84,7 @@ async fn main() -> ExitCode {
         Command::Rebalance(reading) => {
             async { rebalance::run(&World::load(&reading.selection).await?, &reading.options).await }.await
         }
+        Command::Orphans(reading) => orphans::run(&reading.selection, &reading.options).await,
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Arguments::command(), "berth", &mut script);

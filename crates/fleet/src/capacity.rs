@@ -29,7 +29,11 @@ fn exactly(resource: &str, amount: i64) -> String {
 mod tests {
     #[test]
     fn amounts_are_never_rounded() {
-        let amounts = [("cpu", 4000), ("memory", 8 << 30), ("memory", 3 << 29), ("memory", 2_000_000_000), ("a/gpu", 2)];
-        assert_eq!(amounts.map(|(name, amount)| super::exactly(name, amount)), ["4", "8Gi", "1536Mi", "2000000000", "2"]);
+        let amounts =
+            [("cpu", 4000), ("memory", 8 << 30), ("memory", 3 << 29), ("memory", 2_000_000_000), ("a/gpu", 2)];
+        assert_eq!(
+            amounts.map(|(name, amount)| super::exactly(name, amount)),
+            ["4", "8Gi", "1536Mi", "2000000000", "2"]
+        );
     }
 }

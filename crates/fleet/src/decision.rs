@@ -1,6 +1,7 @@
 //! What is decided for one machine, as it is stored on its BerthMachine.
 
 use berth_api::{Architecture, BerthMachine, keys};
+use berth_backends::{Vm, VmState};
 use berth_placement::{Assignment, Steering};
 use kube::ResourceExt;
 use serde::{Deserialize, Serialize};
@@ -24,6 +25,9 @@ pub struct Decision {
     /// Berth chose no zone, so the VM starts wherever the scheduler likes and is fenced there.
     #[serde(default, rename = "anyZone", skip_serializing_if = "std::ops::Not::not")]
     pub is_for_any_zone: bool,
+    /// On a backend with groups, if its pool keeps to one zone: the ids of the pools that it would rather avoid.
+    #[serde(default, rename = "zoneRivals", skip_serializing_if = "Option::is_none")]
+    pub zone_rivals: Option<Vec<String>>,
     /// Its host, and whom it keeps away from.
     #[serde(flatten)]
     pub assignment: Assignment,
@@ -45,6 +49,13 @@ impl Decision {
             "metadata": {"finalizers": finalizers, "annotations": {keys::ZONE: self.zone, keys::DECISION: json!(self).to_string()}},
             "spec": {"architecture": self.architecture},
         })
+    }
+
+    /// Whether a VM that has never run was made under an earlier decision, and is not about to start.
+    pub fn supersedes(&self, vm: &Vm) -> bool {
+        let is_elsewhere = vm.zone.as_deref().unwrap_or_default() != self.zone && !self.is_for_any_zone;
+        (matches!(vm.state, VmState::Unschedulable(_)) || vm.awaits_group)
+            && (is_elsewhere || vm.planned_host.as_deref() != self.steered_host())
     }
 
     /// The host that the VM is led to, if it is led at all.

@@ -6,7 +6,7 @@ use berth_api::{Architecture, BerthMachineSpec, Finding, PoolDecision, PoolKind,
 use berth_backends::{Needs, Vm, VmState};
 use berth_placement::{self as placement, Batch, Host, Pool, PoolId, Reservation, Shape, Zoning, admits};
 
-use crate::{Decision, Member, Seat, SeatState, Tenant, roster::Roster, survey::Site, vm_id};
+use crate::{Decision, Member, Seat, SeatState, Tenant, roster::Roster, survey::Site, trials, vm_id};
 
 /// A pool on its way through a survey.
 pub(crate) struct Demand<'a> {
@@ -24,7 +24,14 @@ pub(crate) struct Demand<'a> {
     /// Why the pool's future machines cannot be planned.
     pub obstacle: Option<Finding>,
     /// Whether Berth may choose its zone.
-    chooses_zones: bool,
+    pub chooses_zones: bool,
+    /// The zones that it may use; `None` for all.
+    pub offered: Option<BTreeSet<String>>,
+    /// Those that the platform has turned its VMs away from. They are not among the offered.
+    pub refused_zones: BTreeSet<String>,
+    pub batch: trials::Batch,
+    /// See [`Decision::zone_rivals`].
+    pub zone_rivals: Option<Vec<String>>,
     /// Whether any two hosts of the site differ in their CPU.
     pub cpus_differ: bool,
 }
@@ -40,6 +47,10 @@ pub(crate) struct Seated {
 }
 
 impl Seated {
+    pub(crate) fn has_run(&self) -> bool {
+        self.seat.machine.as_ref().is_some_and(|(member, _)| member.has_run())
+    }
+
     pub(crate) fn is_steered(&self) -> bool {
         self.is_pending && self.seat.machine.as_ref().is_some_and(|(_, decision)| decision.steered_host().is_some())
     }
@@ -84,6 +95,10 @@ impl<'a> Demand<'a> {
         let members = std::mem::take(&mut roster.members);
         let (seated, unseated, waiting, cohorts) = Default::default();
         let mut demand = Self {
+            offered: tenant.offered_zones(roster.kind),
+            refused_zones: BTreeSet::new(),
+            batch: trials::Batch::Outside,
+            zone_rivals: None,
             tenant,
             roster,
             recorded,
@@ -116,7 +131,7 @@ impl<'a> Demand<'a> {
                     demand.seat(site, member, decision, Some(vm), true);
                 }
                 _ if member.is_deleting => {}
-                Ok(_) if member.machine.spec.provider_id.is_some() => {
+                Ok(_) if member.has_run() => {
                     demand.waiting.push((
                         member,
                         Reason::VMLost.because("the machine has a providerID but no VM; delete the Machine"),
@@ -133,7 +148,7 @@ impl<'a> Demand<'a> {
         let tenant = self.tenant;
         let id = names::machine_id(tenant.namespace(), berth_backends::cluster::name_of(&*member.machine));
         let counted = site.counted.get(&(tenant.vm_namespace.as_str(), id.as_str())).map(|host| (*host).to_owned());
-        let has_run = member.machine.spec.provider_id.is_some();
+        let has_run = member.has_run();
         // Files may hold a BerthMachine without its VM. The manager clears this host when a VM is lost.
         let reported = member.machine.status.as_ref().and_then(|status| status.host.clone()).filter(|_| vm.is_none());
         let actual = vm.as_ref().and_then(|vm| vm.host.clone()).or(counted.clone()).or(reported.clone());
@@ -146,11 +161,12 @@ impl<'a> Demand<'a> {
             _ => SeatState::Pending,
         };
         let host = actual.clone().or(decision.assignment.host.clone().filter(|_| !has_run));
-        let zone =
-            tenant.zone_of(actual.as_deref()).or(vm.as_ref().and_then(|vm| vm.zone.as_deref()).filter(|_| has_run));
+        let zone = tenant
+            .zone_of(actual.as_deref())
+            .or(vm.as_ref().and_then(|vm| vm.zone.as_deref()).filter(|_| has_run || decision.is_for_any_zone));
         let zone = zone.unwrap_or(&decision.zone).to_owned();
 
-        let is_uncounted = counted.is_none() && host.is_some();
+        let is_uncounted = counted.is_none() && host.is_some() && !site.hosts().is_empty();
         let shape = is_uncounted
             .then(|| tenant.inventory.needs(&tenant.blueprint_of(&member, &decision)).ok())
             .flatten()
@@ -237,17 +253,16 @@ impl<'a> Demand<'a> {
         record?.cpu_model.as_deref()
     }
 
-    /// With automatic placement off, a pool that has no zone from elsewhere is left to the scheduler.
+    /// With automatic placement off, a pool that has no zone from elsewhere is left to the scheduler. So is a batch.
     pub(crate) fn is_for_any_zone(&self) -> bool {
-        !self.chooses_zones
-            && self.roster.failure_domain.is_none()
-            && self.recorded.is_none_or(|record| record.zone.is_none())
+        let has_none = self.roster.failure_domain.is_none() && self.recorded.is_none_or(|record| record.zone.is_none());
+        (!self.chooses_zones && has_none) || self.batch != trials::Batch::Outside
     }
 
     fn architecture(&self, site: &Site, spec: &BerthMachineSpec, zone: Option<&str>) -> Architecture {
         let adopted = || self.seated.iter().rev().find_map(|seated| Some(seated.seat.machine.as_ref()?.1.architecture));
         let zone = zone.or(self.roster.failure_domain.as_deref());
-        let offered = self.offered_zones();
+        let offered = &self.offered;
         let is_in_scope = |host: &&Host| {
             let its_zone = host.zone(self.tenant.zone_key());
             zone.is_none_or(|zone| zone == its_zone)
@@ -271,12 +286,6 @@ impl<'a> Demand<'a> {
             .unwrap_or_default()
     }
 
-    pub(crate) fn offered_zones(&self) -> Option<BTreeSet<String>> {
-        let zones = &self.tenant.berth_cluster.spec.zones;
-        let offered = zones.iter().filter(|zone| zone.control_plane || self.roster.kind != PoolKind::ControlPlane);
-        (!zones.is_empty()).then(|| offered.map(|zone| zone.name.clone()).collect())
-    }
-
     pub(crate) fn id(&self) -> PoolId {
         let (namespace, cluster) = (self.tenant.namespace().into(), self.tenant.name().into());
         PoolId { namespace, cluster, name: self.roster.name.clone(), kind: self.roster.kind.to_string() }
@@ -294,7 +303,11 @@ impl<'a> Demand<'a> {
             let (current, all) = in_use.entry(&seat.zone).or_default();
             (*current, *all) = (*current + usize::from(seat.revision == self.roster.revision), *all + 1);
         }
-        let commonest = in_use.into_iter().rev().max_by_key(|(_, counts)| *counts).map(|(zone, _)| zone.to_owned());
+        let commonest = in_use
+            .into_iter()
+            .rev()
+            .max_by_key(|(zone, counts)| (!zone.is_empty() || self.tenant.inventory.abilities().has_hosts, *counts))
+            .map(|(zone, _)| zone.to_owned());
         match (self.roster.failure_domain.clone(), self.recorded.and_then(|recorded| recorded.zone.clone()), commonest)
         {
             (Some(zone), ..) => Zoning::Pinned(zone),
@@ -315,7 +328,7 @@ impl<'a> Demand<'a> {
         Pool {
             id: self.id(),
             zone_key: self.tenant.zone_key().into(),
-            offered_zones: self.offered_zones(),
+            offered_zones: self.offered.clone(),
             zoning: self.zoning(),
             control_plane: self.roster.kind == PoolKind::ControlPlane,
             surge: self.roster.surge,

@@ -20,6 +20,9 @@ pub struct Refence {
 /// Rebuilds the fence from where the VM runs, the user's affinity and what is plugged in now. It has no pin.
 pub fn refence(tenant: &Tenant, member: &Member, decision: &Decision, vm: &Vm) -> Refence {
     let zone = tenant.zone_of(vm.host.as_deref()).or(vm.zone.as_deref()).unwrap_or(&decision.zone).to_owned();
+    if !tenant.inventory.abilities().has_hosts {
+        return Refence { zone, change: None, problem: None };
+    }
     let labels = vm.host.as_deref().and_then(|host| Some((host, tenant.inventory.host_labels(host)?)));
     let host =
         labels.map(|(name, labels)| Host { name: name.into(), labels: labels.clone().into(), ..Host::default() });

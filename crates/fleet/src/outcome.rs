@@ -9,9 +9,11 @@ use berth_placement::{
 };
 
 use crate::{
-    Decision, Member, Tenant, capacity, demand::{Cohort, Demand},
+    Decision, Member, Tenant, capacity,
+    demand::{Cohort, Demand},
     findings,
     roster::Roster,
+    trials::Batch,
 };
 
 /// The result of a survey.
@@ -55,6 +57,8 @@ pub struct PoolOutcome {
     pub finding: Finding,
     /// Why its machines are less well separated than they should be.
     pub crowding: Option<Finding>,
+    /// Berth chooses no zone for it.
+    pub is_left_to_platform: bool,
     /// For a Spread pool that is not rolling, how many more machines its fullest zone has than its emptiest.
     pub zone_skew: Option<u32>,
     /// The name of its template, and what that should tell the autoscaler.
@@ -63,6 +67,8 @@ pub struct PoolOutcome {
     pub(crate) roster: Roster,
     /// Its position among the input's pools.
     pub(crate) position: usize,
+    /// Its VMs wait to be listed in one batch.
+    pub(crate) is_gathering: bool,
     /// Berth deals its machines over zones.
     pub(crate) is_spread: bool,
     /// A claim that a surge machine would have to wait for.
@@ -155,7 +161,19 @@ pub(crate) fn of_pool(
     let exclusive_claim =
         demand.cohorts.first().and_then(|cohort| cohort.needs.as_ref().ok()?.exclusive_claims.first().cloned());
     let capacity = capacity::of_template(&demand);
- let Demand { tenant, roster, recorded, seated, mut waiting, cohorts, mut obstacle, .. } = demand;
+    let Demand {
+        tenant,
+        roster,
+        recorded,
+        seated,
+        mut waiting,
+        cohorts,
+        mut obstacle,
+        refused_zones,
+        zone_rivals,
+        batch: stage,
+        ..
+    } = demand;
     let mut seats: Vec<_> = seated.into_iter().map(|seated| seated.seat).collect();
     let mut peers = pool.members.clone();
     let architecture = cohorts.first().map(|cohort| cohort.architecture);
@@ -175,7 +193,7 @@ pub(crate) fn of_pool(
                 machine: None,
                 is_new: false,
                 vm: None,
-                zone: zone.clone(),
+                zone: if stage == Batch::Outside { zone.clone() } else { String::new() },
                 host: host.clone(),
                 revision,
                 state,
@@ -188,8 +206,15 @@ pub(crate) fn of_pool(
                     _ => Assignment::for_worker(slot, &cohort.revision, &pool.members),
                 };
                 let (architecture, cpu_model) = (cohort.architecture, cpu_model.clone());
-                let mut decision =
-                    Decision { vm, zone: zone.clone(), architecture, assignment, cpu_model, is_for_any_zone: false };
+                let mut decision = Decision {
+                    vm,
+                    zone: zone.clone(),
+                    architecture,
+                    assignment,
+                    cpu_model,
+                    is_for_any_zone: false,
+                    zone_rivals: zone_rivals.clone(),
+                };
                 if is_for_any_zone && cohort.zone.is_none() {
                     (decision.zone, decision.is_for_any_zone, decision.assignment.steering) =
                         (String::new(), true, Steering::Free);
@@ -223,11 +248,19 @@ pub(crate) fn of_pool(
             zone,
             architecture,
             cpu_model,
+            refused_zones: refused_zones.into_iter().collect(),
+            unknown: recorded.map(|record| record.unknown.clone()).unwrap_or_default(),
         }),
         finding: obstacle.or(waiting.first().map(|(_, finding)| finding.clone())).unwrap_or(Reason::Placed.because("")),
-        crowding: None, zone_skew: None,
+        crowding: None,
+        zone_skew: None,
+        is_left_to_platform: is_for_any_zone,
         is_spread: pool.zoning == Zoning::Spread && !pool.control_plane && !is_for_any_zone,
-        position, capacity, exclusive_claim, roster,
+        is_gathering: stage == Batch::Gathering,
+        position,
+        capacity,
+        exclusive_claim,
+        roster,
         seats,
         waiting,
     };

@@ -26,8 +26,7 @@ impl<'a> Quorum<'a> {
                     .is_some_and(|(member, _)| !member.is_deleting && !member.owner.status.is_unavailable)
                 && is_on_live_host(seat)
         };
-        let has_joined =
-            |seat: &&Seat| seat.machine.as_ref().is_some_and(|(member, _)| member.machine.spec.provider_id.is_some());
+        let has_joined = |seat: &&Seat| seat.machine.as_ref().is_some_and(|(member, _)| member.has_run());
         let members = pool.seats.iter().filter(has_joined).count().max(pool.replicas as usize);
         Self { healthy: pool.seats.iter().filter(is_healthy).collect(), members }
     }

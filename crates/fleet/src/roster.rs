@@ -40,6 +40,11 @@ pub struct Member {
 }
 
 impl Member {
+    /// Whether its VM has ever run.
+    pub fn has_run(&self) -> bool {
+        self.machine.spec.provider_id.is_some()
+    }
+
     /// The planner's name for its pool.
     pub fn pool_id(&self) -> PoolId {
         let (namespace, cluster) = (namespace_of(&*self.owner).into(), self.owner.spec.cluster_name.clone());
@@ -121,7 +126,10 @@ impl Roster {
             deletion_order: DeletionOrder::Random,
             is_autoscaled: false,
             future: 0,
-            template, template_name, alias, failure_domain,
+            template,
+            template_name,
+            alias,
+            failure_domain,
             revision,
             members,
         }
@@ -136,7 +144,8 @@ impl Roster {
         let template = template(management, namespace_of(object), &spec.template.spec.infrastructure_ref)?;
         let replicas = if object.meta().deletion_timestamp.is_some() { 0 } else { spec.replicas.unwrap_or(1) };
         Some(Self {
-            alias: object.labels().get(capi::TOPOLOGY_NAME).cloned(), template_name: Some(spec.template.spec.infrastructure_ref.name.clone()),
+            alias: object.labels().get(capi::TOPOLOGY_NAME).cloned(),
+            template_name: Some(spec.template.spec.infrastructure_ref.name.clone()),
             surge: if kind == PoolKind::MachineDeployment { spec.strategy().surge(replicas) } else { 0 },
             failure_domain: spec.template.spec.failure_domain().map(Into::into),
             revision: object
@@ -258,7 +267,10 @@ fn declared<'a>(management: &'a Management, cluster: &'a Cluster) -> impl Iterat
         Some(Roster {
             replicas,
             future: replicas,
-            surge: spec.strategy().surge(replicas), unavailable: spec.strategy().unavailable(replicas), template_name: Some(spec.infrastructure_ref().name.clone()), ..Roster::new(PoolKind::ControlPlane, name, template)
+            surge: spec.strategy().surge(replicas),
+            unavailable: spec.strategy().unavailable(replicas),
+            template_name: Some(spec.infrastructure_ref().name.clone()),
+            ..Roster::new(PoolKind::ControlPlane, name, template)
         })
     });
     let deployments =

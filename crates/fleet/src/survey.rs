@@ -12,7 +12,7 @@ use kube::ResourceExt;
 
 use crate::{
     ClusterOutcome, Decision, Management, Member, Outcome, Tenant, demand::Demand, is_paused, outcome, pending,
-    roster::rosters,
+    roster::rosters, trials,
 };
 
 /// Which machines get a decision.
@@ -89,8 +89,7 @@ pub fn survey(management: &Management, tenants: &[Tenant], mode: Mode, policy: &
         }
     }
     // A tenant that may not read hosts is planned without them, and so learns nothing of them.
-    let (blind, sighted): (Vec<_>, Vec<_>) =
-        tenants.iter().partition(|tenant| tenant.inventory.unreadable().contains(&"Nodes"));
+    let (blind, sighted): (Vec<_>, Vec<_>) = tenants.iter().partition(|tenant| !tenant.inventory.sees_hosts());
     let mut outcome = Outcome::default();
     for tenants in [sighted, blind] {
         let Some(inventory) =
@@ -133,6 +132,7 @@ fn survey_site(
             management.groups.get(tenant.namespace(), tenant.name()).map_or(&[][..], |group| &group.spec.pools);
         let records: BTreeMap<_, _> =
             records.iter().map(|record| ((record.kind, record.name.as_str()), record)).collect();
+        let first = demands.len();
         for mut roster in rosters(management, &tenant.cluster) {
             if tenant.cluster.metadata.deletion_timestamp.is_some() {
                 roster.future = 0;
@@ -143,11 +143,16 @@ fn survey_site(
             let recorded = records.get(&(roster.kind, roster.name.as_str())).copied();
             demands.push(Demand::new(site, tenant, roster, recorded));
         }
+        if !tenant.inventory.abilities().has_hosts {
+            trials::review(&mut demands[first..]);
+        }
     }
     pending::review(site.hosts(), &mut demands);
     demands.iter_mut().for_each(|demand| demand.form_cohorts(site));
     share_out_claims(&mut demands);
+    demands.iter_mut().for_each(trials::hold);
     let pools = link_pools(&mut demands);
+    name_zone_rivals(&mut demands, &pools);
 
     let input = Input {
         hosts: site.hosts.take(),
@@ -249,4 +254,30 @@ fn link_pools(demands: &mut [Demand]) -> Vec<Pool> {
         Pool { same_zone_as, apart_from, ..demand.to_pool() }
     };
     demands.iter_mut().map(link).collect()
+}
+
+/// On a backend with groups, a pool that keeps to one zone names the others that do, pinned ones included.
+fn name_zone_rivals(demands: &mut [Demand], pools: &[Pool]) {
+    /// The list is stored with each machine and written on its VM.
+    const MOST: usize = 32;
+    let has_one_zone = |demand: &Demand, pool: &Pool| {
+        demand.tenant.inventory.abilities().has_groups
+            && !pool.control_plane
+            && (pool.zoning != Zoning::Spread || demand.batch != trials::Batch::Outside)
+    };
+    let zoned: Vec<_> = (0..pools.len())
+        .filter(|&at| has_one_zone(&demands[at], &pools[at]))
+        .map(|at| (at, demands[at].roster.kind))
+        .collect();
+    for &(at, _) in &zoned {
+        let pool = &pools[at];
+        let rivals = zoned.iter().map(|&(other, kind)| (&pools[other], kind)).filter(|(other, _)| {
+            (&other.id.namespace, &other.id.cluster) == (&pool.id.namespace, &pool.id.cluster)
+                && other.id != pool.id
+                && !pool.same_zone_as.contains(&other.id)
+                && !other.same_zone_as.contains(&pool.id)
+        });
+        let ids = rivals.map(|(Pool { id, .. }, kind)| names::pool_id(&id.namespace, &id.cluster, kind, &id.name));
+        demands[at].zone_rivals = Some(ids.take(MOST).collect());
+    }
 }

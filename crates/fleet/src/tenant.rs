@@ -1,16 +1,17 @@
 //! One Cluster on its infrastructure, and the VMs that its machines become.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use berth_api::{
     Architecture, BerthCluster, BerthMachine, BerthMachineSpec, Finding, NameFields, PoolKind, Reason, capi::Cluster,
     keys, names, render_name,
 };
 use berth_backends::{
-    Blueprint, Inventory, Manifests, Needs, VmId, VmRequest,
+    Blueprint, Inventory, Manifests, Needs, SharedId, VmId, VmRequest,
     cluster::{key_of, name_of, namespace_of},
 };
 use berth_placement::{Disk, Fence, Labels, Rules, Selector, Steering, UNNAMED_ZONE};
+use kube::ResourceExt;
 
 use crate::{Decision, Member};
 
@@ -30,7 +31,9 @@ pub struct Tenant {
 /// Names the VM of `machine`.
 pub fn vm_id(machine: &BerthMachine, vm_namespace: &str, vm_name: &str) -> VmId {
     let id = names::machine_id(namespace_of(machine), name_of(machine));
-    VmId { namespace: vm_namespace.into(), name: vm_name.into(), machine: id, owner: key_of(machine) }
+    let cluster = machine.labels().get(keys::capi::CLUSTER_NAME).map_or("", String::as_str);
+    let cluster = names::cluster_id(namespace_of(machine), cluster);
+    VmId { namespace: vm_namespace.into(), name: vm_name.into(), machine: id, cluster, owner: key_of(machine) }
 }
 
 impl Tenant {
@@ -54,15 +57,35 @@ impl Tenant {
         Some(self.inventory.host_labels(host?)?.get(self.zone_key()).map_or(UNNAMED_ZONE, String::as_str))
     }
 
+    /// The declared zones, as far as the platform lists them; else those that it lists. `None` for any.
+    pub(crate) fn offered_zones(&self, kind: PoolKind) -> Option<BTreeSet<String>> {
+        let (declared, listed) = (&self.berth_cluster.spec.zones, self.inventory.listed_zones(&self.vm_namespace));
+        if declared.is_empty() {
+            return listed;
+        }
+        let allowed = declared.iter().filter(|zone| zone.control_plane || kind != PoolKind::ControlPlane);
+        let names = allowed.map(|zone| zone.name.clone());
+        Some(names.filter(|zone| listed.as_ref().is_none_or(|listed| listed.contains(zone))).collect())
+    }
+
     /// The failure domains among which a control plane's provider chooses.
     pub(crate) fn control_plane_zones(&self) -> Vec<String> {
-        let (declared, dead) = (&self.berth_cluster.spec.zones, self.inventory.dead_zones(self.zone_key()));
-        let mut zones = match declared.is_empty() {
-            true => self.inventory.zones(self.zone_key()).unwrap_or_default(),
-            false => declared.iter().filter(|zone| zone.control_plane).map(|zone| zone.name.clone()).collect(),
-        };
+        let offered = self.offered_zones(PoolKind::ControlPlane).map(Vec::from_iter);
+        let mut zones = offered.or_else(|| self.inventory.zones(self.zone_key())).unwrap_or_default();
+        let dead = self.inventory.dead_zones(self.zone_key());
         zones.retain(|zone| !dead.contains(zone));
         zones
+    }
+
+    /// Names the group that lists its workers, on a backend that has groups.
+    pub fn group_id(&self) -> SharedId {
+        let cluster = names::cluster_id(self.namespace(), self.name());
+        SharedId {
+            namespace: self.vm_namespace.clone(),
+            name: names::of_id(&cluster),
+            cluster,
+            owner: key_of(&*self.cluster),
+        }
     }
 
     /// The VM that any machine of a pool would become.
@@ -146,10 +169,8 @@ impl Tenant {
         needs.obstacle.clone().map_or(Ok(()), Err)?;
         let assignment = &decision.assignment;
         let pin = assignment.host.as_deref().filter(|_| assignment.steering == Steering::Pin);
-        let declared = &self.berth_cluster.spec.zones;
-        if decision.is_for_any_zone && !declared.is_empty() {
-            let offered = declared.iter().filter(|zone| zone.control_plane || member.kind != PoolKind::ControlPlane);
-            needs.affinities.push(Selector::label_in(self.zone_key(), offered.map(|zone| &zone.name)));
+        if let Some(offered) = self.offered_zones(member.kind).filter(|_| decision.is_for_any_zone) {
+            needs.affinities.push(Selector::label_in(self.zone_key(), offered));
         }
         let zone = Some(decision.zone.as_str()).filter(|_| !decision.is_for_any_zone);
         let fence = self.fence(zone, decision.architecture, &needs, &needs.shape.disks, pin)?;
@@ -162,6 +183,9 @@ impl Tenant {
             zone: &decision.zone,
             planned_host: decision.steered_host(),
             rules,
+            zone_rivals: decision.zone_rivals.as_deref(),
+            joins_control_plane: member.kind == PoolKind::ControlPlane
+                && self.cluster.status.initialization.control_plane_initialized,
         }))
     }
 }

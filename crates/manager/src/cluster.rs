@@ -7,7 +7,7 @@ use berth_api::{
     keys, names,
 };
 use berth_backends::{
-    Inventory, ServiceId,
+    Inventory, SharedId,
     cluster::{name_of, namespace_of},
 };
 use berth_fleet::is_paused;
@@ -176,10 +176,13 @@ fn failure_domains(
     published: &[Zone],
 ) -> Vec<Zone> {
     let key = &berth_cluster.spec.zone_key;
-    let discovered =
-        || inventory.zones(key).into_iter().flatten().map(|name| Zone { name, control_plane: true }).collect();
-    let all: Vec<_> =
-        Some(berth_cluster.spec.zones.clone()).filter(|zones| !zones.is_empty()).unwrap_or_else(discovered);
+    let listed = inventory.listed_zones(&link.vm_namespace);
+    let mut all = berth_cluster.spec.zones.clone();
+    if all.is_empty() {
+        let discovered = listed.clone().map(Vec::from_iter).or_else(|| inventory.zones(key));
+        all.extend(discovered.into_iter().flatten().map(|name| Zone { name, control_plane: true }));
+    }
+    all.retain(|zone| listed.as_ref().is_none_or(|listed| listed.contains(&zone.name)));
     let (dead, memory) = (inventory.dead_zones(key), context.memory.lock());
     let damping = memory.get(&link.site).map(|memory| &memory.damping);
     let is_lost = |zone: &Zone| {
@@ -201,6 +204,11 @@ fn check_infrastructure(
     inventory: &dyn Inventory,
     conditions: &mut Conditions,
 ) {
+    if !inventory.abilities().has_hosts {
+        let unchecked = Reason::CapacityNotChecked
+            .because("this backend shows no hosts, so zones are chosen with no check of room");
+        return conditions.set(ConditionType::HostsVisible, Some(unchecked));
+    }
     let unreadable = inventory.unreadable();
     let checks = match unreadable.first() {
         Some(&"Nodes") => "zones are not discovered, and room, taints, selectors and disks are not checked",
@@ -229,10 +237,10 @@ fn check_infrastructure(
     conditions.set(ConditionType::NameUnique, shared);
 }
 
-fn service_id(cluster: &str, link: &Link) -> ServiceId {
+fn service_id(cluster: &str, link: &Link) -> SharedId {
     let (namespace, name) = cluster.split_once('/').unwrap_or_default();
     let (name, id) = (names::service_name(namespace, name), names::cluster_id(namespace, name));
-    ServiceId { namespace: link.vm_namespace.clone(), name, cluster: id, owner: cluster.into() }
+    SharedId { namespace: link.vm_namespace.clone(), name, cluster: id, owner: cluster.into() }
 }
 
 async fn dismantle(context: &Context, seen: &Observed) -> Result<Option<Finding>, Error> {

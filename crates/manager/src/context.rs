@@ -1,6 +1,10 @@
 //! What the workers share.
 
-use std::{collections::HashMap, sync::Arc, time::{Duration, Instant}};
+use std::{
+    collections::HashMap,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use berth_api::{
     BerthCluster, BerthMachine, BerthMachineTemplate, VirtualMachineGroup,
@@ -12,7 +16,10 @@ use berth_fleet::{Advice, Management, owner_named};
 use kube::{Resource, ResourceExt};
 use parking_lot::Mutex;
 
-use crate::{guests::Guests, links::Links, options::Options, planner::SiteMemory, process::Process, queue::Queue, secrets::Secrets};
+use crate::{
+    guests::Guests, links::Links, options::Options, planner::SiteMemory, process::Process, queue::Queue,
+    secrets::Secrets,
+};
 
 /// How soon a change reaches the planner. Changes that come within the delay are planned together.
 pub(crate) const URGENT: Duration = Duration::from_millis(20);
@@ -108,7 +115,8 @@ impl Context {
     }
 
     pub(crate) fn replan(&self, cluster: &str, delay: Duration) {
-        self.links.get(cluster).into_iter().flatten().for_each(|link| self.replan_site(&link.site, delay)); }
+        self.links.get(cluster).into_iter().flatten().for_each(|link| self.replan_site(&link.site, delay));
+    }
 
     /// Plans after `delay`, or later if the planner has been busy.
     pub(crate) fn replan_site(&self, site: &str, delay: Duration) {

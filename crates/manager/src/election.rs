@@ -80,7 +80,8 @@ impl Election {
 
     async fn write(&self, old: Option<&Lease>) -> Result<(), RequestError> {
         let (started, now) = (Instant::now(), precise_now());
-        let mut spec = json!({"holderIdentity": self.identity, "leaseDurationSeconds": LEASE.as_secs(), "renewTime": now});
+        let mut spec =
+            json!({"holderIdentity": self.identity, "leaseDurationSeconds": LEASE.as_secs(), "renewTime": now});
         if old.is_none_or(|old| old.spec.holder_identity != self.identity) {
             spec["acquireTime"] = now.into();
             spec["leaseTransitions"] = old.map_or(0, |old| old.spec.lease_transitions + 1).into();
@@ -118,9 +119,9 @@ impl Election {
             Err(error) if error.is_conflict() || error.is_not_found() => match self.own_lease().await? {
                 Some(lease) => self.write(Some(&lease)).await,
                 None => {
-*self.held.lock() = None;
-Ok(())
-}
+                    *self.held.lock() = None;
+                    Ok(())
+                }
             },
             other => other,
         }
@@ -134,7 +135,9 @@ Ok(())
     /// Lets the next manager start at once. If this fails, it waits for the lease to expire.
     pub(crate) async fn release(&self) {
         *self.held.lock() = None;
-        let give_up = async { self.server.update(&self.own_lease().await.ok()??, json!({"spec": {"holderIdentity": null}})).await.ok() };
+        let give_up = async {
+            self.server.update(&self.own_lease().await.ok()??, json!({"spec": {"holderIdentity": null}})).await.ok()
+        };
         let _ = timeout(RETRY, give_up).await;
     }
 }

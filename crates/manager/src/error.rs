@@ -39,6 +39,7 @@ impl Error {
         let reason = match self {
             _ if self.is_name_taken() => if_name_taken,
             Self::Request(error) if error.is_invalid() => Reason::InvalidSpec,
+            Self::Backend(berth_backends::Error::Leftover(_)) => Reason::VMStarting,
             Self::Request(_) | Self::Backend(_) | Self::Planner(_) | Self::Deadline => Reason::RequestFailed,
         };
         reason.because(self.to_string())

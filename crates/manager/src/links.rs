@@ -5,11 +5,10 @@ use std::{
     sync::{Arc, Weak},
 };
 
-use berth_api::{BerthCluster, Finding, Reason, keys, names};
+use berth_api::{BackendKind, BerthCluster, Finding, Reason, keys, names};
 use berth_backends::{
     Backend, Inventory, Unavailable,
     cluster::{Server, Tenancy, key_of, namespace_of, server_identity},
-    kubevirt,
 };
 use kube::ResourceExt;
 use parking_lot::Mutex;
@@ -24,7 +23,7 @@ use crate::{
 #[derive(Clone)]
 pub(crate) struct Link {
     pub backend: Arc<dyn Backend>,
-    /// Names the infrastructure cluster. Clusters on one site are planned together.
+    /// Names the infrastructure cluster and the backend. Clusters on one site are planned together.
     pub site: String,
     pub vm_namespace: String,
     /// The `namespace/name` of the BerthCluster.
@@ -48,7 +47,7 @@ pub(crate) struct Links {
     local_site: String,
     /// By the Cluster's `namespace/name`.
     by_cluster: Mutex<BTreeMap<String, Entry>>,
-    /// By a hash of the kubeconfig and namespace.
+    /// By site, and a hash of the kubeconfig and namespace.
     backends: Mutex<HashMap<String, Weak<dyn Backend>>>,
 }
 
@@ -96,9 +95,9 @@ pub(crate) async fn connect(
             return Ok((link, None));
         }
         (None, None) => {
-            let site = context.links.local_site.clone();
+            let (kind, site) = site_of(berth_cluster, &context.links.local_site);
             let backend =
-                backend(context, "local".into(), &site, context.options.namespace(), || Ok(context.server.clone()));
+                backend(context, kind, "local", &site, context.options.namespace(), || Ok(context.server.clone()));
             (
                 backend.map(|backend| Link {
                     backend,
@@ -158,22 +157,28 @@ async fn external_link(
     if names::vm_name(&vm_namespace) != vm_namespace {
         return Err(invalid(&"its context's namespace is not a valid name"));
     }
-    let site = server_identity(&tenancy.config);
+    let (kind, site) = site_of(berth_cluster, &server_identity(&tenancy.config));
     let credentials = names::hash(&format!("{vm_namespace} {}", String::from_utf8_lossy(bytes)), 64);
-    let backend = backend(context, credentials, &site, Some(&vm_namespace), || {
+    let backend = backend(context, kind, &credentials, &site, Some(&vm_namespace), || {
         context.process.server(tenancy.config).map_err(|error| invalid(&error))
     })?;
     Ok(Link { backend, site, vm_namespace, berth_cluster: key_of(berth_cluster) })
 }
 
+fn site_of(berth_cluster: &BerthCluster, server: &str) -> (BackendKind, String) {
+    let kind = berth_cluster.spec.backend;
+    (kind, format!("{kind:?} at {server}"))
+}
+
 fn backend(
     context: &Arc<Context>,
-    credentials: String,
+    kind: BackendKind,
+    credentials: &str,
     site: &str,
     namespace: Option<&str>,
     server: impl FnOnce() -> Result<Server, Finding>,
 ) -> Result<Arc<dyn Backend>, Finding> {
-    let mut backends = context.links.backends.lock();
+    let (mut backends, credentials) = (context.links.backends.lock(), format!("{site} {credentials}"));
     backends.retain(|_, backend| backend.strong_count() > 0);
     if let Some(backend) = backends.get(&credentials).and_then(Weak::upgrade) {
         return Ok(backend);
@@ -185,7 +190,7 @@ fn backend(
             .zip([change])
             .for_each(|(context, change)| wiring::on_infrastructure(&context, &site, change))
     });
-    let backend: Arc<dyn Backend> = Arc::new(kubevirt::Connection::start(server()?, namespace, listener));
+    let backend = berth_backends::connect(kind, server()?, namespace, listener);
     backends.insert(credentials, Arc::downgrade(&backend));
     Ok(backend)
 }

@@ -45,7 +45,8 @@ async fn main() -> anyhow::Result<()> {
     let config = options.client_config().await.context("cannot find the management cluster; pass --kubeconfig")?;
     let election = options.leader_elect.then(|| Server::new(config.clone())).transpose()?;
     let namespace = config.default_namespace.clone();
-    let process = Process::new(election.map(|server| Election::new(server, namespace, options.lease_name(), options.identity())));
+    let process =
+        Process::new(election.map(|server| Election::new(server, namespace, options.lease_name(), options.identity())));
     if let Some(address) = options.diagnostics_address() {
         process.serve_diagnostics(address).await?;
     }

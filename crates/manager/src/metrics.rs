@@ -62,7 +62,12 @@ impl Metrics {
             reconciles: add(all, "reconciles", "Reconciles, by result", Family::default()),
             reconcile_time: add(all, "reconcile_duration_seconds", "How long reconciles take", timings()),
             queue_depth: add(all, "queue_depth", "Objects that wait for a reconcile or are in one", Family::default()),
-            requests: add(all, "api_requests", "Requests to API servers, watches and the lease aside", Family::default()),
+            requests: add(
+                all,
+                "api_requests",
+                "Requests to API servers, watches and the lease aside",
+                Family::default(),
+            ),
             request_time: add(all, "api_request_duration_seconds", "How long those requests take", timings()),
             time_to_place: add(
                 all,
@@ -118,7 +123,11 @@ impl Metrics {
             }
         }
         let mut by_site = self.by_site.lock();
-        if clusters.is_empty() { by_site.remove(site) } else { by_site.insert(site.into(), figures) };
+        if clusters.is_empty() {
+            by_site.remove(site)
+        } else {
+            by_site.insert(site.into(), figures)
+        };
     }
 
     pub(crate) fn encode(&self, is_leader: bool) -> String {

@@ -1,6 +1,10 @@
 //! The command line.
 
-use std::{net::{IpAddr, SocketAddr}, path::PathBuf, time::Duration};
+use std::{
+    net::{IpAddr, SocketAddr},
+    path::PathBuf,
+    time::Duration,
+};
 
 use berth_api::{keys, names};
 use berth_backends::cluster::has_label;

@@ -50,7 +50,8 @@ impl Process {
     /// Serves the probes and the metrics in the background.
     pub(crate) async fn serve_diagnostics(self: &Arc<Self>, address: SocketAddr) -> anyhow::Result<()> {
         let listener = TcpListener::bind(address).await;
-        let listener = listener.with_context(|| format!("cannot listen on {address}; choose another --diagnostics-port"))?;
+        let listener =
+            listener.with_context(|| format!("cannot listen on {address}; choose another --diagnostics-port"))?;
         let readiness = async |State(process): State<Arc<Self>>| match *process.phase.borrow() {
             Phase::Standby | Phase::Working => (StatusCode::OK, "ok\n"),
             Phase::Syncing => (StatusCode::SERVICE_UNAVAILABLE, "the caches are filling\n"),

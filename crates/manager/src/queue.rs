@@ -4,17 +4,25 @@
 //! sources of events come and go with them.
 
 use std::{
-    collections::{BTreeSet, HashMap, HashSet}, sync::Arc, time::Duration,
+    collections::{BTreeSet, HashMap, HashSet},
+    sync::Arc,
+    time::Duration,
 };
 
 use tokio::{
-    sync::{Semaphore, mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel}},
+    sync::{
+        Semaphore,
+        mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel},
+    },
     task::{Id, JoinSet},
     time::{Instant, sleep_until, timeout},
 };
 use tracing::Instrument;
 
-use crate::{error::Error, process::{Phase, Process}};
+use crate::{
+    error::Error,
+    process::{Phase, Process},
+};
 
 const DEADLINE: Duration = Duration::from_secs(120);
 const LANE_WIDTH: usize = 16;
@@ -168,13 +176,19 @@ mod tests {
         let (begun, log) = (Instant::now(), Arc::new(Mutex::new(Vec::new())));
         let shared = log.clone();
         let process = Process::new(None);
-process.phase.send_replace(Phase::Working);
-let work = worker.run(&process, |key| key[..1].into(), move |key| {
-            shared.lock().push((key, begun.elapsed().as_millis()));
-            let fails = shared.lock().len() <= failures;
-            async move {
-                tokio::time::sleep(Duration::from_millis(100)).await;
-                if fails { Err(Error::Deadline) } else { Ok(()) } } });
+        process.phase.send_replace(Phase::Working);
+        let work = worker.run(
+            &process,
+            |key| key[..1].into(),
+            move |key| {
+                shared.lock().push((key, begun.elapsed().as_millis()));
+                let fails = shared.lock().len() <= failures;
+                async move {
+                    tokio::time::sleep(Duration::from_millis(100)).await;
+                    if fails { Err(Error::Deadline) } else { Ok(()) }
+                }
+            },
+        );
         tokio::join!(work, async {
             drive(&queue, &process).await;
             tokio::time::sleep(Duration::from_secs(600)).await;
@@ -185,7 +199,8 @@ let work = worker.run(&process, |key| key[..1].into(), move |key| {
 
     #[tokio::test(start_paused = true)]
     async fn wakes_during_a_run_cause_one_more_and_hold_up_no_other_key() {
-        let starts = starts(0, async |queue, _| { ["a", "a"].into_iter().for_each(|key| queue.wake(key));
+        let starts = starts(0, async |queue, _| {
+            ["a", "a"].into_iter().for_each(|key| queue.wake(key));
             tokio::time::sleep(Duration::from_millis(10)).await;
             ["a", "b", "a"].into_iter().for_each(|key| queue.wake(key));
         });
@@ -194,7 +209,8 @@ let work = worker.run(&process, |key| key[..1].into(), move |key| {
 
     #[tokio::test(start_paused = true)]
     async fn an_urgent_wake_overtakes_a_lazy_one() {
-        let starts = starts(0, async |queue, _| { [900, 20, 500].into_iter().for_each(|ms| queue.wake_within("a", Duration::from_millis(ms)))
+        let starts = starts(0, async |queue, _| {
+            [900, 20, 500].into_iter().for_each(|ms| queue.wake_within("a", Duration::from_millis(ms)))
         });
         assert_eq!(starts.await, [("a".into(), 20)]);
     }

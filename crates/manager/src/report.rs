@@ -118,6 +118,7 @@ pub(crate) fn is_trouble(reason: Reason) -> bool {
         VMStarting,
         FenceNotApplied,
         Deleting,
+        CapacityNotChecked,
     ];
     let moving =
         [NotLiveMigratable, NoMigrationTarget, Migrating, DrainingGuest, Restarting, Replacing, RolloutSharesHosts];

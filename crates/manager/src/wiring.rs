@@ -20,7 +20,9 @@ use crate::{
     links::Links,
     machine,
     options::Options,
-    planner, process::{Phase, Process}, queue::queue,
+    planner,
+    process::{Phase, Process},
+    queue::queue,
     secrets,
 };
 
@@ -62,7 +64,11 @@ pub(crate) async fn run(options: Options, config: Config, process: Arc<Process>)
     let [for_clusters, for_machines, for_sites] = [(); 3].map(|()| context.clone());
     tokio::join!(
         cluster_worker.run(&process, namespace_in, move |key| cluster::reconcile(for_clusters.clone(), key)),
-        machine_worker.run(&process, |key| cluster_of(key).unwrap_or_default(), move |key| machine::reconcile(for_machines.clone(), key)),
+        machine_worker.run(
+            &process,
+            |key| cluster_of(key).unwrap_or_default(),
+            move |key| machine::reconcile(for_machines.clone(), key)
+        ),
         site_worker.run(&process, str::to_owned, move |site| planner::reconcile(for_sites.clone(), site)),
     );
     Ok(())
@@ -158,7 +164,8 @@ fn on_berth_machine(context: &Context, machine: &BerthMachine) {
 pub(crate) fn on_infrastructure(context: &Context, site: &str, change: Change) {
     match change {
         Change::Machine(machine) => {
-            context.machines.wake(machine); context.replan_site(site, LAZY);
+            context.machines.wake(machine);
+            context.replan_site(site, LAZY);
         }
         Change::Service(cluster) => context.wake_berth_cluster_of(&cluster),
         Change::Capacity if context.memory.lock().get(site).is_some_and(|memory| memory.is_sated) => {

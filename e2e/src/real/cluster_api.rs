@@ -6,24 +6,30 @@ use anyhow::Result;
 use serde_json::{Value, json};
 
 use super::{
+    clusterctl,
     kubernetes::{ApiServer, STARTUP},
     pki::Pair,
     programs::{Programs, free_port},
 };
 use crate::{
-    eventually,
-    manifests::{self, Object, merge},
+    Settings, eventually,
+    manifests::{self, Object, merge, merged},
 };
 
-/// Installs the three providers and waits until their webhooks answer.
-pub(crate) async fn start(programs: &Programs, server: &ApiServer, kubeconfig: &Path) -> Result<()> {
+/// Installs the three providers, with Berth if there is a release, and waits until their webhooks answer.
+pub(crate) async fn start(
+    programs: &Programs,
+    settings: &Settings,
+    server: &ApiServer,
+    kubeconfig: &Path,
+) -> Result<()> {
     let authority = Pair::authority()?;
     authority.issue("127.0.0.1")?.write(&programs.dir.join("pki/webhooks"))?;
     let providers = [("core", free_port()?), ("bootstrap", free_port()?), ("control-plane", free_port()?)];
     let client_config = |port: u16, path: &str| json!({"url": format!("https://127.0.0.1:{port}{path}"), "caBundle": authority.bundle()});
 
-    let (mut crds, mut webhooks) = (Vec::new(), Vec::new());
-    for (provider, port) in providers {
+    let (mut crds, mut webhooks) = ([(); 3].map(|()| Vec::new()), Vec::new());
+    for ((provider, port), crds) in providers.into_iter().zip(&mut crds) {
         let config = programs.cache.join("cluster-api").join(provider);
         for file in std::fs::read_dir(config.join("crd/bases"))? {
             crds.extend(
@@ -40,7 +46,16 @@ pub(crate) async fn start(programs: &Programs, server: &ApiServer, kubeconfig: &
             webhooks.push(configuration);
         }
     }
-    server.install(&crds).await?;
+    if !settings.runs_cluster_api {
+        let unconverted = |crd| merged(crd, json!({"spec": {"conversion": null}}));
+        return server.install(&crds.concat().into_iter().map(unconverted).collect::<Vec<_>>()).await;
+    }
+    if let Some(release) = &settings.release {
+        clusterctl::init(settings, &programs.dir, release, crds.each_ref().map(Vec::as_slice)).await?;
+        server.serves(&crds.concat()).await?;
+    } else {
+        server.install(&crds.concat()).await?;
+    }
 
     for (provider, port) in providers {
         let name = format!("capi-{provider}");

@@ -1,6 +1,7 @@
 //! etcd and the Kubernetes control plane.
 
 use std::{
+    ffi::OsString,
     fs::{self, File},
     io::{BufRead, BufReader, Write},
     net::SocketAddr,
@@ -41,6 +42,8 @@ pub(crate) fn start_etcd(programs: &Programs) -> Result<String> {
 #[derive(Clone)]
 pub(crate) struct ApiServer {
     pub api: Api,
+    name: String,
+    args: Vec<OsString>,
     url: String,
     authority: Pair,
     admin_token: String,
@@ -106,19 +109,29 @@ impl ApiServer {
             "--service-account-issuer=https://127.0.0.1",
             "--service-cluster-ip-range=127.96.0.0/16",
         ]);
-        if let (_, Some(events)) = programs.start(name, &mut server, true)? {
+        let url = format!("https://{address}");
+        let api = Api::with(serde_json::from_value(kubeconfig(&url, &authority, &admin_token))?).await?;
+        let args = server.get_args().map(Into::into).collect();
+        let server = Self { api, url, authority, admin_token, provider_token, name: name.into(), args };
+        server.run(programs).await.map(|()| server)
+    }
+
+    async fn run(&self, programs: &Programs) -> Result<()> {
+        if let (_, Some(events)) = programs.start(&self.name, programs.tool("kube-apiserver").args(&self.args), true)? {
             let log = File::options().create(true).append(true).open(programs.dir.join("audit.log"))?;
             std::thread::spawn(move || keep_berths_events(BufReader::new(events), log));
         }
-
-        let url = format!("https://{address}");
-        let api = Api::with(serde_json::from_value(kubeconfig(&url, &authority, &admin_token))?).await?;
         let mut patience = 0..STARTUP.as_millis() / 100;
-        while let Err(error) = api.is_ready().await {
-            anyhow::ensure!(patience.next().is_some(), "{name} did not become ready: {error}");
+        while let Err(error) = self.api.is_ready().await {
+            anyhow::ensure!(patience.next().is_some(), "{} did not become ready: {error}", self.name);
             tokio::time::sleep(Duration::from_millis(100)).await;
         }
-        Ok(Self { api, url, authority, admin_token, provider_token })
+        Ok(())
+    }
+
+    pub(crate) async fn restart(&self, programs: &Programs) -> Result<()> {
+        programs.stop(&self.name);
+        self.run(programs).await
     }
 
     pub(crate) fn kubeconfig(&self, token: &str) -> String {
@@ -135,6 +148,11 @@ impl ApiServer {
     /// Applies CRDs and waits until they are served.
     pub(crate) async fn install(&self, crds: &[Value]) -> Result<()> {
         futures::future::try_join_all(crds.iter().map(|crd| self.api.create(crd))).await?;
+        self.serves(crds).await
+    }
+
+    /// Waits until CRDs are served.
+    pub(crate) async fn serves(&self, crds: &[Value]) -> Result<()> {
         for crd in crds {
             let is_served = async || {
                 anyhow::ensure!(

@@ -1,13 +1,28 @@
 //! Berth itself, installed from `config/default` and run as its ServiceAccount.
 
-use std::{path::Path, process::Command, sync::Arc, time::Duration};
+use std::{
+    fs,
+    net::Ipv4Addr,
+    path::{Path, PathBuf},
+    process::Command,
+    sync::Arc,
+    time::Duration,
+};
 
 use anyhow::{Context, Result, ensure};
+use rustix::process::Signal;
+use serde_json::Value;
+use tokio::task::JoinSet;
 
-use super::{kubernetes::ApiServer, programs::Programs};
-use crate::{Settings, manifests::Object};
+use super::{
+    kubernetes::{ApiServer, STARTUP},
+    programs::{Programs, free_address},
+};
+use crate::{Settings, eventually, manifests::Object};
 
-pub(crate) const NAME: &str = "berth-manager";
+/// The program's name, with which every manager's starts.
+pub(crate) const PREFIX: &str = "berth-manager";
+const DIAGNOSTICS_PORT: u16 = 8080;
 
 pub(crate) fn install(programs: &Programs, settings: &Settings, kubeconfig: &Path) -> Result<()> {
     let mut kubectl = programs.tool("kubectl");
@@ -20,38 +35,109 @@ pub(crate) fn install(programs: &Programs, settings: &Settings, kubeconfig: &Pat
     Ok(())
 }
 
-/// Starts the manager with its Deployment's arguments, and returns a task that restarts it as a kubelet would.
-pub(crate) async fn start(
+/// A manager, run as a kubelet would run its Pod: with the Deployment's arguments, variables and ServiceAccount,
+/// and started again when it ends. Dropping it ends it.
+pub struct Manager {
+    pod: Arc<Pod>,
+    _restarts: JoinSet<()>,
+}
+
+struct Pod {
     programs: Arc<Programs>,
-    settings: &Settings,
-    server: &ApiServer,
-) -> Result<impl Future<Output = Result<()>> + use<>> {
-    let deployment = server.api.get("Deployment", "berth-system/berth-manager").await?;
-    let account = format!("berth-system/{}", deployment.text("/spec/template/spec/serviceAccountName"));
-    let kubeconfig = programs.dir.join("manager.kubeconfig");
-    std::fs::write(&kubeconfig, server.kubeconfig(&server.api.token(&account).await?))?;
+    server: ApiServer,
+    program: PathBuf,
+    name: String,
+    /// Its files are this with an extension.
+    stem: PathBuf,
+    address: Ipv4Addr,
+    url: Option<String>,
+}
 
-    // Read at each start, so that flags can change with no new lab.
-    let extra = programs.dir.join("manager.args");
-    std::fs::write(&extra, settings.manager_args.join("\n"))?;
-
-    let (shared, program) = (programs.clone(), settings.bin_dir.join(NAME));
-    let run = move || {
-        let mut command = Command::new(&program);
-        command.args(
-            deployment.list("/spec/template/spec/containers/0/args").iter().filter_map(|argument| argument.as_str()),
-        );
-        command.arg("--kubeconfig").arg(&kubeconfig).args(std::fs::read_to_string(&extra)?.split_whitespace());
-        let (pid, _) = shared.start(NAME, &mut command, false)?;
-        std::fs::write(shared.dir.join("manager.pid"), format!("{pid}\n")).context("cannot write manager.pid")
-    };
-    run()?;
-    Ok(async move {
-        loop {
-            tokio::time::sleep(Duration::from_millis(500)).await;
-            if programs.reap(NAME) {
-                run()?;
+impl Manager {
+    /// `other` is the name of a manager beside the lab's own, and the URL at which it finds the API server.
+    pub(crate) async fn start(
+        programs: Arc<Programs>,
+        settings: &Settings,
+        server: &ApiServer,
+        other: Option<(&str, &str)>,
+        args: &[String],
+    ) -> Result<Self> {
+        let name = other.map_or(PREFIX.into(), |(name, _)| format!("{PREFIX}-{name}"));
+        let stem = programs.dir.join(if other.is_some() { format!("pki/{name}") } else { "manager".into() });
+        let (address, url) = (free_address(DIAGNOSTICS_PORT), other.map(|(_, url)| url.into()));
+        fs::write(stem.with_extension("args"), args.join("\n"))?;
+        fs::write(stem.with_extension("address"), format!("{address}:{DIAGNOSTICS_PORT}\n"))?;
+        let pod = Arc::new(Pod {
+            programs,
+            server: server.clone(),
+            program: settings.bin_dir.join(PREFIX),
+            name,
+            stem,
+            address,
+            url,
+        });
+        pod.run().await?;
+        let watched = pod.clone();
+        let restarts = async move {
+            loop {
+                tokio::time::sleep(Duration::from_millis(250)).await;
+                if watched.programs.reap(&watched.name) {
+                    // Its Deployment can be absent for a moment, as in an upgrade.
+                    let _ = eventually(&watched.name, STARTUP, async || watched.run().await).await;
+                }
             }
+        };
+        Ok(Self { pod, _restarts: JoinSet::from_iter([restarts]) })
+    }
+
+    /// The name of its Pod, which is its identity in a Lease.
+    pub fn name(&self) -> &str {
+        &self.pod.name
+    }
+
+    /// The id of its latest process.
+    pub fn pid(&self) -> Result<u32> {
+        Ok(fs::read_to_string(self.pod.stem.with_extension("pid"))?.trim().parse()?)
+    }
+
+    /// Signals its process, if one runs.
+    pub fn signal(&self, signal: Signal) {
+        self.pod.programs.signal(&self.pod.name, signal);
+    }
+}
+
+impl Drop for Manager {
+    fn drop(&mut self) {
+        self.pod.programs.stop(&self.pod.name);
+    }
+}
+
+impl Pod {
+    /// Everything is read again at each start, so that flags can change with no new lab.
+    async fn run(&self) -> Result<()> {
+        let deployment = self.server.api.get("Deployment", "berth-system/berth-manager").await?;
+        let account = format!("berth-system/{}", deployment.text("/spec/template/spec/serviceAccountName"));
+        let mut kubeconfig: Value =
+            serde_json::from_str(&self.server.kubeconfig(&self.server.api.token(&account).await?))?;
+        kubeconfig["contexts"][0]["context"]["namespace"] = deployment.namespace().into();
+        self.url.iter().for_each(|url| kubeconfig["clusters"][0]["cluster"]["server"] = url.as_str().into());
+        fs::write(self.stem.with_extension("kubeconfig"), kubeconfig.to_string())?;
+
+        let (container, mut command) =
+            (&deployment["spec"]["template"]["spec"]["containers"][0], Command::new(&self.program));
+        command.args(container.list("/args").iter().filter_map(Value::as_str));
+        command.arg("--kubeconfig").arg(self.stem.with_extension("kubeconfig"));
+        command.args(fs::read_to_string(self.stem.with_extension("args"))?.split_whitespace());
+        for variable in container.list("/env") {
+            match variable.text("/valueFrom/fieldRef/fieldPath") {
+                "metadata.name" => command.env(variable.text("/name"), &self.name),
+                "status.podIP" => command.env(variable.text("/name"), self.address.to_string()),
+                _ => command.env(variable.text("/name"), variable.text("/value")),
+            };
         }
-    })
+        let (pid, _) = self.programs.start(&self.name, &mut command, false)?;
+        let draft = self.stem.with_extension("draft");
+        fs::write(&draft, format!("{pid}\n"))?;
+        fs::rename(draft, self.stem.with_extension("pid")).context("cannot write the manager's pid")
+    }
 }

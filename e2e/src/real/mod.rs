@@ -1,6 +1,7 @@
 //! The real programs. Each listens on a loopback address only.
 
 pub(crate) mod cluster_api;
+pub(crate) mod clusterctl;
 pub(crate) mod kubernetes;
 pub(crate) mod manager;
 pub(crate) mod pki;

@@ -10,6 +10,7 @@ use std::{
 
 use anyhow::{Context, Result, bail};
 use parking_lot::Mutex;
+use rustix::process::{Pid, Signal, kill_process};
 
 pub(crate) struct Programs {
     /// The lab's folder.
@@ -41,7 +42,11 @@ impl Programs {
         let log = File::options().create(true).append(true).open(self.log(name))?;
         let output = if pipes_output { Stdio::piped() } else { log.try_clone()?.into() };
         // Nothing in the user's environment may lead a program to a proxy or to another cluster.
-        command.env_clear().env("HOME", &self.dir).stdin(Stdio::null()).stdout(output).stderr(log);
+        let own: Vec<_> =
+            command.get_envs().filter_map(|(name, value)| Some((name.to_owned(), value?.to_owned()))).collect();
+        command.env_clear().envs(own).env("HOME", &self.dir).stdin(Stdio::null()).stdout(output).stderr(log);
+        // The Go programs share few cores, and collect less often in exchange for memory.
+        command.env("GOGC", "400").env("GOMEMLIMIT", "2GiB");
         let mut running = self.running.lock();
         let running = running.as_mut().context("the lab has ended")?;
         let mut child = command
@@ -62,9 +67,9 @@ impl Programs {
         self.running.lock().iter_mut().any(|running| running.extract_if(.., has_ended).count() > 0)
     }
 
-    /// Fails if any program but `except` has ended.
+    /// Fails if a program has ended whose name does not start with `except`.
     pub(crate) fn check(&self, except: &str) -> Result<()> {
-        for (name, child) in self.running.lock().iter_mut().flatten().filter(|(name, _)| name != except) {
+        for (name, child) in self.running.lock().iter_mut().flatten().filter(|(name, _)| !name.starts_with(except)) {
             if let Some(status) = child.try_wait()? {
                 let log = std::fs::read_to_string(self.log(name)).unwrap_or_default();
                 bail!(
@@ -75,6 +80,13 @@ impl Programs {
             }
         }
         Ok(())
+    }
+
+    /// A program's id stays its own until it is reaped, which takes the same lock.
+    pub(crate) fn signal(&self, name: &str, signal: Signal) {
+        for (_, child) in self.running.lock().iter().flatten().filter(|(held, _)| held == name) {
+            let _ = kill_process(Pid::from_child(child), signal);
+        }
     }
 
     pub(crate) fn stop(&self, name: &str) {
@@ -90,6 +102,16 @@ impl Programs {
 /// The lab's state is thrown away, so nothing needs a graceful end.
 fn end((_, mut child): (String, Child)) {
     let _ = child.kill().and_then(|()| child.wait());
+}
+
+/// A loopback address on which `port` is free now.
+pub(crate) fn free_address(port: u16) -> Ipv4Addr {
+    loop {
+        let address = Ipv4Addr::new(127, fastrand::u8(128..255), fastrand::u8(..), fastrand::u8(1..255));
+        if TcpListener::bind((address, port)).is_ok() {
+            return address;
+        }
+    }
 }
 
 /// A port that is free now. It is below the range that outgoing connections use, so it stays free.

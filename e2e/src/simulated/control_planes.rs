@@ -40,7 +40,10 @@ pub(super) async fn balance(world: Arc<World>, key: String) -> Result<()> {
     let is_waiting = |service: &Arc<Value>| {
         service["spec"]["type"] == "LoadBalancer" && service.list("/status/loadBalancer/ingress").is_empty()
     };
-    let Some(service) = world.services.get(&key).filter(is_waiting) else { return Ok(()) };
+    let Some(service) = world.services.get(&key).or_else(|| world.supervisor.services.get(&key)).filter(is_waiting)
+    else {
+        return Ok(());
+    };
     let address = match service.annotation(OWNER) {
         "" => world.new_address(),
         owner => match world.clusters.get(owner).context("its Cluster has not been seen yet")? {
@@ -48,7 +51,7 @@ pub(super) async fn balance(world: Arc<World>, key: String) -> Result<()> {
             cluster => share_guest(&world, &cluster).await.map(|()| world.new_address())?,
         },
     };
-    world.api.patch_status("Service", &key, json!({"loadBalancer": {"ingress": [{"ip": address}]}})).await
+    world.api.patch_status(service.text("/kind"), &key, json!({"loadBalancer": {"ingress": [{"ip": address}]}})).await
 }
 
 /// A kubeadm control plane gets an API server of its own, under its own CA. Its etcd is taken to be external,
@@ -79,6 +82,9 @@ pub(super) async fn retire(world: Arc<World>, uid: String) -> Result<()> {
 }
 
 async fn share_guest(world: &World, cluster: &Value) -> Result<()> {
+    if !world.has_guests {
+        return Ok(());
+    }
     let kubeconfig = world.shared_guest.kubeconfig(&world.shared_guest.provider_token);
     world.api.create(&secret(cluster, "kubeconfig", json!({"value": kubeconfig}))).await
 }

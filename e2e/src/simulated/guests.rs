@@ -40,11 +40,26 @@ pub(super) async fn boot(world: Arc<World>, key: String) -> Result<()> {
         .instances
         .get(&key)
         .filter(|instance| instance.text("/status/phase") == "Running" && !instance.annotation(OWNER).is_empty());
+    follow(&world, key, instance).await
+}
+
+/// The same for a VM of VM Operator, restated as an instance.
+pub(super) async fn boot_on_vsphere(world: Arc<World>, key: String) -> Result<()> {
+    let running = world.supervisor.vms.get(&key).filter(|vm| vm["status"]["powerState"] == "PoweredOn");
+    let instance = running.filter(|vm| !vm.annotation(OWNER).is_empty()).map(|vm| {
+        let drive = json!({"cloudInitConfigDrive": {"secretRef": vm["spec"]["bootstrap"]["cloudInit"]["rawCloudConfig"]}});
+        let status = json!({"interfaces": [{"ipAddress": vm["status"]["network"]["primaryIP4"]}]});
+        Arc::new(json!({"metadata": vm["metadata"], "spec": {"architecture": "amd64", "volumes": [drive]}, "status": status}))
+    });
+    follow(&world, format!("vSphere {key}"), instance).await
+}
+
+async fn follow(world: &World, key: String, instance: Option<Arc<Value>>) -> Result<()> {
     let booted = world.booted.lock().get(&key).cloned();
     match (instance, booted) {
         (Some(instance), Some(booted)) if booted.instance == instance.uid() => {}
         (Some(instance), _) => {
-            let booted = join(&world, &instance).await?;
+            let booted = join(world, &instance).await?;
             world.booted.lock().insert(key, booted);
         }
         (None, Some(booted)) => {
@@ -58,13 +73,15 @@ pub(super) async fn boot(world: Arc<World>, key: String) -> Result<()> {
 
 async fn join(world: &World, instance: &Value) -> Result<Booted> {
     let drive = |volume: &'_ Value| {
-        ["cloudInitConfigDrive", "cloudInitNoCloud"]
-            .into_iter()
-            .find_map(|kind| volume[kind]["secretRef"]["name"].as_str().map(String::from))
+        ["cloudInitConfigDrive", "cloudInitNoCloud"].into_iter().find_map(|kind| volume[kind].get("secretRef").cloned())
     };
-    let secret = instance.list("/spec/volumes").iter().find_map(drive).context("the guest has no cloud-init volume")?;
-    let secret = world.api.get("Secret", &format!("{}/{secret}", instance.namespace())).await?;
-    ensure!(!secret.text("/data/userdata").is_empty(), "the guest has no user data");
+    let reference =
+        instance.list("/spec/volumes").iter().find_map(drive).context("the guest has no cloud-init volume")?;
+    let secret = world.api.get("Secret", &format!("{}/{}", instance.namespace(), reference.text("/name"))).await?;
+    ensure!(
+        !secret["data"][reference["key"].as_str().unwrap_or("userdata")].text("").is_empty(),
+        "the guest has no user data"
+    );
 
     // A real guest would learn its cluster and role from that data.
     let (namespace, name) = instance.annotation(OWNER).split_once('/').unwrap_or_default();

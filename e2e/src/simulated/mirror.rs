@@ -1,7 +1,7 @@
 //! Watched objects, and the loops that act on their changes.
 
 use std::{
-    collections::{BTreeMap, HashMap, HashSet},
+    collections::{BTreeMap, HashMap, HashSet, VecDeque},
     io::Write,
     pin::pin,
     sync::Arc,
@@ -22,7 +22,7 @@ use tokio::{
 };
 
 use super::World;
-use crate::{Api, manifests::Object};
+use crate::{Api, api::known, manifests::Object};
 
 const CONCURRENCY: usize = 16;
 
@@ -49,6 +49,7 @@ impl Shared {
 }
 
 /// Every object of one kind, by `namespace/name`.
+#[derive(Default)]
 pub(super) struct Mirror(Arc<Mutex<Shared>>);
 
 impl Mirror {
@@ -56,16 +57,11 @@ impl Mirror {
         let (shared, api) = (Arc::<Mutex<Shared>>::default(), api.all(kind));
         let (mirror, (listed, has_listed)) = (Self(shared.clone()), oneshot::channel());
         tasks.spawn(async move {
-            let version = api
-                .resource_url()
-                .trim_start_matches("/apis/")
-                .trim_start_matches("/api/")
-                .rsplit_once('/')
-                .map(|(version, _)| version.to_owned());
+            let resource = known(kind);
             let plain = |mut object: kube::api::DynamicObject| {
                 object.metadata.managed_fields = None;
                 let mut object = json!(object);
-                (object["kind"], object["apiVersion"]) = (json!(kind), json!(version));
+                (object["kind"], object["apiVersion"]) = (json!(resource.kind), json!(resource.api_version));
                 Arc::new(object)
             };
             let mut events = pin!(watcher(api, Config::default()).default_backoff());
@@ -134,19 +130,22 @@ impl Work<'_> {
                 .create(true)
                 .append(true)
                 .open(world.programs.dir.join("logs/simulated.log"))?;
-            let (mut waiting, mut busy, mut running) = (Vec::<String>::new(), HashSet::new(), FuturesUnordered::new());
+            let (mut waiting, mut busy, mut running) =
+                (VecDeque::<String>::new(), HashSet::new(), FuturesUnordered::new());
+            let mut is_waiting = HashSet::new();
             let mut last_errors = HashMap::new();
             loop {
                 while let Some(at) =
                     waiting.iter().position(|key| !busy.contains(key)).filter(|_| running.len() < CONCURRENCY)
                 {
-                    let key = waiting.remove(at);
+                    let key = waiting.remove(at).unwrap_or_default();
+                    is_waiting.remove(&key);
                     busy.insert(key.clone());
                     let work = act(world.clone(), key.clone());
                     running.push(async { (key, work.await) });
                 }
                 tokio::select! {
-                    Some(key) = woken.recv() => waiting.extend(Some(key).filter(|key| !waiting.contains(key))),
+                    Some(key) = woken.recv() => waiting.extend(is_waiting.insert(key.clone()).then_some(key)),
                     Some((key, result)) = running.next() => {
                         busy.remove(&key);
                         let Err(error) = result.map_err(|error| format!("{error:#}")) else { continue };

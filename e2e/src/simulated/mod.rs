@@ -1,8 +1,9 @@
-//! Stand-ins for what cannot run without hosts: kubelets, guests, load balancers, storage and KubeVirt.
+//! Stand-ins for what cannot run without hosts: kubelets, guests, load balancers, storage and the platforms.
 
 pub mod admission;
 pub mod attachment;
 mod control_planes;
+mod crds;
 mod evacuation;
 mod guests;
 mod handler;
@@ -14,6 +15,7 @@ mod migrations;
 mod mirror;
 mod storage;
 pub mod target;
+mod vm_operator;
 mod vms;
 mod webhook;
 
@@ -21,61 +23,27 @@ use std::{
     collections::{HashMap, HashSet},
     hash::{DefaultHasher, Hash, Hasher},
     net::Ipv4Addr,
-    path::Path,
     sync::Arc,
 };
 
 use anyhow::Result;
 use chrono::{DateTime, SecondsFormat, Utc};
+pub(crate) use crds::{crds, schemaless_crd};
 pub(crate) use hosts::as_host;
 use mirror::{Mirror, Work};
 use parking_lot::Mutex;
-use serde_json::{Value, json};
+use serde_json::Value;
 use tokio::task::JoinSet;
 
 use crate::{
-    Api,
-    manifests::{self, Object},
-    real::{kubernetes::ApiServer, programs::Programs},
+    Api, Settings,
+    api::known,
+    manifests::Object,
+    real::{
+        kubernetes::ApiServer,
+        programs::{Programs, free_address},
+    },
 };
-
-/// Group, version, kind, scope, and whether it has a status subresource.
-const KINDS: [(&str, &str, &str, &str, bool); 9] = [
-    ("kubevirt.io", "v1", "KubeVirt", "Namespaced", true),
-    ("kubevirt.io", "v1", "VirtualMachine", "Namespaced", true),
-    ("kubevirt.io", "v1", "VirtualMachineInstance", "Namespaced", false),
-    ("kubevirt.io", "v1", "VirtualMachineInstanceMigration", "Namespaced", true),
-    ("instancetype.kubevirt.io", "v1beta1", "VirtualMachineInstancetype", "Namespaced", false),
-    ("instancetype.kubevirt.io", "v1beta1", "VirtualMachineClusterInstancetype", "Cluster", false),
-    ("cdi.kubevirt.io", "v1beta1", "DataVolume", "Namespaced", false),
-    ("cdi.kubevirt.io", "v1beta1", "DataSource", "Namespaced", false),
-    ("controlplane.cluster.x-k8s.io", "v1beta2", "LabControlPlane", "Namespaced", true),
-];
-
-/// A CRD with no schema for each simulated kind, unless `real` has one.
-pub(crate) fn crds(real: Option<&Path>) -> Result<Vec<Value>> {
-    let crd = |(group, version, kind, scope, has_status): (&str, &str, &str, &str, bool)| {
-        let plural = kind.to_lowercase() + "s";
-        let name = format!("{plural}.{group}");
-        if let Some(real) = real.filter(|_| group.ends_with("kubevirt.io") && !group.starts_with("cdi")) {
-            return manifests::read(&real.join(format!("{name}.yaml")));
-        }
-        let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
-        let subresources = if has_status { json!({"status": {}}) } else { json!({}) };
-        Ok(vec![json!({
-            "apiVersion": "apiextensions.k8s.io/v1",
-            "kind": "CustomResourceDefinition",
-            "metadata": {"name": name, "labels": {"cluster.x-k8s.io/v1beta2": version}},
-            "spec": {
-                "group": group,
-                "scope": scope,
-                "names": {"kind": kind, "plural": plural},
-                "versions": [{"name": version, "served": true, "storage": true, "schema": schema, "subresources": subresources}],
-            },
-        })])
-    };
-    Ok(KINDS.into_iter().map(crd).collect::<Result<Vec<_>>>()?.concat())
-}
 
 /// What the stand-ins see and remember.
 struct World {
@@ -84,6 +52,8 @@ struct World {
     etcd: String,
     /// Serves every Cluster that has a LabControlPlane.
     shared_guest: ApiServer,
+    has_guests: bool,
+    supervisor: vm_operator::Supervisor,
     /// By the uid of a Cluster with a kubeadm control plane.
     own_guests: tokio::sync::Mutex<HashMap<String, control_planes::OwnGuest>>,
     /// Each instance's guest, by the instance's `namespace/name`.
@@ -109,8 +79,8 @@ impl World {
     /// A loopback address that nothing in this lab has, and on which no other lab has an API server.
     fn new_address(&self) -> Ipv4Addr {
         loop {
-            let address = Ipv4Addr::new(127, fastrand::u8(128..255), fastrand::u8(..), fastrand::u8(1..255));
-            if self.addresses.lock().insert(address) && std::net::TcpListener::bind((address, 6443)).is_ok() {
+            let address = free_address(6443);
+            if self.addresses.lock().insert(address) {
                 return address;
             }
         }
@@ -153,9 +123,16 @@ pub(crate) async fn start(
     programs: Arc<Programs>,
     etcd: String,
     shared_guest: ApiServer,
-    external_kubevirt: bool,
+    settings: &Settings,
 ) -> Result<()> {
-    let mut mirror = async |kind| Mirror::start(&api, kind, tasks).await;
+    let supervisor = match settings.has_vm_operator {
+        true => vm_operator::Supervisor::start(&api, tasks).await?,
+        false => Default::default(),
+    };
+    let mut mirror = async |kind| match known(kind).group.ends_with("kubevirt.io") && !settings.has_kubevirt {
+        true => Ok(Mirror::default()),
+        false => Mirror::start(&api, kind, tasks).await,
+    };
     let world = Arc::new(World {
         nodes: mirror("Node").await?,
         pods: mirror("Pod").await?,
@@ -171,6 +148,8 @@ pub(crate) async fn start(
         clusters: mirror("Cluster").await?,
         machines: mirror("Machine").await?,
         control_planes: mirror("LabControlPlane").await?,
+        has_guests: settings.has_guests,
+        supervisor,
         own_guests: Default::default(),
         booted: Default::default(),
         addresses: Default::default(),
@@ -189,14 +168,18 @@ pub(crate) async fn start(
     work.on(&[(&w.nodes, itself)], hosts::taint);
     work.on(&[(&w.pods, itself)], hosts::run_pod);
     work.on(&[(&w.instances, itself)], handler::run_instance);
-    work.on(&[(&w.instances, itself)], guests::boot);
-    work.on(&[(&w.services, itself)], control_planes::balance);
+    if settings.has_guests {
+        work.on(&[(&w.instances, itself)], guests::boot);
+        work.on(&[(&w.supervisor.vms, itself)], guests::boot_on_vsphere);
+    }
+    vm_operator::run(&mut work);
+    work.on(&[(&w.services, itself), (&w.supervisor.services, itself)], control_planes::balance);
     work.on(&[(&w.control_planes, itself), (&w.clusters, control_plane_of)], control_planes::initialize);
     work.on(&[(&w.clusters, |cluster| vec![cluster.uid().into()])], control_planes::retire);
     work.on(&[(&w.claims, itself)], storage::provision);
     work.on(&[(&w.volumes, itself)], storage::reclaim);
     work.on(&[(&w.data_volumes, itself), (&w.claims, itself)], storage::import);
-    if external_kubevirt {
+    if settings.external_kubevirt {
         work.on(&[(&w.migrations, itself)], migrations::hold);
     } else {
         work.on(&[(&w.vms, itself), (&w.instances, itself), (&w.data_volumes, owner)], vms::reconcile);

@@ -16,7 +16,7 @@ use tokio::{
 };
 use tokio_rustls::TlsAcceptor;
 
-use super::{World, admission};
+use super::{World, admission, vm_operator};
 use crate::real::pki::Pair;
 
 /// The API server accepts no larger object.
@@ -34,6 +34,7 @@ pub(super) async fn start(world: Arc<World>) -> Result<impl Future<Output = Resu
     let tls = TlsAcceptor::from(Arc::new(config.with_no_client_auth().with_single_cert(certificates, key)?));
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
     let client = json!({"url": format!("https://{}/", listener.local_addr()?), "caBundle": authority.bundle()});
+    world.api.create(&vm_operator::admission::configuration(&client)).await?;
     world.api.create(&admission::configuration(client)).await?;
     Ok(async move {
         let mut connections = JoinSet::new();
@@ -65,7 +66,11 @@ async fn answer(world: Arc<World>, tls: TlsAcceptor, connection: TcpStream) -> R
     let request = serde_json::from_slice::<Value>(&body)?["request"].take();
 
     let mut response = json!({"uid": request["uid"], "allowed": true});
-    let refusal = admission::review(world, request).await.unwrap_or_else(|error| Some((500, format!("{error:#}"))));
+    let refusal = match request["resource"]["group"] == "vmoperator.vmware.com" {
+        true => vm_operator::admission::review(&world, &request).await,
+        false => admission::review(world, request).await,
+    };
+    let refusal = refusal.unwrap_or_else(|error| Some((500, format!("{error:#}"))));
     if let Some((code, message)) = refusal {
         (response["allowed"], response["status"]) = (json!(false), json!({"code": code, "message": message}));
     }

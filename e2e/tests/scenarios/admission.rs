@@ -9,13 +9,15 @@ fn passthrough(instance: Value) -> Value {
     json!({"kubevirt": {"virtualMachineTemplate": {"spec": {"template": {"spec": instance}}}}})
 }
 
-scenario!(an_invalid_spec_is_refused_by_the_name_of_its_field, "invalid", |scene| {
+scenario!(an_invalid_spec_is_refused_by_the_name_of_its_field, "berth-e2e-invalid", |scene| {
     let placement = |placement| json!({"placement": placement});
     let required = |term| {
         placement(
             json!({"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}}}),
         )
     };
+    let on_vsphere =
+        |placement| json!({"cpus": null, "memory": null, "vmOperator": {"className": "a"}, "placement": placement});
     let on_hosts = json!({"maxSkew": 1, "topologyKey": HOSTNAME, "whenUnsatisfiable": "DoNotSchedule"});
     let machines = [
         (json!({"cpus": null}), "spec.cpus"),
@@ -62,12 +64,28 @@ scenario!(an_invalid_spec_is_refused_by_the_name_of_its_field, "invalid", |scene
         ),
         (json!({"kubevirt": {"virtualMachineTemplate": {"metadata": {"name": "a"}}}}), "remove the name"),
         (json!({"kubevirt": {"virtualMachineTemplate": {"metadata": {"namespace": "a"}}}}), "remove the namespace"),
+        (json!({"memory": null, "vmOperator": {"className": "a"}}), "cpus cannot be used with vmOperator"),
+        (on_vsphere(json!({"maxPerHost": 1})), "placement.maxPerHost cannot be used"),
+        (on_vsphere(json!({"nodeSelector": {"a": "b"}})), "placement.nodeSelector cannot be used"),
+        (on_vsphere(json!({"nodeAffinity": {}})), "placement.nodeAffinity cannot be used"),
+        (on_vsphere(json!({"tolerations": [{"key": "a"}]})), "placement.tolerations cannot be used"),
+        (
+            on_vsphere(json!({"topologySpreadConstraints": [on_hosts]})),
+            "placement.topologySpreadConstraints cannot be used",
+        ),
     ];
     let clusters = [
         (json!({"backend": "Xen"}), "spec.backend"),
         (json!({"infrastructure": {"namespace": "a"}}), "spec.infrastructure.kubeconfigSecretName"),
         (json!({"zones": [{"name": "two words"}]}), "spec.zones[0].name"),
         (json!({"zoneKey": ""}), "spec.zoneKey"),
+        (json!({"vmOperator": {}}), "vmOperator needs backend: VMOperator"),
+        (json!({"backend": "VMOperator", "zoneKey": "rack"}), "no other zoneKey"),
+        (json!({"backend": "VMOperator", "controlPlaneService": {"type": "NodePort"}}), "must be LoadBalancer"),
+        (
+            json!({"backend": "VMOperator", "vmOperator": {"zoneChoice": "DRS"}, "zones": [{"name": "a"}]}),
+            "DRS chooses among all",
+        ),
         (json!({"controlPlaneEndpoint": {"host": "a", "port": 70_000}}), "spec.controlPlaneEndpoint.port"),
     ];
     let machines = machines.map(|(changes, words)| (template("t", machine_spec(changes)), words));
@@ -87,7 +105,7 @@ scenario!(an_invalid_spec_is_refused_by_the_name_of_its_field, "invalid", |scene
     }
 });
 
-scenario!(what_is_fixed_cannot_be_edited, "fixed", |scene| {
+scenario!(what_is_fixed_cannot_be_edited, "berth-e2e-fixed", |scene| {
     let machine = machine_spec(merged(
         passthrough(json!({"dnsPolicy": "Default"})),
         json!({"architecture": "amd64", "providerID": "kubevirt://a"}),
@@ -114,13 +132,13 @@ scenario!(what_is_fixed_cannot_be_edited, "fixed", |scene| {
     ] {
         let answer = scene
             .api
-            .patch(kind, "fixed/a", json!({"spec": spec}))
+            .patch(kind, &scene.key("a"), json!({"spec": spec}))
             .await
             .map(drop)
             .map_err(|error| format!("{error:#}"));
         assert!(answer.as_ref().is_err_and(|error| error.contains(words)), "{kind} {spec}: {answer:?}");
     }
-    let marked = json!({"metadata": {"namespace": "fixed", "annotations": {"topology.cluster.x-k8s.io/dry-run": ""}}});
+    let marked = json!({"metadata": {"namespace": scene.id, "annotations": {"topology.cluster.x-k8s.io/dry-run": ""}}});
     let rotated = merged(template("a", machine_spec(json!({"cpus": 4}))), marked);
     scene.api.dry_run(&rotated).await?;
     assert!(scene.api.apply(&rotated).await.is_err());

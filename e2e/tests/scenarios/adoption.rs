@@ -39,7 +39,7 @@ async fn adopts_west(scene: &Scene) -> Result<()> {
 scenario!(
     r6_s3_the_gate_turned_on_adopts_and_a_crash_keeps_the_spread,
     "gate",
-    alone["--feature-gates=NodeAutoPlacement=false"],
+    alone | lab | lab.manager_args = vec!["--feature-gates=NodeAutoPlacement=false".into()],
     |scene| {
         let rolling = &scene.beside("r6").await?;
         tokio::try_join!(run_unplaced(scene), run_unplaced(rolling))?;

@@ -1,14 +1,15 @@
 //! Scenarios in the lab. They need it running, so `cargo test` shows them as ignored; `make test` runs them.
 #![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
 
-/// Declares a scenario. Its body gets a [`scene::Scene`] named after it, in the shared lab or one of its own.
+/// Declares a scenario. Its body gets a [`scene::Scene`] named after it, in the shared lab or, with
+/// `alone`, in one of its own whose settings the given function changes.
 macro_rules! scenario {
-    ($(#[$doc:meta])* $name:ident, $id:literal, $(alone $args:expr,)? |$scene:ident| $body:block) => {
+    ($(#[$doc:meta])* $name:ident, $id:literal, $(alone $changes:expr,)? |$scene:ident| $body:block) => {
         $(#[$doc])*
         #[tokio::test]
         #[ignore = "needs the lab; run `make test`"]
         async fn $name() -> anyhow::Result<()> {
-            let $scene = &crate::scene::Scene::new($id, None$(.or(Some(&$args[..])))?).await?;
+            let $scene = &crate::scene::Scene::new($id, None$(.or(Some(($changes) as fn(&mut berth_lab::Settings))))?).await?;
             $body;
             Ok(())
         }
@@ -18,20 +19,28 @@ macro_rules! scenario {
 mod actions;
 mod admission;
 mod adoption;
+mod anywhere;
+mod contract;
 mod control_plane;
 mod differential;
 mod disks;
 mod drains;
+mod faults;
 mod forecast;
 mod hotplug;
 mod lifecycle;
 mod machines;
 mod migration;
-mod objects;
 mod operation;
+mod platform;
 mod rollouts;
 mod scaling;
 mod scene;
+mod shipping;
 mod tenants;
 mod tight;
+mod vsphere;
+mod vsphere_weaknesses;
 mod zones;
+
+use berth_lab::objects;

@@ -2,12 +2,74 @@
 
 use std::time::Duration;
 
-use berth_lab::manifests::{Object, merged};
+use anyhow::{Context, Result};
+use berth_lab::{
+    Settings,
+    manifests::{Object, merged},
+};
+use rustix::process::Signal;
 use serde_json::{Value, json};
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::TcpStream,
+};
 
-use crate::{objects::*, scene::settles};
+use crate::{
+    objects::*,
+    scene::{Scene, settles},
+};
 
-scenario!(a_manager_keeps_to_its_share_survives_a_crash_and_then_rests, "share", alone["--namespace=share", "--watch-filter=blue", "--log-level=trace"], |scene| {
+fn one_share_on_kubevirt_alone(lab: &mut Settings) {
+    lab.has_vm_operator = false;
+    lab.manager_args = ["--namespace=share", "--watch-filter=blue", "--log-level=trace"].map(String::from).into();
+}
+
+/// The status line and body of one of the manager's diagnostics.
+async fn page(scene: &Scene, path: &str) -> Result<String> {
+    let mut stream = TcpStream::connect(std::fs::read_to_string(scene.dir.join("manager.address"))?.trim()).await?;
+    stream.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes()).await?;
+    let mut answer = String::new();
+    stream.read_to_string(&mut answer).await?;
+    Ok(answer)
+}
+
+async fn is_probed_and_measured(scene: &Scene) -> Result<()> {
+    let deployment = scene.api.get("Deployment", "berth-system/berth-manager").await?;
+    for probe in ["liveness", "readiness"] {
+        let path = deployment.text(&format!("/spec/template/spec/containers/0/{probe}Probe/httpGet/path"));
+        assert!(page(scene, path).await?.starts_with("HTTP/1.0 200"), "{probe}");
+    }
+    let pod = object(
+        "v1",
+        "Pod",
+        "probe",
+        json!({"metadata": {"namespace": "berth-system"}, "spec": deployment["spec"]["template"]["spec"]}),
+    );
+    scene.api.dry_run(&pod).await.context("the restricted level refuses the manager's Pod")?;
+
+    scene.apply(pool("share", "huge", 2, scene.machine_spec(json!({"memory": "1Ti"})))).await?;
+    let unplaced = r#"berth_unplaced_machines{namespace="share",cluster="share",kind="MachineDeployment",pool="huge",reason="NeverFits"} 2"#;
+    settles("the unplaced machines", true, async || Ok(page(scene, "/metrics").await?.contains(unplaced))).await?;
+    let metrics = page(scene, "/metrics").await?;
+    for series in [
+        "berth_leader 1",
+        r#"berth_zone_skew{namespace="share",cluster="share",kind="MachineDeployment",pool="web"} 0"#,
+        r#"berth_reconciles_total{worker="BerthMachine",result="ok"}"#,
+        r#"berth_api_requests_total{method="PATCH",resource="virtualmachinegroups",code="200"}"#,
+        r#"berth_queue_depth{worker="infrastructure"}"#,
+        "berth_time_to_place_seconds_count",
+    ] {
+        assert!(metrics.contains(series), "{series} is not in {metrics}");
+    }
+    let alerts = std::fs::read_to_string(Settings::from_environment()?.root.join("config/prometheus/alerts.yaml"))?;
+    for name in alerts.split(|c: char| !c.is_ascii_lowercase() && c != '_').filter(|word| word.starts_with("berth_")) {
+        assert!(metrics.contains(&format!("# TYPE {} ", name.trim_end_matches("_total"))), "an alert reads {name}");
+    }
+    scene.api.delete("MachineDeployment", "share/huge").await?;
+    settles("the series to go", false, async || Ok(page(scene, "/metrics").await?.contains("huge"))).await
+}
+
+scenario!(a_manager_keeps_to_its_share_survives_a_crash_and_then_rests, "share", alone one_share_on_kubevirt_alone, |scene| {
     let blue = json!({"metadata": {"labels": {"cluster.x-k8s.io/watch-filter": "blue"}}});
     let labelled = |object: Value| match object["kind"].as_str() {
         Some("MachineDeployment") => merged(object, json!({"spec": {"template": blue}})),
@@ -28,6 +90,7 @@ scenario!(a_manager_keeps_to_its_share_survives_a_crash_and_then_rests, "share",
         assert_eq!(scene.get("BerthCluster", name).await?["status"], Value::Null);
     }
 
+    is_probed_and_measured(scene).await?;
     let is_quiet = async || {
         let before = scene.requests()?.len();
         tokio::time::sleep(Duration::from_secs(12)).await;
@@ -36,9 +99,12 @@ scenario!(a_manager_keeps_to_its_share_survives_a_crash_and_then_rests, "share",
     settles("twelve seconds with no request", true, is_quiet).await?;
     let writes = || anyhow::Ok(scene.requests()?.iter().filter(|event| !matches!(event.text("/verb"), "get" | "list")).count());
     let before = writes()?;
-    scene.crash_manager().await?;
+    scene.end_manager(Signal::TERM).await?;
     settles("the new manager to rest", true, is_quiet).await?;
     assert_eq!(writes()?, before, "a restart wrote something");
+    // A crash leaves the lease to the same Pod. Only a drain gives it up, so that it is taken anew.
+    let lease = scene.api.list("Lease", "berth-system", "").await?.remove(0);
+    assert_eq!((lease.name().starts_with("berth-manager-"), &lease["spec"]["leaseTransitions"]), (true, &json!(1)));
     assert_eq!(scene.requests()?.iter().find(|event| event["responseStatus"]["code"] == 403), None);
 
     let log = std::fs::read_to_string(scene.dir.join("logs/berth-manager.log"))?;

@@ -1,12 +1,13 @@
 //! One scenario's corner of a lab: a namespace, and hosts that only its machines select.
 
-use std::{collections::BTreeMap, fmt::Debug, path::PathBuf, time::Duration};
+use std::{collections::BTreeMap, fmt::Debug, path::PathBuf, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 use berth_lab::{
     Api, Lab, Settings, demo, eventually,
     manifests::{Object, merged},
 };
+use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use crate::objects::{self, SCENE};
@@ -18,7 +19,7 @@ pub(crate) struct Scene {
     pub id: String,
     pub api: Api,
     pub dir: PathBuf,
-    _own_lab: Option<Lab>,
+    own_lab: Option<Arc<Lab>>,
 }
 
 /// Waits until `read` gives `expected`.
@@ -36,19 +37,17 @@ pub(crate) async fn settles<T: PartialEq<E> + Debug, E: Debug>(
 }
 
 impl Scene {
-    /// With `manager_args`, it starts a lab of its own.
-    pub(crate) async fn new(id: &str, manager_args: Option<&[&str]>) -> Result<Self> {
+    /// With `changes`, it starts a lab of its own.
+    pub(crate) async fn new(id: &str, changes: Option<fn(&mut Settings)>) -> Result<Self> {
         let mut dir = PathBuf::from(std::env::var("LAB_DIR").context("LAB_DIR is not set; run `make test`")?);
         let mut own_lab = None;
-        if let Some(args) = manager_args {
+        if let Some(change) = changes {
             dir = dir.join(id);
-            let settings = Settings {
-                manager_args: args.iter().map(|arg| (*arg).into()).collect(),
-                ..Settings::from_environment()?
-            };
-            own_lab = Some(Lab::start(&settings, &dir, &[], |_| {}).await?);
+            let mut settings = Settings { release: None, manager_args: Vec::new(), ..Settings::from_environment()? };
+            change(&mut settings);
+            own_lab = Some(Arc::new(Lab::start(&settings, &dir, &[], |_| {}).await?));
         }
-        let scene = Self { id: id.into(), api: Api::open(&dir.join("kubeconfig")).await?, dir, _own_lab: own_lab };
+        let scene = Self { id: id.into(), api: Api::open(&dir.join("kubeconfig")).await?, dir, own_lab };
         scene.api.create(&objects::namespace(id)).await?;
         Ok(scene)
     }
@@ -56,7 +55,7 @@ impl Scene {
     /// Another namespace in the same lab.
     pub(crate) async fn beside(&self, id: &str) -> Result<Self> {
         self.api.create(&objects::namespace(id)).await?;
-        Ok(Self { id: id.into(), api: self.api.clone(), dir: self.dir.clone(), _own_lab: None })
+        Ok(Self { id: id.into(), api: self.api.clone(), dir: self.dir.clone(), own_lab: self.own_lab.clone() })
     }
 
     /// The `namespace/name` of one of its objects.
@@ -201,13 +200,13 @@ impl Scene {
         Api::open(&self.dir.join("guest.kubeconfig")).await
     }
 
-    /// Berth's requests, watches aside.
+    /// Berth's requests, watches and the lease aside.
     pub(crate) fn requests(&self) -> Result<Vec<Value>> {
         let log = std::fs::read_to_string(self.dir.join("audit.log"))?;
         Ok(log
             .lines()
             .filter_map(|line| serde_json::from_str::<Value>(line).ok())
-            .filter(|event| event["verb"] != "watch")
+            .filter(|event| event["verb"] != "watch" && event["objectRef"]["resource"] != "leases")
             .collect())
     }
 
@@ -219,21 +218,37 @@ impl Scene {
         Ok(self.requests()?.iter().filter(is_write).filter(is_here).count())
     }
 
-    /// Kills the manager of this scene's own lab, which then starts another.
+    /// The lab that this scene has to itself.
+    pub(crate) fn lab(&self) -> &Lab {
+        self.own_lab.as_ref().unwrap()
+    }
+
+    /// Ends the manager of this scene's own lab, which then starts another.
+    pub(crate) async fn end_manager(&self, signal: Signal) -> Result<()> {
+        let manager = &self.lab().manager;
+        let old = manager.pid()?;
+        manager.signal(signal);
+        settles("a new manager", true, async || Ok(manager.pid()? != old)).await
+    }
+
     pub(crate) async fn crash_manager(&self) -> Result<()> {
-        let pid = || std::fs::read_to_string(self.dir.join("manager.pid"));
-        let old = pid()?;
-        rustix::process::kill_process(
-            rustix::process::Pid::from_raw(old.trim().parse()?).unwrap(),
-            rustix::process::Signal::KILL,
-        )?;
-        settles("a new manager", true, async || Ok(pid()? != old)).await
+        self.end_manager(Signal::KILL).await
     }
 
     /// The same, with other arguments from now on.
     pub(crate) async fn restart_manager_with(&self, args: &str) -> Result<()> {
         std::fs::write(self.dir.join("manager.args"), args)?;
         self.crash_manager().await
+    }
+
+    /// Runs clusterctl on this scene's lab.
+    pub(crate) async fn clusterctl(&self, args: &[&str], variables: &[(&str, &str)]) -> Result<String> {
+        berth_lab::clusterctl(&Settings::from_environment()?, &self.dir, args, variables).await
+    }
+
+    /// The kubeconfig of this scene's lab, as an administrator.
+    pub(crate) fn kubeconfig(&self) -> Result<Value> {
+        Ok(serde_json::from_slice(&std::fs::read(self.dir.join("kubeconfig"))?)?)
     }
 
     /// Runs `berth` on this scene's namespace, and returns its exit status and JSON.

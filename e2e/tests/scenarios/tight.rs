@@ -1,8 +1,9 @@
 //! Fleets with no room to spare, which the real scheduler must still start whole.
 
 use anyhow::Result;
-use berth_lab::manifests::Object;
+use berth_lab::{Settings, manifests::Object};
 use fastrand::Rng;
+use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::json;
 
 use crate::{
@@ -62,8 +63,13 @@ async fn starts_whole(scene: &Scene, machines: usize) -> Result<()> {
     Ok(())
 }
 
-scenario!(ten_tight_fleets_start_whole_and_keep_no_pin, "tight", |scene| {
-    for seed in 0..10 {
+/// Only the scheduler matters here, and hundreds of guests would slow every other scenario.
+fn with_no_guests(lab: &mut Settings) {
+    (lab.has_guests, lab.has_vm_operator) = (false, false);
+}
+
+scenario!(ten_tight_fleets_start_whole_and_keep_no_pin, "tight", alone with_no_guests, |scene| {
+    let one = async |seed| {
         let fleet = scene.beside(&format!("tight{seed}")).await?;
         let machines = plant(&fleet, seed).await?;
         starts_whole(&fleet, machines).await?;
@@ -71,10 +77,12 @@ scenario!(ten_tight_fleets_start_whole_and_keep_no_pin, "tight", |scene| {
             fleet.all("Pod").await?.iter().any(|pod| fence(pod).to_string().contains("matchFields")),
             "seed {seed} was not tight"
         );
-    }
+        anyhow::Ok(())
+    };
+    stream::iter((0..10).map(one)).buffer_unordered(3).try_collect::<()>().await?;
 });
 
-scenario!(where_vms_are_not_updated_live_hosts_are_preferred_instead, "stage", alone["--log-level=info"], |scene| {
+scenario!(where_vms_are_not_updated_live_hosts_are_preferred_instead, "stage", alone with_no_guests, |scene| {
     scene
         .api
         .patch("KubeVirt", "kubevirt/kubevirt", json!({"spec": {"configuration": {"vmRolloutStrategy": "Stage"}}}))

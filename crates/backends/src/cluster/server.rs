@@ -1,6 +1,9 @@
 //! Requests to one API server, each with a deadline.
 
-use std::{sync::Arc, time::{Duration, Instant}};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use kube::{
     Client, Config, Resource,
@@ -94,7 +97,8 @@ impl Server {
         // A healthy watch ends by itself sooner than this, so a longer silence is a dead connection.
         config.read_timeout = Some(Duration::from_secs(320));
         let client = Client::try_from(config).map_err(|error| RequestError::new("make a client".into(), &error))?;
-        Ok(Self { client, permits: Arc::new(Semaphore::new(CONCURRENT_REQUESTS)), overseer: None }) }
+        Ok(Self { client, permits: Arc::new(Semaphore::new(CONCURRENT_REQUESTS)), overseer: None })
+    }
 
     /// The same server, with its requests under `overseer`.
     pub fn overseen_by(self, overseer: Arc<dyn Overseer>) -> Self {

@@ -11,13 +11,15 @@ use berth_placement::{FreeVolume, Host, Labels, Rule};
 use kube::ResourceExt;
 
 use super::{
-    base, mobility,
+    base,
+    instance::Instancetype,
+    mobility,
     needs::{self, MACHINE_TYPE, SCHEDULABLE},
     objects::*,
     observe, render,
 };
 use crate::{
-    Blueprint, Inventory, Manifests, Needs, Vm, VmId, VmRequest,
+    Abilities, Blueprint, Inventory, Manifests, Needs, Vm, VmId, VmRequest,
     cluster::{Scope, Source, Store, has_label, namespace_of},
     hosts::{self, Node, Pod},
     storage::Storage,
@@ -117,6 +119,10 @@ impl Snapshot {
 }
 
 impl Inventory for Snapshot {
+    fn abilities(&self) -> Abilities {
+        Abilities { has_hosts: true, has_groups: false, bootstrap_formats: &["cloud-config", "ignition"] }
+    }
+
     fn hosts(&self) -> Option<Vec<Host>> {
         Some(hosts::hosts(self.nodes.as_ref()?, self.pods.as_ref()))
     }

@@ -3,7 +3,10 @@
 use berth_api::{Architecture, Quantity, Rounding};
 use berth_placement::Resources;
 
-use super::objects::{Domain, Instancetype, Settings, Unplaced};
+use super::{
+    instance::{Domain, Instancetype, Unplaced},
+    objects::Settings,
+};
 use crate::hosts::resources;
 
 const MI: i64 = 1 << 20;

@@ -2,6 +2,7 @@
 
 mod base;
 mod connection;
+mod instance;
 mod inventory;
 mod launcher;
 mod mobility;
@@ -9,7 +10,7 @@ mod needs;
 mod objects;
 mod observe;
 mod render;
-mod service;
 
-pub use connection::Connection;
+pub(crate) use connection::Connection;
 pub use inventory::Snapshot;
+pub(crate) use objects::{DataVolume, VirtualMachine};

@@ -9,8 +9,10 @@ use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
 
 use super::{
-    Snapshot, base, launcher,
-    objects::{Matcher, Settings, Unplaced, VmSpec},
+    Snapshot, base,
+    instance::Unplaced,
+    launcher,
+    objects::{Matcher, Settings, VmSpec},
 };
 use crate::{Blueprint, Needs, hosts::selects};
 
@@ -19,6 +21,9 @@ pub(super) const MACHINE_TYPE: &str = "machine-type.node.kubevirt.io/";
 const PASSTHROUGH: &str = "kubevirt.virtualMachineTemplate";
 
 pub(super) fn needs(snapshot: &Snapshot, blueprint: &Blueprint) -> Result<Needs, Finding> {
+    if blueprint.spec.vm_operator.is_some() {
+        return Err(invalid("vmOperator", "the cluster's backend is KubeVirt; give cpus and memory instead"));
+    }
     let vm = base::vm(blueprint);
     let mut vm: VmSpec<Unplaced> = serde_path_to_error::deserialize(&vm["spec"])
         .map_err(|error| invalid(&format!("{PASSTHROUGH}.spec.{}", error.path()), error.inner()))?;

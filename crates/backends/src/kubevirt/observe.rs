@@ -9,8 +9,10 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{
-    Snapshot, mobility,
-    objects::{ClaimSource, Placed, Unplaced, VirtualMachine, VirtualMachineInstance, VmSpec},
+    Snapshot,
+    instance::Unplaced,
+    mobility,
+    objects::{ClaimSource, Placed, VirtualMachine, VirtualMachineInstance, VmSpec},
 };
 use crate::{AttachedDisk, Vm, VmId, VmState};
 
@@ -27,6 +29,7 @@ pub(super) fn vm(snapshot: &Snapshot, id: &VmId, vm: &VirtualMachine, instance: 
         id: id.clone(),
         uid: vm.uid().unwrap_or_default(),
         state: state(vm, living),
+        awaits_group: false,
         zone: vm.annotations().get(keys::ZONE).cloned(),
         planned_host: vm.annotations().get(keys::PLANNED_HOST).cloned(),
         architecture: living.map_or(template, |instance| &instance.spec).architecture.parse().ok(),

@@ -1,11 +1,14 @@
 //! Writes the planner's rules, and the user's, onto a VM.
 
-use berth_api::{keys, names};
+use berth_api::keys;
 use berth_placement::{AntiAffinity, HOSTNAME, HostSpread, Labels, Peers, Selector};
 use serde_json::{Value, json};
 
 use super::base::{self, append, at, set_entries};
-use crate::{Manifests, VmRequest};
+use crate::{
+    Manifests, VmRequest,
+    steward::{subset, user_data},
+};
 
 pub(super) const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
 const PREFERRED: &str = "preferredDuringSchedulingIgnoredDuringExecution";
@@ -55,26 +58,11 @@ pub(super) fn manifests(request: &VmRequest) -> Manifests {
         }
     }
 
-    let id = &blueprint.id;
-    let metadata = json!({
-        "name": names::user_data_name(&id.name),
-        "namespace": id.namespace,
-        "labels": subset(labels, &[keys::CLUSTER, keys::MACHINE]),
-        "annotations": {keys::OWNER: id.owner},
-    });
-    Manifests { vm, user_data: json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata}) }
+    Manifests { vm, user_data: user_data(blueprint), companions: Vec::new() }
 }
 
 pub(super) fn required(fence: &Selector) -> Value {
     fence.to_terms().map_or(Value::Null, |terms| json!({"nodeSelectorTerms": terms}))
-}
-
-fn subset(labels: &Labels, keys: &[&str]) -> Labels {
-    labels
-        .iter()
-        .filter(|(key, _)| keys.contains(&key.as_str()))
-        .map(|(key, value)| (key.clone(), value.clone()))
-        .collect()
 }
 
 /// The pool's VMs of this revision.

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
-use berth_fleet::Mode;
+use berth_fleet::{Mode, PoolOutcome};
 use berth_placement::{Input, Pool, PoolId, Resources, Zoning, explain};
 use serde::Serialize;
 
@@ -75,7 +75,7 @@ pub(crate) fn run(world: &World, options: &Options) -> Result<Answer> {
     }
     let report = Report { pool: summary.name, hosts };
     terminal::report(options.output, &report, || {
-        let mut text = introduction(input, pool, &summary) + &pools::remarks([&summary]);
+        let mut text = introduction(input, pool, outcome, &summary) + &pools::remarks([&summary]);
         if !report.hosts.is_empty() {
             text +=
                 &format!("\n{}\n{}", zone_table(site, &summary, &report.hosts), host_table(&summary, &report.hosts));
@@ -85,11 +85,11 @@ pub(crate) fn run(world: &World, options: &Options) -> Result<Answer> {
     Ok(Answer::well_if(summary.is_placed()))
 }
 
-fn introduction(input: &Input, pool: &Pool, summary: &Summary) -> String {
+fn introduction(input: &Input, pool: &Pool, outcome: &PoolOutcome, summary: &Summary) -> String {
     let Summary { kind, name, placed, replicas, .. } = summary;
     let mut text =
         paragraph(BOLD, &format!("{kind} {name} of {}: {placed} of {replicas} placed", summary.cluster_key()), 0);
-    if let Some(batch) = pool.batches.first() {
+    if let Some(batch) = pool.batches.first().filter(|batch| batch.shape.request.iter().next().is_some()) {
         let is_routine =
             |name: &str| matches!(name, "pods" | "ephemeral-storage") || name.starts_with("devices.kubevirt.io/");
         let requests = batch.shape.request.iter().filter(|(name, _)| !is_routine(name));
@@ -97,16 +97,17 @@ fn introduction(input: &Input, pool: &Pool, summary: &Summary) -> String {
             requests.map(|(name, amount)| format!("{name} {}", Resources::display(name, amount))).collect();
         text += &paragraph(PLAIN, &format!("Each machine requests {}, overhead included.", requests.join(", ")), 0);
     }
-    text + &paragraph(PLAIN, &why_this_zone(input, pool, summary), 0)
+    text + &paragraph(PLAIN, &why_this_zone(input, pool, outcome, summary), 0)
 }
 
-fn why_this_zone(input: &Input, pool: &Pool, summary: &Summary) -> String {
+fn why_this_zone(input: &Input, pool: &Pool, outcome: &PoolOutcome, summary: &Summary) -> String {
     let zones = summary.zones_in_brief();
     let mut why = match &pool.zoning {
         Zoning::Pinned(zone) => format!("Its zone is {}, because its failureDomain says so.", zone_name(zone)),
         Zoning::Settled(zone) => {
             format!("Its zone is {}, which was settled when its machines were placed.", zone_name(zone))
         }
+        Zoning::Spread if outcome.is_left_to_platform => "Its zone is left to the platform's scheduler.".into(),
         Zoning::Spread if pool.control_plane => {
             "A control plane has no one zone: it spreads over the failure domains.".into()
         }

@@ -1,6 +1,7 @@
 //! One module for each command.
 
 pub(crate) mod explain;
+pub(crate) mod orphans;
 pub(crate) mod plan;
 pub(crate) mod rebalance;
 pub(crate) mod render;

@@ -7,7 +7,7 @@ use std::{
 
 use anyhow::{Context, Result, bail, ensure};
 use berth_api::names;
-use berth_backends::{Backend, MigrationState, Unavailable, cluster::key_of, kubevirt::Connection};
+use berth_backends::{MigrationState, Unavailable, cluster::key_of, connect};
 use berth_fleet::{Mode, Move, rebalance};
 use serde::Serialize;
 
@@ -88,7 +88,7 @@ pub(crate) async fn run(world: &World, options: &Options) -> Result<Answer> {
 
 async fn carry_out(world: &World, Move { tenant, vm, target, .. }: &Move, timeout: Duration) -> Result<()> {
     let server = world.servers.get(&key_of(&*tenant.cluster)).context("its cluster was read from files")?;
-    let backend = Connection::start(server.clone(), Some(&vm.id.namespace), Arc::new(|_| {}));
+    let backend = connect(tenant.berth_cluster.spec.backend, server.clone(), Some(&vm.id.namespace), Arc::new(|_| {}));
     let name = names::migration_name(&vm.id.name, &format!("{:?}", std::time::SystemTime::now()));
     let (begun, mut has_started) = (Instant::now(), false);
     loop {

@@ -1,6 +1,9 @@
 //! Which objects will be created?
 
+use std::collections::BTreeSet;
+
 use anyhow::Result;
+use berth_api::PoolKind;
 use berth_fleet::Mode;
 use serde_json::{Value, json};
 
@@ -30,6 +33,7 @@ pub(crate) fn run(world: &World, options: &Options) -> Result<Answer> {
     let sites = world.survey(Mode::Preview);
     let (mut items, mut is_complete) = (Vec::new(), true);
     for cluster in sites.iter().flat_map(Site::clusters) {
+        let (mut workers, mut companions) = (BTreeSet::new(), BTreeSet::new());
         for pool in &cluster.pools {
             let summary = Summary::of(pool);
             summary.remarks().for_each(|(_, remark)| warn(&remark));
@@ -37,7 +41,13 @@ pub(crate) fn run(world: &World, options: &Options) -> Result<Answer> {
             let staying = pool.seats.iter().filter(|seat| !seat.is_leaving());
             for (member, decision) in staying.filter_map(|seat| seat.machine.as_ref()) {
                 match cluster.tenant.manifests(member, decision) {
-                    Ok(manifests) => items.extend([manifests.vm, manifests.user_data]),
+                    Ok(manifests) => {
+                        workers.extend((pool.kind != PoolKind::ControlPlane).then(|| decision.vm.clone()));
+                        items.extend([manifests.vm, manifests.user_data]);
+                        items.extend(
+                            manifests.companions.into_iter().filter(|object| companions.insert(object.to_string())),
+                        );
+                    }
                     Err(finding) => {
                         warn(&format!("{}/{}: no VM: {}", summary.cluster, member.name, finding.message));
                         is_complete = false;
@@ -45,6 +55,7 @@ pub(crate) fn run(world: &World, options: &Options) -> Result<Answer> {
                 }
             }
         }
+        items.extend(cluster.tenant.inventory.render_group(&cluster.tenant.group_id(), &workers));
     }
     let mut list = json!({"apiVersion": "v1", "kind": "List"});
     list["items"] = items.into();

@@ -20,9 +20,12 @@ use super::{
 use crate::{suggestion::did_you_mean, terminal};
 
 const BERTH_GROUP: &str = "infrastructure.cluster.x-k8s.io";
-/// The kinds that Berth reads, by API group. No two have one name.
-const NEEDED: [(&str, &[&str]); 7] = [
-    ("", &["Node", "Pod", "PersistentVolume", "PersistentVolumeClaim", "Secret"]),
+const VM_OPERATOR_GROUP: &str = "vmoperator.vmware.com";
+/// The kinds that Berth reads, by API group. Only VM Operator's share names with others.
+const NEEDED: [(&str, &[&str]); 10] = [
+    ("", &["Node", "Pod", "PersistentVolume", "PersistentVolumeClaim", "Secret", "Service"]),
+    ("cdi.kubevirt.io", &["DataVolume"]),
+    ("topology.tanzu.vmware.com", &["Zone", "AvailabilityZone"]),
     ("storage.k8s.io", &["StorageClass"]),
     ("cluster.x-k8s.io", &["Cluster", "Machine", "MachineSet", "MachineDeployment"]),
     ("controlplane.cluster.x-k8s.io", &["KubeadmControlPlane"]),
@@ -32,8 +35,29 @@ const NEEDED: [(&str, &[&str]); 7] = [
         BERTH_GROUP,
         &["BerthCluster", "BerthClusterTemplate", "BerthMachine", "BerthMachineTemplate", "VirtualMachineGroup"],
     ),
+    (
+        VM_OPERATOR_GROUP,
+        &[
+            "VirtualMachine",
+            "VirtualMachineClass",
+            "VirtualMachineGroup",
+            "VirtualMachineService",
+            "VirtualMachineSetResourcePolicy",
+        ],
+    ),
 ];
-const CLUSTER_SCOPED: [&str; 4] = ["Node", "PersistentVolume", "StorageClass", "VirtualMachineClusterInstancetype"];
+const CLUSTER_SCOPED: [&str; 5] =
+    ["AvailabilityZone", "Node", "PersistentVolume", "StorageClass", "VirtualMachineClusterInstancetype"];
+
+/// What a kind is filed under.
+fn shelf(group: &str, kind: &str) -> String {
+    if group == VM_OPERATOR_GROUP { format!("{kind}.{group}") } else { kind.into() }
+}
+
+/// What `K` is filed under.
+pub(crate) fn shelf_of<K: Cached>() -> String {
+    shelf(&K::group(&()), &K::kind(&()))
+}
 
 /// One object of a file.
 pub(crate) struct Object {
@@ -65,7 +89,7 @@ impl Object {
 
 /// Objects by kind, then by `namespace/name`.
 #[derive(Default)]
-pub(crate) struct Files(BTreeMap<&'static str, BTreeMap<String, Object>>);
+pub(crate) struct Files(BTreeMap<String, BTreeMap<String, Object>>);
 
 impl Files {
     /// Objects that need a namespace and have none get `namespace`.
@@ -110,7 +134,7 @@ impl Source for Files {
     type Error = Error;
 
     async fn load<K: Cached>(&self, scope: Scope) -> Result<Option<Store<K>>> {
-        let objects = self.select(&K::kind(&()), &scope).map(|(_, object)| object.read(&object.tree));
+        let objects = self.select(&shelf_of::<K>(), &scope).map(|(_, object)| object.read(&object.tree));
         Ok(Some(objects.collect::<Result<Store<K>>>()?).filter(|store| !store.is_empty()))
     }
 }
@@ -195,12 +219,13 @@ impl Reader<'_> {
             terminal::warn(&format!("{file}:{line}: skipped a document that has no apiVersion or kind"));
             return Ok(());
         }
-        let needed =
-            NEEDED.iter().find_map(|(group, kinds)| Some((*group, *kinds.iter().find(|known| **known == kind)?)));
+        let namesakes =
+            NEEDED.iter().filter_map(|(group, kinds)| Some((*group, *kinds.iter().find(|known| **known == kind)?)));
+        let needed = namesakes.min_by_key(|(its_group, _)| *its_group != group);
         match needed {
             Some(_) if api_version.is_empty() => bail!("{file}:{line}: {kind}: apiVersion: this field is required"),
             Some((its_group, kind)) if its_group == group => {
-                self.keep(Object { file: file.clone(), kind, tree }, version)
+                self.keep(Object { file: file.clone(), kind, tree }, &shelf(group, kind), version)
             }
             Some(_) if kind.starts_with("Berth") => {
                 bail!("{file}:{line}: apiVersion: {kind} is in the group {BERTH_GROUP}")
@@ -212,11 +237,11 @@ impl Reader<'_> {
         }
     }
 
-    fn keep(&mut self, mut object: Object, version: &str) -> Result<()> {
+    fn keep(&mut self, mut object: Object, shelf: &str, version: &str) -> Result<()> {
         let (kind, line) = (object.kind, object.tree.line);
         let Some(name) = object.tree.text_at(&["metadata", "name"]).map(String::from) else {
             ensure!(
-                kind == "Secret" || kind == "Pod",
+                ["Secret", "Pod", "Service", "DataVolume"].contains(&kind),
                 "{}: {kind}: metadata.name: this field is required",
                 object.place(&["metadata"])
             );
@@ -227,15 +252,15 @@ impl Reader<'_> {
         object.tree.set(&["metadata", "namespace"], Node { line, value: Value::Text(namespace.as_str().into()) });
         // The kind is settled, and an item of a typed list must compare equal to the same object on its own.
         object.tree.take("kind");
-        let checked = self.schemas.check(kind, version, &mut object.tree);
+        let checked = self.schemas.check(shelf, version, &mut object.tree);
         checked.map_err(|problem| anyhow!("{}:{}: {kind} {name}: {problem}", object.file, problem.line))?;
         object.tree.take("apiVersion");
 
-        let (objects, key) = (self.files.0.entry(kind).or_default(), format!("{namespace}/{name}"));
+        let (objects, key) = (self.files.0.entry(shelf.into()).or_default(), format!("{namespace}/{name}"));
         match objects.get(&key) {
             Some(earlier) if earlier.tree == object.tree => {}
-            // Few Secrets matter to Berth, so a clash among them is not its business.
-            Some(earlier) if kind != "Secret" => {
+            // Few of these matter to Berth, so a clash among them is not its business.
+            Some(earlier) if !["Secret", "Service"].contains(&kind) => {
                 bail!("{}: {kind} {name} differs from the one at {}; keep one", object.place(&[]), earlier.place(&[]))
             }
             _ => drop(objects.insert(key, object)),

@@ -7,7 +7,7 @@ mod schema;
 mod syntax;
 mod tree;
 
-pub(crate) use files::{Files, Object};
+pub(crate) use files::{Files, Object, shelf_of};
 pub(crate) use syntax::parse;
 pub(crate) use tree::Node;
 

@@ -11,7 +11,7 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use crate::{
-    input::{Files, Limits, Node, parse},
+    input::{Files, Limits, Node, parse, shelf_of},
     terminal,
 };
 
@@ -38,7 +38,7 @@ impl Source for Live<'_> {
             Err(error) => return Err(error.into()),
         };
         let mut has_overlap = false;
-        for (key, object) in self.files.select(&K::kind(&()), &scope) {
+        for (key, object) in self.files.select(&shelf_of::<K>(), &scope) {
             let store = store.get_or_insert_default();
             has_overlap |= store.by_key(key).is_some();
             store.insert(object.read(&object.tree)?);
@@ -49,7 +49,7 @@ impl Source for Live<'_> {
                 for live in parse(whole.json.get().as_bytes(), Limits::STANDARD)? {
                     let [namespace, name] =
                         ["namespace", "name"].map(|key| live.text_at(&["metadata", key]).unwrap_or_default());
-                    if let Some(object) = self.files.get(&K::kind(&()), &format!("{namespace}/{name}")) {
+                    if let Some(object) = self.files.get(&shelf_of::<K>(), &format!("{namespace}/{name}")) {
                         store.get_or_insert_default().insert(object.read(&lay_over(&object.tree, &live))?);
                     }
                 }

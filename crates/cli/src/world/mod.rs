@@ -1,20 +1,25 @@
 //! What every command starts from: the management cluster's objects, and the tenants of each infrastructure cluster.
 
+mod holdings;
 mod live;
 mod references;
 mod selection;
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use anyhow::{Context, Result, ensure};
-use berth_api::{BerthCluster, keys, names};
+use berth_api::{BackendKind, BerthCluster, keys, names};
 use berth_backends::{
     Inventory,
     cluster::{RequestError, Server, Tenancy, key_of, name_of, namespace_of, server_identity},
-    kubevirt::Snapshot,
+    load,
 };
 use berth_fleet::{ClusterOutcome, Management, Mode, Outcome, Policy, PoolOutcome, Tenant, survey};
 use berth_placement::{Input, Pool, PoolId};
+pub(crate) use holdings::Holdings;
 use kube::{Config, ResourceExt};
 pub(crate) use selection::{Selection, View};
 
@@ -35,28 +40,29 @@ pub(crate) struct World {
 
 impl World {
     pub(crate) async fn load(selection: &Selection) -> Result<Self> {
-        let config = selection.live_config().await?;
-        let usual = config.as_ref().map_or("default", |config| &config.default_namespace);
-        let namespace = selection.namespace.as_deref().unwrap_or(usual).to_owned();
-        let files = Files::read(&selection.files, &namespace)?;
+        let (config, namespace, files) = selection.open().await?;
         let world = match config {
             Some(config) => Self::from_cluster(selection, config, &namespace, &files).await?,
             None => Self::from_files(selection, &files).await?,
         };
-        let mut shown =
-            world.sites.iter().flatten().filter(|tenant| world.view.shows(tenant.namespace(), tenant.name()));
-        if shown.any(|tenant| tenant.inventory.unreadable().contains(&"Nodes")) {
-            warn("capacity not checked: no Nodes were given or could be read");
+        let shown = world.sites.iter().flatten().filter(|tenant| world.view.shows(tenant.namespace(), tenant.name()));
+        let blind = shown.filter(|tenant| !tenant.inventory.sees_hosts());
+        for has_hosts in BTreeSet::from_iter(blind.map(|tenant| tenant.inventory.abilities().has_hosts)) {
+            let why = if has_hosts { "no Nodes were given or could be read" } else { "this backend shows no hosts" };
+            warn(&format!("capacity not checked: {why}"));
         }
         Ok(world)
     }
 
     async fn from_files(selection: &Selection, files: &Files) -> Result<Self> {
         let (management, view) = (Management::load(files, None).await?, selection.view(None));
-        let inventory: Arc<dyn Inventory> = Arc::new(Snapshot::load(files, None).await?.with_defaults());
-        let pairs = references::berth_clusters(&management, files, &view)?;
-        let tenants = pairs.into_iter().map(|pair| tenant(vm_namespace(&pair.1, None), pair, inventory.clone()));
-        Ok(Self { sites: vec![tenants.collect()], management, view, servers: BTreeMap::new() })
+        let (pairs, mut sites) = (references::berth_clusters(&management, files, &view)?, Vec::new());
+        for backend in BTreeSet::from_iter(pairs.iter().map(|(_, berth_cluster)| berth_cluster.spec.backend)) {
+            let inventory = load(backend, files, None, true).await?;
+            let own = pairs.iter().filter(|(_, berth_cluster)| berth_cluster.spec.backend == backend).cloned();
+            sites.push(own.map(|pair| tenant(vm_namespace(&pair.1, None), pair, inventory.clone())).collect());
+        }
+        Ok(Self { sites, management, view, servers: BTreeMap::new() })
     }
 
     async fn from_cluster(selection: &Selection, config: Config, namespace: &str, files: &Files) -> Result<Self> {
@@ -64,22 +70,16 @@ impl World {
         let view = selection.view(Some(named.map(String::from).collect()));
         let local_site = server_identity(&config);
         let live = Live { server: Server::new(config)?, files };
-        let is_forbidden = |error: &anyhow::Error| error.downcast_ref().is_some_and(RequestError::is_forbidden);
-        let (management, readable) = match Management::load(&live, None).await {
-            Err(error) if is_forbidden(&error) && view.namespaces.is_some() => {
-                (Management::load(&live, Some(namespace)).await?, Some(namespace))
-            }
-            everything => (everything?, None),
-        };
+        let (management, readable) = read_management(&live, &view, namespace).await?;
 
         let is_shown = |(cluster, _): &Pair| view.shows(namespace_of(&**cluster), name_of(&**cluster));
-        let mut routes: BTreeMap<String, Vec<(Pair, Route)>> = BTreeMap::new();
+        let mut routes: BTreeMap<_, Vec<(Pair, Route)>> = BTreeMap::new();
         for pair in references::berth_clusters(&management, files, &view)? {
             match Route::to(&pair.1, &live).await {
                 Ok(route) => {
                     let site =
                         route.external.as_ref().map_or(local_site.clone(), |(_, config)| server_identity(config));
-                    routes.entry(site).or_default().push((pair, route));
+                    routes.entry((site, route.backend)).or_default().push((pair, route));
                 }
                 Err(error) if is_shown(&pair) => return Err(error.context(format!("Cluster {}", key_of(&*pair.0)))),
                 Err(_) => {}
@@ -91,14 +91,11 @@ impl World {
         for routes in routes.into_values().filter(|routes| routes.iter().any(|(pair, _)| is_shown(pair))) {
             let mut tenants = Vec::new();
             for (pair, route) in routes {
-                let access =
-                    route.external.as_ref().map(|(kubeconfig, _)| (kubeconfig.clone(), route.vm_namespace.clone()));
+                let access = (route.backend, route.credentials());
                 if !inventories.contains_key(&access) {
                     match route.snapshot(&live, readable).await.with_context(|| format!("Cluster {}", key_of(&*pair.0)))
                     {
-                        Ok((server, snapshot)) => {
-                            drop(inventories.insert(access.clone(), (server, Arc::new(snapshot))))
-                        }
+                        Ok(read) => drop(inventories.insert(access.clone(), read)),
                         Err(error) if is_shown(&pair) => return Err(error),
                         Err(error) => warn(&format!("{error:#}; its planned machines are not counted")),
                     }
@@ -112,7 +109,7 @@ impl World {
         }
         let withheld =
             inventories.values().flat_map(|(_, inventory)| inventory.unreadable()).filter(|kind| *kind != "Nodes");
-        let withheld = Vec::from_iter(withheld.collect::<std::collections::BTreeSet<_>>());
+        let withheld = Vec::from_iter(withheld.collect::<BTreeSet<_>>());
         if !withheld.is_empty() {
             warn(&format!("may not read {}, so the plan takes no account of them", withheld.join(", ")));
         }
@@ -129,6 +126,21 @@ impl World {
                 view: &self.view,
             })
             .collect()
+    }
+}
+
+/// Reads every namespace, or else only `namespace`, which is then returned too.
+async fn read_management<'a>(
+    live: &Live<'_>,
+    view: &View,
+    namespace: &'a str,
+) -> Result<(Management, Option<&'a str>)> {
+    let is_forbidden = |error: &anyhow::Error| error.downcast_ref().is_some_and(RequestError::is_forbidden);
+    match Management::load(live, None).await {
+        Err(error) if is_forbidden(&error) && view.namespaces.is_some() => {
+            Ok((Management::load(live, Some(namespace)).await?, Some(namespace)))
+        }
+        everything => Ok((everything?, None)),
     }
 }
 
@@ -160,6 +172,7 @@ impl Site<'_> {
 
 /// How a live Cluster's infrastructure is reached.
 struct Route {
+    backend: BackendKind,
     /// Its kubeconfig, as stored and as parsed. `None` for the management cluster.
     external: Option<(Vec<u8>, Config)>,
     vm_namespace: String,
@@ -167,8 +180,9 @@ struct Route {
 
 impl Route {
     async fn to(berth_cluster: &BerthCluster, live: &Live<'_>) -> Result<Self> {
+        let backend = berth_cluster.spec.backend;
         let Some(infrastructure) = &berth_cluster.spec.infrastructure else {
-            return Ok(Self { external: None, vm_namespace: vm_namespace(berth_cluster, None) });
+            return Ok(Self { backend, external: None, vm_namespace: vm_namespace(berth_cluster, None) });
         };
         let (namespace, name) = (namespace_of(berth_cluster), &infrastructure.kubeconfig_secret_name);
         let secret = || format!("Secret {namespace}/{name}");
@@ -180,15 +194,20 @@ impl Route {
             "{}: its context's namespace is not a valid name",
             secret()
         );
-        Ok(Self { external: Some((kubeconfig, tenancy.config)), vm_namespace })
+        Ok(Self { backend, external: Some((kubeconfig, tenancy.config)), vm_namespace })
     }
 
-    async fn snapshot(&self, local: &Live<'_>, readable: Option<&str>) -> Result<(Server, Snapshot)> {
+    /// Equal for routes that see the same objects.
+    fn credentials(&self) -> Option<(Vec<u8>, String)> {
+        self.external.as_ref().map(|(kubeconfig, _)| (kubeconfig.clone(), self.vm_namespace.clone()))
+    }
+
+    async fn snapshot(&self, local: &Live<'_>, readable: Option<&str>) -> Result<(Server, Arc<dyn Inventory>)> {
         let (server, namespace) = match &self.external {
             Some((_, config)) => (Server::new(config.clone())?, Some(self.vm_namespace.as_str())),
             None => (local.server.clone(), readable),
         };
-        Ok((server.clone(), Snapshot::load(&Live { server, files: local.files }, namespace).await?))
+        Ok((server.clone(), load(self.backend, &Live { server, files: local.files }, namespace, false).await?))
     }
 }
 

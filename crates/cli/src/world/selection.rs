@@ -1,12 +1,17 @@
 //! The flags that say what to read and what to show.
 
-use std::{collections::BTreeSet, path::PathBuf};
+use std::{
+    collections::BTreeSet,
+    path::{Path, PathBuf},
+};
 
 use anyhow::{Context, Result};
 use kube::{
     Config,
     config::{KubeConfigOptions, Kubeconfig},
 };
+
+use crate::input::Files;
 
 #[derive(Debug, clap::Args)]
 #[command(next_help_heading = "Input")]
@@ -32,13 +37,20 @@ pub(crate) struct Selection {
 }
 
 impl Selection {
+    /// The live cluster if there is one, the namespace for objects that have none, and the files.
+    pub(super) async fn open(&self) -> Result<(Option<Config>, String, Files)> {
+        let config = self.live_config().await?;
+        let usual = config.as_ref().map_or("default", |config| &config.default_namespace);
+        let namespace = self.namespace.as_deref().unwrap_or(usual).to_owned();
+        let files = Files::read(&self.files, &namespace)?;
+        Ok((config, namespace, files))
+    }
+
     /// `None` for files alone, whatever the environment says.
-    pub(super) async fn live_config(&self) -> Result<Option<Config>> {
+    async fn live_config(&self) -> Result<Option<Config>> {
         let options = KubeConfigOptions { context: self.context.clone(), ..KubeConfigOptions::default() };
         let config = match (&self.kubeconfig, &self.context) {
-            (Some(path), _) => Config::from_custom_kubeconfig(Kubeconfig::read_from(path).map_err(shallow)?, &options)
-                .await
-                .map_err(shallow)?,
+            (Some(path), _) => read_kubeconfig(path, &options).await?,
             (None, Some(_)) => Config::from_kubeconfig(&options).await.map_err(shallow)?,
             (None, None) if self.files.is_empty() => {
                 Config::infer().await.ok().context("found no usable kubeconfig; give --kubeconfig, or files with -f")?
@@ -55,6 +67,10 @@ impl Selection {
     }
 }
 
+pub(super) async fn read_kubeconfig(path: &Path, options: &KubeConfigOptions) -> Result<Config> {
+    Config::from_custom_kubeconfig(Kubeconfig::read_from(path).map_err(shallow)?, options).await.map_err(shallow)
+}
+
 /// A YAML parser's message quotes the lines around a mistake, which here may be credentials.
 fn shallow(error: kube::config::KubeconfigError) -> anyhow::Error {
     match error {
@@ -66,12 +82,15 @@ fn shallow(error: kube::config::KubeconfigError) -> anyhow::Error {
 /// Which Clusters are shown. The others still hold their room.
 pub(crate) struct View {
     pub(super) namespaces: Option<BTreeSet<String>>,
-    pub(super) cluster: Option<String>,
+    pub cluster: Option<String>,
 }
 
 impl View {
     pub(crate) fn shows(&self, namespace: &str, cluster: &str) -> bool {
+        self.shows_namespace(namespace) && self.cluster.as_ref().is_none_or(|shown| shown == cluster)
+    }
+
+    pub(crate) fn shows_namespace(&self, namespace: &str) -> bool {
         self.namespaces.as_ref().is_none_or(|shown| shown.contains(namespace))
-            && self.cluster.as_ref().is_none_or(|shown| shown == cluster)
     }
 }

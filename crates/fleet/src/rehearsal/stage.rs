@@ -1,9 +1,12 @@
 //! An inventory whose hosts and VMs a rehearsal has changed. Everything else is asked of the real one.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use berth_api::{Architecture, BerthMachineSpec, Finding};
-use berth_backends::{Blueprint, Inventory, Manifests, Needs, Vm, VmId, VmRequest};
+use berth_backends::{Abilities, Blueprint, Inventory, Manifests, Needs, Vm, VmId, VmRequest};
 use berth_placement::{FreeVolume, Host, Labels, Resources, Rule};
 
 pub(super) struct Stage {
@@ -42,6 +45,14 @@ impl Inventory for Stage {
     fn dead_zones(&self, key: &str) -> Vec<String> {
         let is_dead = |zone: &String| self.hosts.iter().flatten().all(|host| host.down || host.zone(key) != zone);
         self.zones(key).into_iter().flatten().filter(is_dead).collect()
+    }
+
+    fn abilities(&self) -> Abilities {
+        self.real.abilities()
+    }
+
+    fn listed_zones(&self, namespace: &str) -> Option<BTreeSet<String>> {
+        self.real.listed_zones(namespace)
     }
 
     fn host_labels(&self, host: &str) -> Option<&Labels> {

@@ -28,7 +28,8 @@ pub(super) enum Step {
     Wait(Finding),
     AddFinalizer,
     CreateVm,
-    /// Delete a VM that never ran, so that it can be made again under a newer decision.
+    /// Delete a VM that never ran, so that it can be made again under a newer decision. An edit would not do: it
+    /// replaces no refused Pod, and a zone label is fixed.
     DiscardVm,
     FollowVm,
     /// Make sure that the VM is gone, and say so. Its join token may have expired, so it is not made again.
@@ -50,7 +51,7 @@ pub(super) fn decide(seen: &Observed) -> Step {
         _ if is_deleting => Step::DeleteVm,
         Observed { decision: None, .. } => Step::Wait(why_undecided(seen)),
         _ if !has_finalizer => Step::AddFinalizer,
-        Observed { vm: Some(vm), decision: Some(decision), .. } if !has_run && is_superseded(vm, decision) => {
+        Observed { vm: Some(vm), decision: Some(decision), .. } if !has_run && decision.supersedes(vm) => {
             Step::DiscardVm
         }
         Observed { vm: Some(_), .. } => Step::FollowVm,
@@ -71,12 +72,6 @@ fn why_undecided(seen: &Observed) -> Finding {
         }
         _ => Reason::WaitingForPlan.because("its place is being chosen"),
     }
-}
-
-/// Editing the rules of a VM that the scheduler has refused does not replace its Pod.
-fn is_superseded(vm: &Vm, decision: &Decision) -> bool {
-    matches!(vm.state, VmState::Unschedulable(_))
-        && (vm.zone.as_deref(), vm.planned_host.as_deref()) != (Some(&decision.zone), decision.steered_host())
 }
 
 /// Why a VM that exists is not ready.

@@ -97,14 +97,14 @@ fn observe(context: &Context, key: &str, machine: Arc<BerthMachine>) -> (Observe
     let inventory = link.clone().and_then(|link| link.inventory());
     let decision = Decision::of(&machine);
     // Without its record, a VM can still be found by its providerID or its default name.
-    let from_provider_id = machine.spec.provider_id.as_ref().and_then(|id| id.rsplit('/').next()).map(String::from);
-    let vm_name = decision
-        .as_ref()
-        .map(|decision| decision.vm.clone())
-        .or(from_provider_id)
-        .unwrap_or_else(|| names::vm_name(name_of(&*machine)));
     let link = link.ok();
-    let id = vm_id(&machine, link.as_ref().map_or("", |link| &link.vm_namespace), &vm_name);
+    let named = |name: &str| vm_id(&machine, link.as_ref().map_or("", |link| &link.vm_namespace), name);
+    let by_provider_id = || {
+        let id = named(machine.spec.provider_id.as_ref()?.rsplit('/').next()?);
+        inventory.as_ref().ok()?.vm(&id).map(|_| id)
+    };
+    let id = decision.as_ref().map(|decision| named(&decision.vm)).or_else(by_provider_id);
+    let id = id.unwrap_or_else(|| named(&names::vm_name(name_of(&*machine))));
     let owned = || {
         let (cluster, link) = (cluster.clone()?, link.as_ref()?);
         let member = Member::new(&cluster, owner.as_ref()?, machine.clone());
@@ -174,7 +174,7 @@ async fn apply(
             Ok(Some(decide::problem(vm, has_run, seen.advice.unplaced.as_ref()).unwrap_or(Reason::Ready.because(""))))
         }
         (Step::DiscardVm, Some(link), ..) => {
-            tracing::info!(vm = id.name, "replacing a VM whose planned host can no longer take it");
+            tracing::info!(vm = id.name, "replacing a VM that cannot start where it was planned");
             link.backend.delete(id).await.map(|_| None).map_err(Into::into)
         }
         (Step::ConfirmVmLost, Some(link), ..) => {
@@ -232,9 +232,10 @@ async fn create(
     let Some(user_data) = secret.value("value") else {
         return Ok(Reason::InvalidBootstrapData.because(format!("Secret {name} has nothing under the key value")));
     };
-    if !matches!(secret.value("format"), None | Some(b"cloud-config" | b"ignition")) {
-        return Ok(Reason::InvalidBootstrapData
-            .because(format!("Secret {name} has a format other than cloud-config and ignition")));
+    let formats = tenant.inventory.abilities().bootstrap_formats;
+    if secret.value("format").is_some_and(|format| formats.iter().all(|known| known.as_bytes() != format)) {
+        let message = format!("Secret {name} has a format other than {}", formats.join(" and "));
+        return Ok(Reason::InvalidBootstrapData.because(message));
     }
     link.backend.create(id, &manifests, user_data).await?;
     context.secrets.forget(&reader);
@@ -284,7 +285,9 @@ async fn follow(
     }
     match &fence.change {
         Some(selector) => link.backend.refence(vm, selector, &fence.zone).await?,
-        None if has_run => progress.conditions.set(ConditionType::Fenced, fence.problem),
+        None if has_run && tenant.inventory.abilities().has_hosts => {
+            progress.conditions.set(ConditionType::Fenced, fence.problem)
+        }
         None => {}
     }
     Ok(())

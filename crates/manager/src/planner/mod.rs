@@ -6,6 +6,7 @@
 
 mod damping;
 mod group;
+mod members;
 mod orders;
 mod pace;
 mod quiet;
@@ -44,9 +45,11 @@ pub(crate) struct SiteMemory {
     pub topology_changed: bool,
     pub damping: damping::Damping,
     pub pace: pace::Pace,
- incomplete_since: Option<Instant>,
+    incomplete_since: Option<Instant>,
     arrivals: quiet::Arrivals,
     status_written: HashMap<String, Instant>,
+    /// By Cluster: how many VMs its batch has, and since when.
+    gathering: HashMap<String, (usize, Instant)>,
 }
 
 /// Pools that have no decision yet, with how much longer each waits for others to arrive.
@@ -56,7 +59,7 @@ pub(crate) async fn reconcile(context: Arc<Context>, site: String) -> Result<(),
     let links = context.links.on_site(&site);
     if links.is_empty() {
         context.memory.lock().remove(&site);
-context.process.metrics.planned(&site, &[], &[]);
+        context.process.metrics.planned(&site, &[], &[]);
         return Ok(());
     }
     let tenants: Vec<_> = links.iter().filter_map(|(cluster, link)| tenant(&context, cluster, link)).collect();
@@ -74,7 +77,7 @@ context.process.metrics.planned(&site, &[], &[]);
     };
     let (assessment, clusters) = tokio::task::spawn_blocking(decide).await?;
     let effort = started.elapsed();
-context.process.metrics.planned(&site, &clusters, &assessment.health);
+    context.process.metrics.planned(&site, &clusters, &assessment.health);
     let group_of = |cluster: &ClusterOutcome| groups.by_key(&key_of(&*cluster.tenant.cluster)).cloned();
 
     let is_recorded = |cluster, pool: &PoolOutcome| {
@@ -89,7 +92,7 @@ context.process.metrics.planned(&site, &clusters, &assessment.health);
         memory.is_sated =
             pools().all(|(_, pool)| pool.finding.reason == Reason::Placed && is_all(pool, SeatState::Running));
         memory.pace.spend(effort, pools().map(|(_, pool)| pool.seats.len()).sum(), Instant::now());
-memory.status_written.retain(|group, _| groups.by_key(group).is_some());
+        memory.status_written.retain(|group, _| groups.by_key(group).is_some());
         memory.arrivals.hold(newcomers.map(|(_, pool)| pool.id.clone()), Instant::now())
     });
     held.values().min().iter().for_each(|wait| context.sites.wake_within(&site, **wait));
@@ -112,7 +115,7 @@ memory.status_written.retain(|group, _| groups.by_key(group).is_some());
             &held
         ))),
     );
-    
+
     marked.into_iter().chain(ordered).chain(applied).collect()
 }
 
@@ -133,7 +136,7 @@ fn follow_topology(
     links: &[(String, Link)],
     tenants: &[Tenant],
 ) -> BTreeSet<damping::Zone> {
-    let sighted = tenants.iter().filter(|tenant| !tenant.inventory.unreadable().contains(&"Nodes"));
+    let sighted = tenants.iter().filter(|tenant| tenant.inventory.sees_hosts());
     let by_key: BTreeMap<_, _> = sighted.map(|tenant| (tenant.zone_key(), &tenant.inventory)).collect();
     let dead = by_key
         .into_iter()
@@ -201,7 +204,9 @@ async fn apply(
     let decisions =
         pools().flat_map(|pool| &pool.seats).filter(|seat| seat.is_new).filter_map(|seat| seat.machine.as_ref());
     let stored = join_all(decisions.map(|(member, decision)| orders::place(context, member, decision))).await;
+    let listed = members::keep(context, site, cluster).await;
     if pools().count() == cluster.pools.len() {
         group::report(context, site, &group, Some((cluster, health))).await?;
     }
-    stored.into_iter().chain([templates::publish(context, cluster).await]).collect() }
+    stored.into_iter().chain([listed, templates::publish(context, cluster).await]).collect()
+}

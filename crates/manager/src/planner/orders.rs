@@ -8,7 +8,8 @@ use serde_json::{Value, json};
 
 use crate::{
     context::{Context, cluster_key},
-    error::Error, report::elapsed,
+    error::Error,
+    report::elapsed,
 };
 
 fn is_ours_to_change(context: &Context, member: &Member) -> bool {

@@ -39,7 +39,10 @@ mod tests {
             pace.spend(Duration::from_millis(millis), machines, now);
             pace.rest(now).as_millis()
         };
-        assert_eq!([rest_after(400, 0), rest_after(10, 0), rest_after(900, 0), rest_after(900, 3000)], [0, 500, 1000, 4000]);
+        assert_eq!(
+            [rest_after(400, 0), rest_after(10, 0), rest_after(900, 0), rest_after(900, 3000)],
+            [0, 500, 1000, 4000]
+        );
         assert_eq!(pace.rest(now + Duration::from_secs(4)), Duration::ZERO);
     }
 }

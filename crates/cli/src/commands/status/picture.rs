@@ -96,20 +96,27 @@ impl<'a> Picture<'a> {
                 }
             }
         }
-        let mut hostless: BTreeMap<&str, Host> = BTreeMap::new();
+        let mut unseen: BTreeMap<(&str, Option<&str>), Host> = BTreeMap::new();
         for outcome in site.pools() {
             let (pool, summary) = (self.pools.len(), Summary::of(outcome));
             self.pools.push(Legend { key: key(pool), running: summary.running, summary });
             for seat in &outcome.seats {
                 let host = match seat.host.as_deref().and_then(|name| hosts.get_mut(name)) {
                     Some((_, host)) => host,
-                    None => hostless.entry(&seat.zone).or_default(),
+                    None => unseen.entry((&seat.zone, seat.host.as_deref())).or_insert_with(|| Host {
+                        name: seat.host.as_deref(),
+                        ready: seat.host.is_some(),
+                        ..Host::default()
+                    }),
                 };
                 host.machines.push(Mark { pool, running: seat.state == SeatState::Running });
             }
         }
         let mut zones: BTreeMap<_, Vec<_>> = BTreeMap::new();
-        hosts.into_values().chain(hostless).for_each(|(zone, host)| zones.entry(zone).or_default().push(host));
+        hosts
+            .into_values()
+            .chain(unseen.into_iter().map(|((zone, _), host)| (zone, host)))
+            .for_each(|(zone, host)| zones.entry(zone).or_default().push(host));
         self.zones.extend(zones.into_iter().map(|(name, hosts)| Zone { site: number, name, hosts }));
     }
 

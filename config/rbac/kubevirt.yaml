@@ -1,5 +1,4 @@
-# What Berth needs where the VMs run. In an external infrastructure cluster, bind berth-vms in one namespace
-# and, for checked placement, berth-host-inventory cluster-wide.
+# What Berth needs in a namespace where it runs KubeVirt VMs.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -26,21 +25,3 @@ rules:
   - apiGroups: [""]
     resources: [persistentvolumeclaims]
     verbs: [get, list, watch]
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRole
-metadata:
-  name: berth-host-inventory
-rules:
-  - apiGroups: [""]
-    resources: [nodes, persistentvolumes, pods]
-    verbs: [list, watch]
-  - apiGroups: [storage.k8s.io]
-    resources: [storageclasses]
-    verbs: [list, watch]
-  - apiGroups: [kubevirt.io]
-    resources: [kubevirts]
-    verbs: [list, watch]
-  - apiGroups: [instancetype.kubevirt.io]
-    resources: [virtualmachineclusterinstancetypes]
-    verbs: [list, watch]

@@ -1,32 +1,34 @@
-//! The objects that scenarios are made of.
+//! The objects that scenarios and the benchmark are made of.
+#![allow(missing_docs, reason = "most are named for the kind that they make")]
 
-use berth_lab::manifests::merged;
 use serde_json::{Value, json};
 
-pub(crate) const SCENE: &str = "lab.example.com/scene";
-pub(crate) const ZONE: &str = "topology.kubernetes.io/zone";
-pub(crate) const HOSTNAME: &str = "kubernetes.io/hostname";
-pub(crate) const USER_DATA: &str = "#cloud-config\nwrite_files: [{content: a-join-token-that-must-stay-secret}]\n";
-pub(crate) const GPU: &str = "example.com/gpu";
-pub(crate) const CPU_MODEL: &str = "Skylake-Server";
+use crate::manifests::merged;
+
+pub const SCENE: &str = "lab.example.com/scene";
+pub const ZONE: &str = "topology.kubernetes.io/zone";
+pub const HOSTNAME: &str = "kubernetes.io/hostname";
+pub const USER_DATA: &str = "#cloud-config\nwrite_files: [{content: a-join-token-that-must-stay-secret}]\n";
+pub const GPU: &str = "example.com/gpu";
+pub const CPU_MODEL: &str = "Skylake-Server";
 /// While a Machine has this annotation, its deletion does not begin on its Node or VM.
-pub(crate) const DELETION_HOOK: &str = "pre-drain.delete.hook.machine.cluster.x-k8s.io/lab";
-pub(crate) const THREE_ZONES: [(&str, u32); 3] = [("east", 64), ("north", 64), ("west", 64)];
+pub const DELETION_HOOK: &str = "pre-drain.delete.hook.machine.cluster.x-k8s.io/lab";
+pub const THREE_ZONES: [(&str, u32); 3] = [("east", 64), ("north", 64), ("west", 64)];
 const INFRASTRUCTURE: &str = "infrastructure.cluster.x-k8s.io";
 
-pub(crate) fn object(version: &str, kind: &str, name: &str, rest: Value) -> Value {
+pub fn object(version: &str, kind: &str, name: &str, rest: Value) -> Value {
     merged(json!({"apiVersion": version, "kind": kind, "metadata": {"name": name}}), rest)
 }
 
-pub(crate) fn namespace(name: &str) -> Value {
-    object("v1", "Namespace", name, json!({}))
+pub fn namespace(name: &str) -> Value {
+    object("v1", "Namespace", name, json!({"metadata": {"labels": {SCENE: name}}}))
 }
 
-pub(crate) fn secret(name: &str, data: Value) -> Value {
+pub fn secret(name: &str, data: Value) -> Value {
     object("v1", "Secret", name, json!({"stringData": data}))
 }
 
-pub(crate) fn berth(kind: &str, name: &str, spec: Value) -> Value {
+pub fn berth(kind: &str, name: &str, spec: Value) -> Value {
     object(&format!("{INFRASTRUCTURE}/v1alpha1"), kind, name, json!({"spec": spec}))
 }
 
@@ -34,12 +36,12 @@ fn capi(kind: &str, name: &str, spec: Value) -> Value {
     object("cluster.x-k8s.io/v1beta2", kind, name, json!({"spec": spec}))
 }
 
-pub(crate) fn reference(kind: &str, name: &str) -> Value {
+pub fn reference(kind: &str, name: &str) -> Value {
     json!({"apiGroup": INFRASTRUCTURE, "kind": kind, "name": name})
 }
 
 /// Its bootstrap Secret, LabControlPlane, BerthCluster and Cluster.
-pub(crate) fn cluster(name: &str, spec: Value) -> [Value; 4] {
+pub fn cluster(name: &str, spec: Value) -> [Value; 4] {
     let control_plane = json!({"apiGroup": "controlplane.cluster.x-k8s.io", "kind": "LabControlPlane", "name": name});
     [
         secret("bootstrap", json!({"value": USER_DATA, "format": "cloud-config"})),
@@ -53,11 +55,11 @@ pub(crate) fn cluster(name: &str, spec: Value) -> [Value; 4] {
     ]
 }
 
-pub(crate) fn machine_spec(changes: Value) -> Value {
+pub fn machine_spec(changes: Value) -> Value {
     merged(json!({"cpus": 2, "memory": "4Gi", "image": "example.invalid/node:v1"}), changes)
 }
 
-pub(crate) fn template(name: &str, spec: Value) -> Value {
+pub fn template(name: &str, spec: Value) -> Value {
     berth("BerthMachineTemplate", name, json!({"template": {"spec": spec}}))
 }
 
@@ -66,7 +68,7 @@ fn machine(cluster: &str, infrastructure: Value) -> Value {
 }
 
 /// Its template and MachineDeployment.
-pub(crate) fn pool(cluster: &str, name: &str, replicas: u32, spec: Value) -> [Value; 2] {
+pub fn pool(cluster: &str, name: &str, replicas: u32, spec: Value) -> [Value; 2] {
     let machine = machine(cluster, reference("BerthMachineTemplate", name));
     [
         template(name, spec),
@@ -78,20 +80,20 @@ pub(crate) fn pool(cluster: &str, name: &str, replicas: u32, spec: Value) -> [Va
     ]
 }
 
-pub(crate) fn lone_machine(cluster: &str, name: &str, spec: Value) -> [Value; 2] {
+pub fn lone_machine(cluster: &str, name: &str, spec: Value) -> [Value; 2] {
     [berth("BerthMachine", name, spec), capi("Machine", name, machine(cluster, reference("BerthMachine", name)))]
 }
 
-pub(crate) fn label_in(key: &str, values: &[&str]) -> Value {
+pub fn label_in(key: &str, values: &[&str]) -> Value {
     json!({"key": key, "operator": "In", "values": values})
 }
 
 /// Node selector terms of one requirement each.
-pub(crate) fn any_of(requirements: impl IntoIterator<Item = Value>) -> Value {
+pub fn any_of(requirements: impl IntoIterator<Item = Value>) -> Value {
     json!({"nodeSelectorTerms": requirements.into_iter().map(|requirement| json!({"matchExpressions": [requirement]})).collect::<Vec<_>>()})
 }
 
-pub(crate) fn volume(name: &str, class: &str, mode: &str, reach: Value) -> Value {
+pub fn volume(name: &str, class: &str, mode: &str, reach: Value) -> Value {
     let spec = json!({"capacity": {"storage": "10Gi"}, "accessModes": [mode], "storageClassName": class, "csi": {"driver": "example.com", "volumeHandle": name}});
     object(
         "v1",
@@ -101,7 +103,7 @@ pub(crate) fn volume(name: &str, class: &str, mode: &str, reach: Value) -> Value
     )
 }
 
-pub(crate) fn claim(name: &str, class: &str, mode: &str) -> Value {
+pub fn claim(name: &str, class: &str, mode: &str) -> Value {
     object(
         "v1",
         "PersistentVolumeClaim",
@@ -111,12 +113,12 @@ pub(crate) fn claim(name: &str, class: &str, mode: &str) -> Value {
 }
 
 /// A volume named `SCOPE-NAME`, and a claim named `NAME` that is bound to it.
-pub(crate) fn bound_claim(scope: &str, name: &str, mode: &str, reach: Value) -> [Value; 2] {
+pub fn bound_claim(scope: &str, name: &str, mode: &str, reach: Value) -> [Value; 2] {
     let volume_name = format!("{scope}-{name}");
     [volume(&volume_name, "", mode, reach), merged(claim(name, "", mode), json!({"spec": {"volumeName": volume_name}}))]
 }
 
-pub(crate) fn late_class(name: &str, changes: Value) -> Value {
+pub fn late_class(name: &str, changes: Value) -> Value {
     object(
         "storage.k8s.io/v1",
         "StorageClass",
@@ -126,48 +128,66 @@ pub(crate) fn late_class(name: &str, changes: Value) -> Value {
 }
 
 /// Another tenant's Pod, already on a host.
-pub(crate) fn load(name: &str, node: &str, memory: &str) -> Value {
+pub fn load(name: &str, node: &str, memory: &str) -> Value {
     let container =
         json!({"name": "load", "image": "example.invalid/load", "resources": {"requests": {"memory": memory}}});
     object("v1", "Pod", name, json!({"spec": {"nodeName": node, "containers": [container]}}))
 }
 
 /// A VM's required node selector terms.
-pub(crate) fn fence(vm: &Value) -> &Value {
+pub fn fence(vm: &Value) -> &Value {
     let instance = vm["spec"].get("template").unwrap_or(vm);
     &instance["spec"]["affinity"]["nodeAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"]["nodeSelectorTerms"]
 }
 
-pub(crate) fn persistent_addresses() -> Value {
+pub fn persistent_addresses() -> Value {
     json!({"network": {"persistentAddresses": true}})
 }
 
-pub(crate) fn spread() -> Value {
+pub fn spread() -> Value {
     json!({"placement": {"zonePolicy": "Spread"}})
 }
 
 /// A root disk that every host reaches. It has no class, so it must be too large to bind to another scene's volume.
-pub(crate) fn root_disk() -> Value {
+pub fn root_disk() -> Value {
     json!({"rootDisk": {"size": "20Gi", "accessModes": ["ReadWriteMany"]}})
 }
 
-pub(crate) fn hotplugged(claim: &str) -> Value {
+pub fn hotplugged(claim: &str) -> Value {
     json!({"persistentVolumeClaim": {"claimName": claim, "hotpluggable": true}})
 }
 
-pub(crate) fn gpu_host(gpus: u32) -> Value {
+pub fn gpu_host(gpus: u32) -> Value {
     let room = json!({GPU: gpus.to_string()});
     json!({"status": {"capacity": room, "allocatable": room}})
 }
 
-pub(crate) fn gpu_machine() -> Value {
+pub fn gpu_machine() -> Value {
     let instance = json!({"spec": {"domain": {"devices": {"gpus": [{"name": "gpu", "deviceName": GPU}]}}}});
     json!({"kubevirt": {"virtualMachineTemplate": {"spec": {"template": instance}}}})
 }
 
 /// The labels that virt-handler gives a host of this model.
-pub(crate) fn cpu_labels(model: &str) -> Value {
+pub fn cpu_labels(model: &str) -> Value {
     let labels = ["host-model-cpu", "cpu-model", "cpu-model-migration"].map(|kind| (kind, model));
     let labels = labels.into_iter().chain([("cpu-vendor", "Intel")]);
     labels.map(|(kind, name)| (format!("{kind}.node.kubevirt.io/{name}"), "true")).collect()
+}
+
+/// A Supervisor's zone with room for this many VMs, or for any number.
+pub fn zone(name: &str, room: Option<u32>) -> Value {
+    let reference = json!({"apiVersion": "topology.tanzu.vmware.com/v1alpha1", "name": name});
+    let metadata = json!({"annotations": room.map(|room| json!({"lab.example.com/room": room.to_string()}))});
+    let rest = json!({"metadata": metadata, "spec": {"availabilityZoneReference": reference}});
+    object("topology.tanzu.vmware.com/v1alpha1", "Zone", name, rest)
+}
+
+/// The class of [`vsphere_machine`].
+pub fn vm_class() -> Value {
+    let spec = json!({"hardware": {"cpus": 2, "memory": "4Gi"}});
+    object("vmoperator.vmware.com/v1alpha5", "VirtualMachineClass", "small", json!({"spec": spec}))
+}
+
+pub fn vsphere_machine(changes: Value) -> Value {
+    merged(json!({"image": "node-v1", "vmOperator": {"className": "small", "storageClass": "gold"}}), changes)
 }

@@ -1,0 +1,21 @@
+# What Berth reads cluster-wide to check placement. It works without.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: berth-host-inventory
+rules:
+  - apiGroups: [""]
+    resources: [nodes, persistentvolumes, pods]
+    verbs: [list, watch]
+  - apiGroups: [storage.k8s.io]
+    resources: [storageclasses]
+    verbs: [list, watch]
+  - apiGroups: [kubevirt.io]
+    resources: [kubevirts]
+    verbs: [list, watch]
+  - apiGroups: [instancetype.kubevirt.io]
+    resources: [virtualmachineclusterinstancetypes]
+    verbs: [list, watch]
+  - apiGroups: [topology.tanzu.vmware.com]
+    resources: [availabilityzones]
+    verbs: [list, watch]

@@ -1,0 +1,24 @@
+# What Berth needs in a namespace of a vSphere Supervisor.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: berth-vm-operator
+rules:
+  - apiGroups: [vmoperator.vmware.com]
+    resources: [virtualmachines, virtualmachinesetresourcepolicies]
+    verbs: [get, list, watch, create, delete]
+  - apiGroups: [vmoperator.vmware.com]
+    resources: [virtualmachinegroups, virtualmachineservices]
+    verbs: [get, list, watch, create, patch, delete]
+  - apiGroups: [vmoperator.vmware.com]
+    resources: [virtualmachineclasses]
+    verbs: [list, watch]
+  - apiGroups: [topology.tanzu.vmware.com]
+    resources: [zones]
+    verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [get, list, watch, create, patch, delete]
+  - apiGroups: [""]
+    resources: [persistentvolumeclaims]
+    verbs: [get, list, watch, create, delete]

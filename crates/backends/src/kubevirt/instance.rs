@@ -1,0 +1,164 @@
+//! The fields that decide how large a new instance is and where it can go.
+
+use berth_api::{Quantity, SpreadConstraint};
+use berth_placement::{Labels, Toleration};
+use serde::Deserialize;
+
+use super::objects::{Affinity, Present, Volume};
+use crate::hosts::Requirements;
+
+/// What decides where a new instance can go.
+#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct Unplaced {
+    pub domain: Domain,
+    pub affinity: Affinity,
+    pub node_selector: Labels,
+    pub tolerations: Vec<Toleration>,
+    pub topology_spread_constraints: Vec<SpreadConstraint>,
+    pub volumes: Vec<Volume>,
+    pub networks: Vec<Network>,
+    pub liveness_probe: Probe,
+    pub readiness_probe: Probe,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub(crate) struct Network {
+    pub pod: Present,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub(crate) struct Probe {
+    pub exec: Present,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct Domain {
+    pub cpu: Cpu,
+    pub memory: Memory,
+    pub resources: DomainResources,
+    pub devices: Devices,
+    pub machine: MachineType,
+    pub io_threads: IoThreads,
+    pub launch_security: LaunchSecurity,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct Cpu {
+    pub cores: u32,
+    pub sockets: u32,
+    pub threads: u32,
+    /// An instancetype's count.
+    pub guest: u32,
+    pub model: String,
+    pub features: Vec<Feature>,
+    #[serde(alias = "dedicatedCPUPlacement")]
+    pub dedicated_cpu_placement: bool,
+    pub isolate_emulator_thread: bool,
+    pub realtime: Present,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub(crate) struct Feature {
+    pub name: String,
+    pub policy: String,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct Memory {
+    pub guest: Option<Quantity>,
+    pub hugepages: Option<Hugepages>,
+    /// An instancetype's.
+    pub overcommit_percent: u8,
+    pub reserved_overhead: ReservedOverhead,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct Hugepages {
+    pub page_size: String,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct ReservedOverhead {
+    pub added_overhead: Option<Quantity>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct DomainResources {
+    #[serde(flatten)]
+    pub amounts: Requirements,
+    pub overcommit_guest_overhead: bool,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct Devices {
+    pub autoattach_graphics_device: Option<bool>,
+    pub autoattach_pod_interface: Option<bool>,
+    pub autoattach_serial_console: Option<bool>,
+    #[serde(rename = "autoattachVSOCK")]
+    pub autoattach_vsock: bool,
+    pub log_serial_console: Option<bool>,
+    pub gpus: Vec<Device>,
+    pub host_devices: Vec<Device>,
+    pub interfaces: Vec<Interface>,
+    pub tpm: Option<Tpm>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct Device {
+    pub device_name: String,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub(crate) struct Interface {
+    pub model: String,
+    pub sriov: Present,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub(crate) struct Tpm {
+    pub enabled: Option<bool>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub(crate) struct MachineType {
+    #[serde(alias = "machineType")]
+    pub r#type: String,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct IoThreads {
+    pub supplemental_pool_thread_count: u32,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub(crate) struct LaunchSecurity {
+    pub sev: Present,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct Instancetype {
+    pub cpu: Cpu,
+    pub memory: Memory,
+    pub gpus: Vec<Device>,
+    pub host_devices: Vec<Device>,
+    pub launch_security: LaunchSecurity,
+    pub node_selector: Labels,
+}

@@ -1,0 +1,258 @@
+//! Watches a Supervisor, and acts on it.
+//!
+//! One listed name with no VM stops a whole group's placement. So a VM is created before it is listed, and
+//! unlisted before it is deleted.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use async_trait::async_trait;
+use berth_api::{ControlPlaneService, keys, names};
+use kube::{Resource, ResourceExt, api::DeleteParams};
+use serde_json::{Value, json};
+use tokio::sync::{Mutex, RwLock};
+
+use super::{Snapshot, objects::*, render};
+use crate::{
+    Backend, Change, Error, Inventory, Manifests, SharedId, Unavailable, VmId,
+    cluster::{Cache, Scope, has_label, name_of, namespace_of},
+    service::VirtualMachineService,
+    steward::{Steward, availability, describe, owner},
+    storage::{PersistentVolumeClaim, REQUESTED_ZONES},
+};
+
+type Policy = VirtualMachineSetResourcePolicy;
+
+/// A Supervisor, as seen with one set of credentials.
+pub(crate) struct Connection {
+    steward: Steward,
+    vms: Arc<Cache<VirtualMachine>>,
+    groups: Arc<Cache<VirtualMachineGroup>>,
+    policies: Arc<Cache<Policy>>,
+    services: Arc<Cache<VirtualMachineService>>,
+    zones: Arc<Cache<Zone>>,
+    availability_zones: Arc<Cache<AvailabilityZone>>,
+    classes: Arc<Cache<VirtualMachineClass>>,
+    claims: Arc<Cache<PersistentVolumeClaim>>,
+    /// Held while a group is changed. It holds the uids of VMs that must not be listed again.
+    unlisted: Mutex<BTreeSet<String>>,
+    /// Shared while a VM is made, and exclusive while policies that no VM uses are deleted.
+    policy_use: RwLock<()>,
+}
+
+impl Connection {
+    /// Starts watching, for VMs in `namespace`, or in all.
+    pub(crate) fn start(steward: Steward, namespace: Option<&str>) -> Self {
+        let here = || Scope::of(namespace);
+        let vms = steward.watch(here().labelled(keys::MACHINE), |vm: &VirtualMachine| owner(vm).map(Change::Machine));
+        let (listener, known) = (steward.listener.clone(), vms.clone());
+        let on_group = move |old: Option<&VirtualMachineGroup>, new: Option<&VirtualMachineGroup>| {
+            let Some(group) = new.or(old) else { return listener(Change::Topology) };
+            let verdict = |group: Option<&VirtualMachineGroup>, name| group?.status.0.get(name).cloned();
+            for name in group.status.0.keys().filter(|name| verdict(old, *name) != verdict(new, *name)) {
+                let vm = known.get(&format!("{}/{name}", namespace_of(group)));
+                vm.and_then(|vm| owner(&*vm)).map(Change::Machine).into_iter().for_each(&*listener);
+            }
+            listener(Change::Capacity);
+        };
+        Self {
+            groups: Cache::start(&steward.server, here().labelled(keys::CLUSTER), &steward.tasks, on_group),
+            policies: steward.watch(here().labelled(keys::CLUSTER), |_| []),
+            services: steward.watch_services(namespace),
+            zones: steward.watch(here().optional(), |_| [Change::Topology]),
+            availability_zones: steward.watch(Scope::default().optional(), |_| [Change::Topology]),
+            classes: steward.watch(here().optional(), |_| [Change::Capacity]),
+            claims: steward.watch(here().optional(), |_| [Change::Capacity]),
+            unlisted: Mutex::default(),
+            policy_use: RwLock::default(),
+            vms,
+            steward,
+        }
+    }
+
+    /// Asks the server, since the cache may not show yet that the last VM of the pool has just taken it away.
+    async fn provide_policy(&self, id: &VmId, wanted: &Value) -> Result<Policy, Error> {
+        let (server, name) = (&self.steward.server, wanted["metadata"]["name"].as_str().unwrap_or_default());
+        let policy = match server.get::<Policy>(&id.namespace, name).await? {
+            Some(policy) => policy,
+            None => match server.create(wanted).await {
+                // Another machine of the pool was first.
+                Err(error) if error.is_conflict() => server.get(&id.namespace, name).await?.ok_or(error)?,
+                created => created?,
+            },
+        };
+        let policy = self.steward.claim(policy, (keys::CLUSTER, &id.cluster), Change::Machine(id.owner.clone()))?;
+        if policy.metadata.deletion_timestamp.is_some() {
+            return Err(Error::Leftover(describe(&policy)));
+        }
+        self.policies.remember(policy.clone());
+        Ok(policy)
+    }
+
+    async fn provide_claim(&self, id: &VmId, wanted: &Value) -> Result<(), Error> {
+        let name = wanted["metadata"]["name"].as_str().unwrap_or_default();
+        let Some(claim) = self.steward.claim_name::<PersistentVolumeClaim>(id, name).await? else {
+            self.claims.remember(self.steward.server.create(wanted).await?);
+            return Ok(());
+        };
+        let zones = claim.annotations().get(REQUESTED_ZONES).map(String::as_str);
+        if claim.metadata.deletion_timestamp.is_none()
+            && zones == wanted["metadata"]["annotations"][REQUESTED_ZONES].as_str()
+        {
+            return Ok(());
+        }
+        // It was made for an attempt in another zone, whose VM never ran.
+        self.steward.server.delete(&claim, DeleteParams::background()).await?;
+        Err(Error::Leftover(describe(&claim)))
+    }
+
+    /// Writes a group's members. The caller holds the lock.
+    async fn list(&self, group: &VirtualMachineGroup, members: &BTreeSet<String>) -> Result<(), Error> {
+        if group.metadata.deletion_timestamp.is_some() || (group.spec.0 == *members && !members.is_empty()) {
+            return Ok(());
+        }
+        if members.is_empty() {
+            return Ok(self.steward.server.delete(group, DeleteParams::background()).await?);
+        }
+        // With no version: VM Operator rewrites the status all the time, and the list has no other writer.
+        let patch = json!({"metadata": {"uid": group.metadata.uid}, "spec": render::group_spec(members)});
+        self.groups.remember(self.steward.server.merge(namespace_of(group), name_of(group), &patch).await?);
+        Ok(())
+    }
+
+    /// Asks the server, since a write whose answer was lost may have listed the VM.
+    async fn unlist(&self, id: &VmId, uid: Option<String>) -> Result<(), Error> {
+        let mut unlisted = self.unlisted.lock().await;
+        unlisted.extend(uid);
+        let group = self.steward.server.get::<VirtualMachineGroup>(&id.namespace, &names::of_id(&id.cluster)).await?;
+        let Some(group) = group.filter(|group| has_label(group, keys::CLUSTER, &id.cluster)) else { return Ok(()) };
+        let mut members = group.spec.0.clone();
+        members.remove(&id.name);
+        self.list(&group, &members).await
+    }
+
+    async fn delete_unused_policies(&self, id: &VmId) -> Result<(), Error> {
+        let _alone = self.policy_use.write().await;
+        let (vms, policies) = (self.vms.store(), self.policies.store());
+        let is_used =
+            |name: &str| vms.in_namespace(&id.namespace).any(|vm| vm.spec.reserved.resource_policy_name == name);
+        for policy in policies.in_namespace(&id.namespace).map(|policy| &**policy) {
+            if has_label(policy, keys::CLUSTER, &id.cluster) && !is_used(name_of(policy)) {
+                self.steward.server.delete(policy, DeleteParams::background()).await?;
+            }
+        }
+        Ok(())
+    }
+}
+
+#[async_trait]
+impl Backend for Connection {
+    fn inventory(&self) -> Result<Arc<dyn Inventory>, Unavailable> {
+        availability(&[
+            self.vms.access(),
+            self.groups.access(),
+            self.policies.access(),
+            self.services.access(),
+            self.zones.access(),
+            self.availability_zones.access(),
+            self.classes.access(),
+            self.claims.access(),
+        ])?;
+        Ok(Arc::new(Snapshot {
+            vms: self.vms.store(),
+            groups: self.groups.store(),
+            zones: self.zones.store(),
+            availability_zones: self.availability_zones.store(),
+            classes: self.classes.store_if_readable(),
+            claims: self.claims.store_if_readable(),
+        }))
+    }
+
+    async fn exists(&self, id: &VmId) -> Result<bool, Error> {
+        Ok(self.steward.get_if_ours(id, &id.name).await?.map(|vm| self.vms.remember(vm)).is_some())
+    }
+
+    async fn create(&self, id: &VmId, manifests: &Manifests, user_data: &[u8]) -> Result<(), Error> {
+        if let Some(vm) = self.steward.claim_name(id, &id.name).await? {
+            self.vms.remember(vm);
+            return Ok(());
+        }
+        let (_in_use, mut vm) = (self.policy_use.read().await, manifests.vm.clone());
+        for companion in &manifests.companions {
+            if companion["kind"] == "PersistentVolumeClaim" {
+                self.provide_claim(id, companion).await?;
+                continue;
+            }
+            let policy = self.provide_policy(id, companion).await?;
+            // VM Operator makes the group an owner. With no second one, deleting the group would delete every worker.
+            if vm["spec"]["groupName"].is_string() {
+                vm["metadata"]["ownerReferences"] = json!(Vec::from_iter(policy.owner_ref(&())));
+            }
+        }
+        self.steward.put_user_data(id, &manifests.user_data, render::USER_DATA_KEY, user_data).await?;
+        let created = match self.steward.server.create(&vm).await {
+            // VPC networking allows no TCP probe, and nothing else tells a caller that the Supervisor has it.
+            Err(refusal) if refusal.to_string().contains("TCP readiness probe") => {
+                vm["spec"].as_object_mut().and_then(|spec| spec.remove("readinessProbe"));
+                self.steward.server.create(&vm).await
+            }
+            other => other,
+        };
+        self.vms.remember(created?);
+        Ok(())
+    }
+
+    async fn keep_group(&self, id: &SharedId, members: &BTreeSet<String>) -> Result<(), Error> {
+        let (mut unlisted, vms) = (self.unlisted.lock().await, self.vms.store());
+        if !unlisted.is_empty() {
+            let living: BTreeSet<_> = vms.iter().filter_map(|vm| vm.metadata.uid.as_ref()).collect();
+            unlisted.retain(|uid| living.contains(uid));
+        }
+        let is_there = |name: &&String| {
+            vms.get(&id.namespace, name)
+                .and_then(|vm| vm.metadata.uid.as_ref())
+                .is_some_and(|uid| !unlisted.contains(uid))
+        };
+        let members: BTreeSet<_> = members.iter().filter(is_there).cloned().collect();
+        drop(vms);
+        if let Some(group) = self.groups.get(&format!("{}/{}", id.namespace, id.name)) {
+            return self.list(&group, &members).await;
+        }
+        if !members.is_empty() {
+            let group = match self.steward.server.get(&id.namespace, &id.name).await? {
+                Some(group) => self.steward.claim(group, (keys::CLUSTER, &id.cluster), Change::Capacity)?,
+                None => self.steward.server.create(&render::group(id, &members)).await?,
+            };
+            self.groups.remember(group);
+        }
+        Ok(())
+    }
+
+    async fn delete(&self, id: &VmId) -> Result<Option<String>, Error> {
+        let vm = self.steward.get_if_ours::<VirtualMachine>(id, &id.name).await?;
+        if vm.as_ref().is_none_or(|vm| vm.metadata.deletion_timestamp.is_none()) {
+            self.unlist(id, vm.as_ref().and_then(ResourceExt::uid)).await?;
+        }
+        if let Some(vm) = vm.as_ref().filter(|vm| vm.metadata.deletion_timestamp.is_none()) {
+            self.steward.server.delete(vm, DeleteParams::background()).await?;
+        }
+        // Waiting for the cache too means that the last VM of a pool sees no other, and takes the policy along.
+        let cached = self.vms.get(&format!("{}/{}", id.namespace, id.name));
+        if let Some(left) = vm.as_ref().or(cached.as_deref()).filter(|vm| has_label(*vm, keys::MACHINE, &id.machine)) {
+            return Ok(Some(describe(left)));
+        }
+        let own = Scope { labels: Some(format!("{}={}", keys::MACHINE, id.machine)), ..Scope::of(Some(&id.namespace)) };
+        for claim in self.steward.server.list::<PersistentVolumeClaim>(&own).await? {
+            self.steward.server.delete(&claim, DeleteParams::background()).await?;
+        }
+        self.delete_unused_policies(id).await?;
+        self.steward.delete_user_data(id).await.map(|()| None)
+    }
+
+    async fn expose(&self, id: &SharedId, settings: &ControlPlaneService) -> Result<Option<String>, Error> {
+        self.steward.expose(&self.services, id, settings).await
+    }
+
+    async fn unexpose(&self, id: &SharedId) -> Result<bool, Error> {
+        self.steward.unexpose::<VirtualMachineService>(id).await
+    }
+}

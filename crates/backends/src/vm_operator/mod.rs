@@ -1,0 +1,15 @@
+//! vSphere's VM Operator, at v1alpha5, as an unprivileged caller.
+//!
+//! A VM is created once and never patched: its affinity, class, image, storage, module and zone label are all
+//! fixed. Only the group's members and the Service change.
+
+mod connection;
+mod inventory;
+mod needs;
+mod objects;
+mod observe;
+mod render;
+
+pub(crate) use connection::Connection;
+pub(crate) use inventory::Snapshot;
+pub(crate) use objects::{VirtualMachine, VirtualMachineGroup, VirtualMachineSetResourcePolicy};

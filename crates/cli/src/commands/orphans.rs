@@ -1,0 +1,118 @@
+//! Which VMs, disks and Secrets have outlived their owner?
+
+use std::{collections::BTreeSet, path::PathBuf};
+
+use anyhow::{Result, ensure};
+use berth_api::names;
+use berth_backends::{
+    Creation, Proof,
+    cluster::{name_of, namespace_of},
+};
+use berth_fleet::owner_named;
+use serde::Serialize;
+
+use super::Answer;
+use crate::{
+    terminal::{self, Format, PLAIN, counted, paragraph},
+    world::{Holdings, Selection},
+};
+
+const EXAMPLES: &str = "\
+It deletes nothing, and ends with status 1 if it finds any. Another management cluster's objects look like
+leftovers from here, as after `clusterctl move`.
+
+Examples:
+  berth orphans -A
+  berth orphans -A --infrastructure-kubeconfig tenant.kubeconfig -o json";
+
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub(crate) struct Options {
+    /// Also search this kubeconfig's namespace, for an infrastructure cluster that no Cluster names any more
+    #[arg(long, value_name = "FILE")]
+    infrastructure_kubeconfig: Option<PathBuf>,
+
+    /// How to print them
+    #[arg(short, long, value_name = "FORMAT", default_value = "table")]
+    output: Format,
+}
+
+#[derive(Serialize)]
+struct Report<'a> {
+    orphans: Vec<Orphan<'a>>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Orphan<'a> {
+    api_version: &'a str,
+    kind: &'a str,
+    namespace: &'a str,
+    name: &'a str,
+    owner_kind: &'a str,
+    owner: String,
+}
+
+pub(crate) async fn run(selection: &Selection, options: &Options) -> Result<Answer> {
+    let holdings = Holdings::load(selection, options.infrastructure_kubeconfig.as_deref()).await?;
+    ensure!(holdings.view.cluster.is_none(), "a leftover has no Cluster to be chosen by; remove --cluster");
+    let report = Report { orphans: orphans(&holdings) };
+    terminal::report(options.output, &report, || table(&report.orphans))?;
+    Ok(Answer::well_if(report.orphans.is_empty()))
+}
+
+fn orphans(Holdings { creations, management, only, view }: &Holdings) -> Vec<Orphan<'_>> {
+    let machines = management
+        .berth_machines
+        .iter()
+        .map(|machine| names::machine_id(namespace_of(&**machine), name_of(&**machine)));
+    let clusters = management.clusters.iter().map(|cluster| (namespace_of(&**cluster), name_of(&**cluster)));
+    // A BerthCluster that outlasts its Cluster is still cleaning up.
+    let ending = management
+        .berth_clusters
+        .iter()
+        .filter_map(|found| Some((namespace_of(&**found), owner_named(&**found, "Cluster")?)));
+    let clusters = clusters.chain(ending).map(|(namespace, name)| Proof::Cluster(names::cluster_id(namespace, name)));
+    let owners: BTreeSet<_> = machines.map(Proof::Machine).chain(clusters).collect();
+
+    let ownerless = creations.iter().filter(|creation| !owners.contains(&creation.proof)).map(orphan);
+    let is_shown = |orphan: &Orphan| {
+        let home = orphan.owner.split('/').next().unwrap_or_default();
+        only.as_ref().is_none_or(|readable| readable == home)
+            && (view.shows_namespace(home) || view.shows_namespace(orphan.namespace))
+    };
+    ownerless.filter(is_shown).collect()
+}
+
+fn orphan(creation: &Creation) -> Orphan<'_> {
+    let (owner_kind, id) = match &creation.proof {
+        Proof::Machine(id) => ("BerthMachine", id),
+        Proof::Cluster(id) => ("Cluster", id),
+    };
+    let Creation { api_version, kind, namespace, name, owner, .. } = creation;
+    Orphan {
+        api_version,
+        kind,
+        namespace,
+        name,
+        owner_kind,
+        owner: owner.clone().unwrap_or_else(|| id.replacen('_', "/", 1)),
+    }
+}
+
+fn table(orphans: &[Orphan]) -> String {
+    if orphans.is_empty() {
+        return "Found no leftovers.\n".into();
+    }
+    let row = |orphan: &Orphan| {
+        let owner = format!("{} {}", orphan.owner_kind, orphan.owner);
+        [orphan.namespace, orphan.kind, orphan.name, &owner].map(|cell| (PLAIN, cell.to_owned())).into()
+    };
+    let advice = format!(
+        "Found {}. Before you delete any, make sure that no other management cluster owns it.",
+        counted(orphans.len(), "leftover")
+    );
+    terminal::table(&["NAMESPACE", "KIND", "NAME", "MISSING OWNER"], orphans.iter().map(row))
+        + "\n"
+        + &paragraph(PLAIN, &advice, 0)
+}

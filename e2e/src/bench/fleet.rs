@@ -1,0 +1,147 @@
+//! The benchmark's Clusters. Where Cluster API does not run, this does the little of its work that Berth waits for.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use chrono::{DateTime, Utc};
+use serde_json::{Value, json};
+
+use super::meter::Meter;
+use crate::{
+    Api, Settings, eventually,
+    manifests::{Object, merged},
+    objects::*,
+};
+
+pub(super) const NAMESPACE: &str = "bench";
+const PATIENCE: Duration = Duration::from_secs(1800);
+/// Machines are made at most this often, and only while fewer than `BACKLOG` lack their VM.
+const INTERVAL: Duration = Duration::from_millis(100);
+const BACKLOG: usize = 100;
+
+pub(super) struct Fleet {
+    api: Api,
+    /// Each pool's Cluster and name.
+    pools: Vec<(String, String)>,
+    machine: Value,
+    runs_cluster_api: bool,
+}
+
+impl Fleet {
+    /// Makes Clusters that have no pools yet.
+    pub(super) async fn found(api: Api, settings: &Settings, clusters: usize) -> Result<Self> {
+        let (backend, machine) = match settings.has_kubevirt {
+            true => ("KubeVirt", machine_spec(json!({}))),
+            false => ("VMOperator", vsphere_machine(json!({}))),
+        };
+        let mut fleet = Self { api, pools: Vec::new(), machine, runs_cluster_api: settings.runs_cluster_api };
+        fleet.api.create(&namespace(NAMESPACE)).await?;
+        for object in THREE_ZONES
+            .map(|(name, _)| zone(name, None))
+            .into_iter()
+            .chain([vm_class()])
+            .filter(|_| settings.has_vm_operator)
+        {
+            fleet.apply(object).await?;
+        }
+        for name in (0..clusters).map(|number| format!("c{number}")) {
+            let [bootstrap, control_plane, mut infrastructure, cluster] = cluster(&name, json!({"backend": backend}));
+            let cluster = fleet.apply(cluster).await?;
+            if !fleet.runs_cluster_api {
+                infrastructure["metadata"]["ownerReferences"] = cluster.as_owner();
+                let initialization = json!({"infrastructureProvisioned": true, "controlPlaneInitialized": true});
+                fleet.api.patch_status("Cluster", &cluster.key(), json!({"initialization": initialization})).await?;
+            }
+            for object in [bootstrap, control_plane, infrastructure] {
+                fleet.apply(object).await?;
+            }
+            fleet.pools.extend(["a", "b", "c"].map(|pool| (name.clone(), format!("{name}-{pool}"))));
+        }
+        fleet.await_ready("BerthCluster", clusters).await.map(|()| fleet)
+    }
+
+    async fn apply(&self, object: Value) -> Result<Value> {
+        self.api.apply(&merged(object, json!({"metadata": {"namespace": NAMESPACE}}))).await
+    }
+
+    async fn await_ready(&self, kind: &str, count: usize) -> Result<()> {
+        let attempt = async || {
+            tokio::time::sleep(Duration::from_secs(2)).await;
+            let ready = self.api.list(kind, NAMESPACE, "").await?.iter().filter(|object| object.is("Ready")).count();
+            ensure!(ready == count, "{ready} of {count} are ready");
+            Ok(())
+        };
+        eventually(kind, PATIENCE, attempt).await
+    }
+
+    /// Creates every pool at once, and returns when all machines are ready.
+    pub(super) async fn grow(&self, replicas: usize, meter: &mut Meter) -> Result<()> {
+        meter.requests.clear();
+        for (cluster, name) in &self.pools {
+            let [template, deployment] = pool(cluster, name, replicas as u32, self.machine.clone());
+            let selector = json!({"matchLabels": {"cluster.x-k8s.io/deployment-name": name}});
+            self.apply(template).await?;
+            self.apply(if self.runs_cluster_api {
+                deployment
+            } else {
+                merged(deployment, json!({"spec": {"selector": selector}}))
+            })
+            .await?;
+        }
+        let mut await_vms = async |count: usize| {
+            let has_them = async || {
+                meter.catch_up().ok().filter(|_| meter.created_vms().count() >= count).context("too few exist")
+            };
+            eventually("the VMs", PATIENCE, has_them).await
+        };
+        let (total, mut pace) = (self.pools.len() * replicas, tokio::time::interval(INTERVAL));
+        pace.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+        for number in (0..total).filter(|_| !self.runs_cluster_api) {
+            pace.tick().await;
+            if number % 20 == 0 {
+                await_vms(number.saturating_sub(BACKLOG)).await?;
+            }
+            self.machine(&self.pools[number % self.pools.len()], &number.to_string(), Some("bootstrap")).await?;
+        }
+        await_vms(total).await?;
+        self.await_ready("BerthMachine", total).await
+    }
+
+    async fn machine(
+        &self,
+        (cluster, pool): &(String, String),
+        suffix: &str,
+        bootstrap: Option<&str>,
+    ) -> Result<Value> {
+        let labels = json!({"cluster.x-k8s.io/cluster-name": cluster, "cluster.x-k8s.io/deployment-name": pool, "machine-template-hash": "1"});
+        let [infrastructure, machine] = lone_machine(cluster, &format!("{pool}-{suffix}"), self.machine.clone());
+        let config = json!({"apiGroup": "bootstrap.cluster.x-k8s.io", "kind": "KubeadmConfig", "name": suffix});
+        let spec = json!({"bootstrap": {"dataSecretName": bootstrap, "configRef": config}});
+        let machine = self.apply(merged(machine, json!({"metadata": {"labels": labels}, "spec": spec}))).await?;
+        self.apply(merged(
+            infrastructure,
+            json!({"metadata": {"labels": labels, "ownerReferences": machine.as_owner()}}),
+        ))
+        .await?;
+        Ok(machine)
+    }
+
+    /// How long one more machine waits for its VM once it has bootstrap data.
+    pub(super) async fn add_one(&self, number: usize, meter: &mut Meter) -> Result<Duration> {
+        let machine = self.machine(&self.pools[0], &format!("extra{number}"), None).await?;
+        tokio::time::sleep(Duration::from_secs(10)).await;
+        let given = Utc::now();
+        self.api
+            .patch("Machine", &machine.key(), json!({"spec": {"bootstrap": {"dataSecretName": "bootstrap"}}}))
+            .await?;
+        let created = async || {
+            meter.catch_up()?;
+            let event = meter
+                .created_vms()
+                .find(|event| event["objectRef"]["name"] == machine.name())
+                .context("it has none")?;
+            Ok(DateTime::parse_from_rfc3339(event.text("/stageTimestamp"))?.to_utc())
+        };
+        Ok((eventually("its VM", PATIENCE, created).await? - given).to_std()?)
+    }
+}

@@ -1,0 +1,62 @@
+//! What a lab is made of.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+
+/// Where the lab finds its parts.
+#[derive(Debug, Clone)]
+pub struct Settings {
+    /// The repository.
+    pub root: PathBuf,
+    /// Where `hack/` installed the tools.
+    pub cache: PathBuf,
+    /// Holds release builds of `berth-manager` and `berth`.
+    pub bin_dir: PathBuf,
+    /// KubeVirt's real CRDs, to use in place of the lab's minimal ones.
+    pub kubevirt_crds: Option<PathBuf>,
+    /// The same of VM Operator.
+    pub vm_operator_crds: Option<PathBuf>,
+    /// A repository from `make release`. With one, clusterctl installs the providers.
+    pub release: Option<PathBuf>,
+    /// Whether KubeVirt's kinds are installed.
+    pub has_kubevirt: bool,
+    /// Whether VM Operator's are.
+    pub has_vm_operator: bool,
+    /// Without guests, a VM registers no Node and a Cluster gets no kubeconfig.
+    pub has_guests: bool,
+    /// Without Cluster API's controllers, only its CRDs are there.
+    pub runs_cluster_api: bool,
+    /// Leaves VMs to a real virt-controller.
+    pub external_kubevirt: bool,
+    /// More arguments for the manager.
+    pub manager_args: Vec<String>,
+}
+
+impl Settings {
+    /// From the variables in `docs/testing.md`.
+    pub fn from_environment() -> Result<Self> {
+        let root = Path::new(env!("CARGO_MANIFEST_DIR")).parent().context("the lab is not in a repository")?.to_owned();
+        let text = |name: &str| std::env::var(name).ok().filter(|value| !value.is_empty());
+        let path = |name: &str| text(name).map(|path| root.join(path));
+        Ok(Self {
+            cache: path("BERTH_CACHE").unwrap_or(root.join(".cache")),
+            bin_dir: path("BERTH_BIN_DIR")
+                .unwrap_or(path("CARGO_TARGET_DIR").unwrap_or(root.join("target")).join("release")),
+            kubevirt_crds: path("KUBEVIRT_CRDS"),
+            vm_operator_crds: path("VM_OPERATOR_CRDS"),
+            release: path("LAB_RELEASE"),
+            has_kubevirt: true,
+            has_vm_operator: true,
+            has_guests: true,
+            runs_cluster_api: true,
+            external_kubevirt: text("LAB_KUBEVIRT").as_deref() == Some("external"),
+            manager_args: text("LAB_MANAGER_ARGS")
+                .iter()
+                .flat_map(|args| args.split_whitespace())
+                .map(Into::into)
+                .collect(),
+            root,
+        })
+    }
+}

@@ -1,0 +1,191 @@
+//! What every backend must do: create, scale, roll, pause, move and delete. The move needs a second management
+//! cluster, so what else needs one of its own is checked there too.
+
+use anyhow::Result;
+use berth_lab::{
+    Settings,
+    manifests::{Object, merged},
+};
+use serde_json::{Value, json};
+
+use crate::{
+    objects::*,
+    platform::Platform,
+    scene::{Scene, settles},
+    tenants::{credentials_for, external},
+};
+
+fn released_with_no_kubevirt(lab: &mut Settings) {
+    (lab.release, lab.has_kubevirt) = (Settings::from_environment().unwrap().release, false);
+}
+
+async fn move_to(from: &Scene, to: &Scene) -> Result<()> {
+    let target = to.dir.join("kubeconfig");
+    from.clusterctl(&["move", "-n", &from.id, "--to-kubeconfig", target.to_str().unwrap()], &[]).await?;
+    from.has_none("BerthMachine").await?;
+    to.available(4).await?;
+    settles("every machine to be ready again", [true; 4], async || {
+        Ok(to.all("BerthMachine").await?.iter().map(|machine| machine.is("Ready")).collect::<Vec<_>>())
+    })
+    .await?;
+    to.says("VirtualMachineGroup", "Ready", "Placed").await.map(drop)
+}
+
+async fn holds(platform: Platform, id: &str, shared: &Scene, second: &Scene) -> Result<()> {
+    let (infrastructure, name) = (&shared.beside(&format!("{id}-vms")).await?, |pool: &str| format!("{id}-{pool}"));
+    let (home, away) = (&shared.beside(id).await?, &second.beside(id).await?);
+    let (a, b) = (&name("a"), &name("b"));
+
+    // Create.
+    platform.furnish(infrastructure, &["east", "west"]).await?;
+    let kubeconfig = credentials_for(platform, infrastructure, "tenant", true).await?;
+    home.apply([secret("infra", json!({"kubeconfig": kubeconfig.to_string()}))]).await?;
+    home.apply(pool(id, a, 2, platform.machine(infrastructure, json!({})))).await?;
+    home.apply(pool(id, b, 1, platform.machine(infrastructure, json!({"disks": [{"name": "data", "size": "20Gi"}]}))))
+        .await?;
+    home.cluster(platform.cluster(external(&infrastructure.id))).await?;
+    home.api
+        .patch(
+            "Secret",
+            &home.key("bootstrap"),
+            json!({"metadata": {"labels": {"clusterctl.cluster.x-k8s.io/move": ""}}}),
+        )
+        .await?;
+    home.available(3).await?;
+    let zones = [home.zone_of(a).await?, home.zone_of(b).await?];
+    assert_ne!(zones[0], zones[1]);
+
+    // Scale and roll.
+    let old: Vec<_> = home.of_pool("Machine", b).await?.iter().map(|machine| machine.name().into()).collect();
+    home.edit_pool(a, json!({"replicas": 3})).await?;
+    home.upgrade(b).await?;
+    home.are_gone(&old).await?;
+    home.available(4).await?;
+    platform.runs_in(infrastructure, a, &format!("{}:3", zones[0])).await?;
+    platform.runs_in(infrastructure, b, &format!("{}:1", zones[1])).await?;
+
+    // Pause. A deletion raises the generation, so the condition shows when Berth has seen it.
+    let (victim, pause) = (home.of_pool("Machine", a).await?.remove(0), |paused| json!({"spec": {"paused": paused}}));
+    home.api.patch("Cluster", &home.key(id), pause(true)).await?;
+    home.says("BerthCluster", "Paused", "Paused").await?;
+    home.api.delete("Machine", &victim.key()).await?;
+    home.api.delete("BerthMachine", &victim.key()).await?;
+    settles("Berth to see it", true, async || {
+        let machine = home.get("BerthMachine", victim.name()).await?;
+        Ok(machine.is("Paused")
+            && machine.condition("Paused")["observedGeneration"] == machine["metadata"]["generation"])
+    })
+    .await?;
+    assert!(!infrastructure.get(platform.vm_kind(), victim.name()).await?.is_deleting());
+    home.api.patch("Cluster", &home.key(id), pause(false)).await?;
+    home.are_gone(&[victim.name().into()]).await?;
+    home.available(4).await?;
+
+    // Move, there and back.
+    let writes = || {
+        let is_write = |event: &Value| {
+            event["objectRef"]["namespace"] == infrastructure.id && !matches!(event.text("/verb"), "get" | "list")
+        };
+        anyhow::Ok(infrastructure.requests()?.into_iter().filter(is_write).collect::<Vec<_>>())
+    };
+    if platform == Platform::KubeVirt {
+        settles("every fence", true, async || {
+            Ok(home.all("BerthMachine").await?.iter().all(|machine| machine.is("Fenced")))
+        })
+        .await?;
+    }
+    let before = (
+        platform.vms(infrastructure).await?,
+        writes()?.len(),
+        home.get("VirtualMachineGroup", id).await?["spec"].take(),
+    );
+    for (from, to) in [(home, away), (away, home)] {
+        move_to(from, to).await?;
+        assert_eq!(to.get("VirtualMachineGroup", id).await?["spec"], before.2);
+        assert!(to.get("Secret", "infra").await.is_ok() && from.get("Secret", "infra").await.is_err());
+        assert_eq!((&platform.vms(infrastructure).await?, &writes()?[before.1..]), (&before.0, &[][..]));
+    }
+    home.edit_pool(b, json!({"replicas": 2})).await?;
+    platform.runs_in(infrastructure, b, &format!("{}:2", zones[1])).await?;
+
+    // Delete.
+    home.retire(id).await?;
+    home.has_none("Cluster").await?;
+    assert!(home.get("Secret", "infra").await?.list("/metadata/finalizers").is_empty());
+    platform.leaves_nothing(infrastructure).await
+}
+
+/// Installs the same release under a higher version.
+async fn upgrade_provider(scene: &Scene) -> Result<()> {
+    let repository = scene.dir.join("clusterctl/infrastructure-berth");
+    let newer = concat!("v", env!("CARGO_PKG_VERSION_MAJOR"), ".", env!("CARGO_PKG_VERSION_MINOR"), ".999");
+    std::fs::create_dir(repository.join(newer))?;
+    for file in ["metadata.yaml", "infrastructure-components.yaml"] {
+        std::fs::copy(
+            repository.join(concat!("v", env!("CARGO_PKG_VERSION"))).join(file),
+            repository.join(newer).join(file),
+        )?;
+    }
+    let image = [("BERTH_MANAGER_IMAGE", "example.invalid/berth:newer")];
+    scene.clusterctl(&["upgrade", "apply", "--infrastructure", &format!("berth:{newer}")], &image).await?;
+    let deployment = scene.api.get("Deployment", "berth-system/berth-manager").await?;
+    assert_eq!(deployment.text("/spec/template/spec/containers/0/image"), image[0].1);
+    scene.crash_manager().await
+}
+
+/// Leaves what a rollback leaves: CRDs and objects with fields that this release does not know.
+async fn add_later_fields(scene: &Scene, machine: &str) -> Result<()> {
+    let later = json!({"properties": {"later": {"type": "string"}}});
+    let spec = "/spec/versions/0/schema/openAPIV3Schema/properties/spec";
+    for (plural, pointer) in [
+        ("virtualmachinegroups", format!("{spec}/properties/pools/items")),
+        ("berthclusters", spec.into()),
+        ("berthmachines", spec.replace("ies/spec", "ies/status")),
+    ] {
+        let mut crd =
+            scene.api.get("CustomResourceDefinition", &format!("{plural}.infrastructure.cluster.x-k8s.io")).await?;
+        berth_lab::manifests::merge(crd.pointer_mut(&pointer).unwrap(), later.clone());
+        scene.api.patch("CustomResourceDefinition", crd.name(), json!({"spec": crd["spec"]})).await?;
+    }
+    let pools = [merged(
+        scene.get("VirtualMachineGroup", &scene.id).await?["spec"]["pools"][0].take(),
+        json!({"later": "kept"}),
+    )];
+    settles("the later fields", ["kept"; 3], async || {
+        scene.api.patch("VirtualMachineGroup", &scene.key(&scene.id), json!({"spec": {"pools": pools}})).await?;
+        scene.api.patch("BerthCluster", &scene.key(&scene.id), json!({"spec": {"later": "kept"}})).await?;
+        scene
+            .api
+            .patch_status("BerthMachine", &scene.key(machine), json!({"later": "kept", "conditions": null}))
+            .await?;
+        later_fields(scene, machine).await
+    })
+    .await
+}
+
+async fn later_fields(scene: &Scene, machine: &str) -> Result<[String; 3]> {
+    Ok([
+        scene.get("VirtualMachineGroup", &scene.id).await?.text("/spec/pools/0/later").into(),
+        scene.get("BerthCluster", &scene.id).await?.text("/spec/later").into(),
+        scene.get("BerthMachine", machine).await?.text("/status/later").into(),
+    ])
+}
+
+scenario!(l5_both_backends_keep_the_contract_and_an_upgrade_touches_no_vm, "second", alone released_with_no_kubevirt, |second| {
+    let (shared, platform) = (&Scene::new("contract", None).await?, Platform::VmOperator);
+    let local = async {
+        platform.furnish(second, &["east", "west"]).await?;
+        second.cluster(platform.cluster(json!({}))).await?;
+        second.apply(pool("second", "a", 1, vsphere_machine(json!({})))).await?;
+        second.available(1).await
+    };
+    tokio::try_join!(holds(Platform::KubeVirt, "kv", shared, second), holds(platform, "vs", shared, second), local)?;
+
+    let machine = &second.names("Machine").await?.remove(0);
+    upgrade_provider(second).await?;
+    add_later_fields(second, machine).await?;
+    second.apply(pool("second", "b", 1, vsphere_machine(json!({})))).await?;
+    second.available(2).await?;
+    assert_eq!(later_fields(second, machine).await?, ["kept"; 3]);
+    assert_eq!(second.writes_to("virtualmachines")?, 2, "each VM was created, and never written again");
+});

@@ -1,0 +1,231 @@
+//! The story, and what must be true after each of its steps.
+
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, atomic::Ordering},
+};
+
+use anyhow::{Context, Result, ensure};
+use base64::{Engine, prelude::BASE64_STANDARD};
+use berth_lab::{
+    Manager,
+    manifests::{Object, merged},
+    proxy::Proxy,
+};
+use rustix::process::Signal;
+use serde_json::{Value, json};
+
+use super::saboteur::{Trouble, Troublemaker};
+use crate::{
+    actions::ends,
+    objects::*,
+    platform::Platform,
+    scene::{Scene, settles},
+};
+
+/// A manager, and the proxy between it and the management cluster.
+struct Victim {
+    manager: Arc<Manager>,
+    maker: Arc<Troublemaker>,
+    _proxy: Proxy,
+}
+
+struct Story<'a> {
+    scene: &'a Scene,
+    platform: Platform,
+    trouble: Trouble,
+    victims: Vec<Victim>,
+    /// The uid of the VM of every machine that has been seen to run.
+    ran: BTreeMap<String, String>,
+}
+
+async fn victim(scene: &Scene, name: &str, trouble: Trouble) -> Result<Victim> {
+    let (maker, mut own) = (Arc::new(Troublemaker::new(trouble)), scene.kubeconfig()?);
+    own["users"][0]["user"]["token"] = scene.api.token("berth-system/berth-manager").await?.into();
+    let proxy = Proxy::start(&own, maker.clone()).await?;
+    let args =
+        [&format!("--namespace={}", scene.id), "--log-level=trace", "--guest-drain-timeout=15s"].map(String::from);
+    let manager = Arc::new(scene.lab().start_manager(&format!("{}-{name}", scene.id), &args, &proxy.url).await?);
+    maker.manager.get_or_init(|| Arc::downgrade(&manager));
+    Ok(Victim { manager, maker, _proxy: proxy })
+}
+
+pub(super) async fn tell(scene: &Scene, platform: Platform, trouble: Trouble) -> Result<()> {
+    let mut victims = vec![victim(scene, "a", trouble).await?];
+    if trouble == Trouble::Freeze {
+        victims.push(victim(scene, "b", trouble).await?);
+    }
+    let guests: Value = serde_json::from_slice(&std::fs::read(scene.dir.join("guest.kubeconfig"))?)?;
+    let guests = Proxy::start(&guests, victims[0].maker.clone()).await?;
+    let labels = json!({"metadata": {"labels": {"cluster.x-k8s.io/cluster-name": scene.id}}});
+    if trouble != Trouble::Freeze {
+        let kubeconfig = secret(&format!("{}-kubeconfig", scene.id), json!({"value": guests.kubeconfig().to_string()}));
+        scene.apply([merged(kubeconfig, labels)]).await?;
+    }
+    let mut story = Story { scene, platform, trouble, victims, ran: BTreeMap::new() };
+    story.run().await?;
+    story.had_its_faults()?;
+    story.logged_no_secret()
+}
+
+impl Story<'_> {
+    async fn run(&mut self) -> Result<()> {
+        let (scene, platform) = (self.scene, self.platform);
+        let has_hosts = platform == Platform::KubeVirt;
+        // On a drain, `web` migrates, `db` restarts and `gpu` is replaced.
+        let (web, gpu) = if has_hosts { (root_disk(), gpu_machine()) } else { (json!({}), json!({})) };
+        let db = json!({"rootDisk": {"size": "20Gi"}, "disks": [{"name": "data", "size": "20Gi"}]});
+        platform.furnish(scene, &["east", "west"]).await?;
+        self.step("create", 4, async {
+            for (name, replicas, changes) in [("web", 1, web), ("db", 1, db), ("gpu", 2, merged(gpu, spread()))] {
+                scene.apply(pool(&scene.id, name, replicas, platform.machine(scene, changes))).await?;
+            }
+            scene.cluster(platform.cluster(persistent_addresses())).await
+        })
+        .await?;
+        self.step("scale", 4, async {
+            scene.edit_pool("web", json!({"replicas": 2})).await?;
+            scene.edit_pool("gpu", json!({"replicas": 1})).await
+        })
+        .await?;
+        self.step("roll", 4, scene.upgrade("db")).await?;
+
+        if has_hosts {
+            self.step("drain", 4, async {
+                for (host, zone) in [("h3", "east"), ("h4", "west")] {
+                    scene.host(host, zone, 64, gpu_host(2)).await?;
+                }
+                for host in ["h1", "h2"] {
+                    scene.edit_host(host, json!({"unschedulable": true, "taints": [{"key": "kubevirt.io/drain", "effect": "NoSchedule"}]})).await?;
+                }
+                Ok(())
+            })
+            .await?;
+            for host in ["h1", "h2"] {
+                ends(scene.start_drain(host)?).await?;
+            }
+        }
+        self.act(scene.retire(&scene.id)).await?;
+        scene.has_none("Cluster").await?;
+        platform.leaves_nothing(scene).await
+    }
+
+    /// Does something, with the faults that are not the proxy's around it.
+    async fn act(&self, action: impl Future<Output = Result<()>>) -> Result<()> {
+        if self.trouble != Trouble::Freeze {
+            action.await?;
+            return if self.trouble == Trouble::Restart { self.scene.lab().restart_api_server().await } else { Ok(()) };
+        }
+        let leader = async || {
+            let leases = self.scene.api.list("Lease", "berth-system", "").await?;
+            let holds =
+                |victim: &Victim| leases.iter().any(|lease| lease["spec"]["holderIdentity"] == victim.manager.name());
+            self.victims.iter().position(holds).context("nobody leads")
+        };
+        // A request that has passed the check and is not yet sent cannot be stopped, so the leader is frozen at rest.
+        settles("a leader at rest", true, async || {
+            let maker = &self.victims[leader().await?].maker;
+            let before = maker.writes();
+            tokio::time::sleep(std::time::Duration::from_secs(5)).await;
+            Ok(maker.writes() == before)
+        })
+        .await?;
+        let at = leader().await?;
+        let Victim { manager, maker, .. } = &self.victims[at];
+        manager.signal(Signal::STOP);
+        action.await?;
+        settles("the standby to lead", 1 - at, leader).await?;
+        let (pid, writes) = (manager.pid()?, maker.writes());
+        manager.signal(Signal::CONT);
+        settles("the old leader to end", true, async || Ok(manager.pid()? != pid)).await?;
+        ensure!(maker.writes() == writes, "it wrote after its lease had passed");
+        Ok(())
+    }
+
+    async fn step(&mut self, name: &str, machines: usize, action: impl Future<Output = Result<()>>) -> Result<()> {
+        self.act(action).await?;
+        settles(name, [""; 0], async || self.flaws(machines).await).await?;
+        for (vm, uid) in self.platform.vms(self.scene).await? {
+            ensure!(
+                *self.ran.entry(vm.clone()).or_insert(uid.clone()) == uid,
+                "{name}: VM {vm} was deleted and made again"
+            );
+        }
+        let log = self.scene.all("Event").await?;
+        ensure!(log.iter().all(|event| event["reason"] != "VMLost"), "{name}: a running VM was deleted");
+        Ok(())
+    }
+
+    /// What is not as it should be once a step has ended.
+    async fn flaws(&self, count: usize) -> Result<Vec<String>> {
+        let (scene, platform, mut flaws) = (self.scene, self.platform, Vec::new());
+        let (machines, vms) = (scene.all("Machine").await?, scene.names(platform.vm_kind()).await?);
+        let mut expect = |holds: bool, flaw: String| flaws.extend((!holds).then_some(flaw));
+        for pool in scene.all("MachineDeployment").await? {
+            let own: Vec<_> = machines
+                .iter()
+                .filter(|machine| machine.label("cluster.x-k8s.io/deployment-name") == pool.name())
+                .collect();
+            let is_done = |machine: &&Value| {
+                machine.is("Available")
+                    && !machine.is_deleting()
+                    && machine["spec"]["version"] == pool["spec"]["template"]["spec"]["version"]
+            };
+            expect(
+                pool["spec"]["replicas"] == own.len() && own.iter().all(is_done),
+                format!("pool {} is not up to date", pool.name()),
+            );
+            let zones = platform.zones(scene, pool.name()).await?;
+            match pool.name() {
+                "gpu" => expect(zones.matches(":1").count() == own.len(), format!("gpu is uneven: {zones}")),
+                name => expect(
+                    zones == format!("{}:{}", scene.zone_of(name).await?, own.len()),
+                    format!("{name} is in {zones}"),
+                ),
+            }
+        }
+        expect(machines.len() == count && machines.iter().map(Object::name).eq(&vms), format!("the VMs are {vms:?}"));
+        for (kind, per_vm) in [("Secret", &["userdata"][..]), ("PersistentVolumeClaim", &["root", "data"])] {
+            for object in scene.api.list(kind, &scene.id, "berth.cluster.x-k8s.io/machine").await? {
+                let (vm, part) = object.name().rsplit_once('-').unwrap_or_default();
+                expect(
+                    vms.iter().any(|name| name == vm) && per_vm.contains(&part),
+                    format!("{kind} {} has no VM", object.name()),
+                );
+            }
+        }
+        for machine in scene.all("BerthMachine").await? {
+            let host = scene.api.find("Node", machine.text("/status/host")).await?.unwrap_or_default();
+            let is_settled = machine.is("Ready")
+                && machine.condition("Evacuating").is_null()
+                && host["spec"]["unschedulable"] != true;
+            expect(is_settled, format!("{} has {}", machine.name(), machine["status"]));
+        }
+        Ok(flaws)
+    }
+
+    fn had_its_faults(&self) -> Result<()> {
+        let maker = &self.victims[0].maker;
+        match self.trouble {
+            Trouble::Kills | Trouble::Refusals => {
+                ensure!(maker.attempts.lock().len() >= 20, "too few writes: {:?}", maker.attempts)
+            }
+            Trouble::Expiry | Trouble::Lag(_) => {
+                ensure!(maker.disturbed_watches.load(Ordering::Relaxed) > 0, "no watch was disturbed")
+            }
+            Trouble::Freeze | Trouble::Restart => {}
+        }
+        Ok(())
+    }
+
+    fn logged_no_secret(&self) -> Result<()> {
+        let log = std::fs::read_to_string(self.scene.dir.join(format!("logs/{}.log", self.victims[0].manager.name())))?;
+        // Every ServiceAccount's token starts the same way.
+        ensure!(
+            ["must-stay-secret", &BASE64_STANDARD.encode(USER_DATA), "eyJhbGci"]
+                .iter()
+                .all(|secret| !log.contains(secret))
+        );
+        Ok(())
+    }
+}
