@@ -1,6 +1,7 @@
 //! The `berth` command line. It reads files or a cluster, asks the manager's own planner, and shows the answer.
 
 mod commands;
+mod import;
 mod input;
 mod pools;
 mod suggestion;
@@ -23,6 +24,7 @@ Examples:
   berth plan -f cluster.yaml --context prod   Lay a file over a live cluster
   berth explain web                           Ask about a pool of the current context
   berth status -A -o svg > fleet.svg          Draw every namespace
+  berth import -f capk.yaml > berth.yaml      Convert another provider's manifests
 
 Exit status: 0 all is well, 1 something does not fit or would break, 2 bad input or usage.";
 
@@ -50,6 +52,8 @@ enum Command {
     Rebalance(Reading<rebalance::Options>),
     /// List the VMs, disks and Secrets that have outlived their owner
     Orphans(Reading<orphans::Options>),
+    /// Rewrite CAPK or Kubermatic manifests as Berth's
+    Import(commands::import::Options),
     /// Print a shell's completion script
     #[command(after_help = "Examples:\n  source <(berth completions bash)")]
     Completions {
@@ -85,6 +89,7 @@ async fn main() -> ExitCode {
             async { rebalance::run(&World::load(&reading.selection).await?, &reading.options).await }.await
         }
         Command::Orphans(reading) => orphans::run(&reading.selection, &reading.options).await,
+        Command::Import(options) => commands::import::run(&options),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Arguments::command(), "berth", &mut script);

@@ -2,6 +2,7 @@
 
 pub(crate) mod explain;
 pub(crate) mod orphans;
+pub(crate) mod import;
 pub(crate) mod plan;
 pub(crate) mod rebalance;
 pub(crate) mod render;

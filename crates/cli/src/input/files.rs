@@ -140,7 +140,7 @@ impl Source for Files {
 }
 
 /// As with kubectl, a directory stands for its own manifests and not those of its subdirectories.
-fn expand(path: &Path) -> Result<Vec<PathBuf>> {
+pub(crate) fn expand(path: &Path) -> Result<Vec<PathBuf>> {
     if path == Path::new("-") || !path.is_dir() {
         return Ok(vec![path.into()]);
     }
@@ -155,7 +155,7 @@ fn expand(path: &Path) -> Result<Vec<PathBuf>> {
     Ok(paths)
 }
 
-fn contents(path: &Path) -> Result<Vec<u8>> {
+pub(crate) fn contents(path: &Path) -> Result<Vec<u8>> {
     let limit = Limits::STANDARD.bytes;
     if path == Path::new("-") {
         return read_within(io::stdin().lock(), 0, limit);

@@ -7,9 +7,10 @@ mod schema;
 mod syntax;
 mod tree;
 
-pub(crate) use files::{Files, Object, shelf_of};
-pub(crate) use syntax::parse;
-pub(crate) use tree::Node;
+pub(crate) use files::{Files, Object, contents, expand, shelf_of};
+pub(crate) use schema::Schemas;
+pub(crate) use syntax::{decode, parse};
+pub(crate) use tree::{Node, Value};
 
 /// What one file may hold.
 #[derive(Debug, Clone, Copy)]
@@ -19,10 +20,14 @@ pub(crate) struct Limits {
     depth: usize,
     /// The memory that copies of anchored values may take.
     alias_bytes: usize,
+    /// Whether nulls stay, for documents that are written out again.
+    nulls: bool,
 }
 
 impl Limits {
-    pub(crate) const STANDARD: Self = Self { bytes: 1 << 30, values: 50_000_000, depth: 128, alias_bytes: 256 << 20 };
+    pub(crate) const STANDARD: Self =
+        Self { bytes: 1 << 30, values: 50_000_000, depth: 128, alias_bytes: 256 << 20, nulls: false };
+    pub(crate) const WITH_NULLS: Self = Self { nulls: true, ..Self::STANDARD };
 }
 
 /// Something wrong at one place in a file.
@@ -30,7 +35,7 @@ impl Limits {
 #[error("{field}{}{message}", if .field.is_empty() { "" } else { ": " })]
 pub(crate) struct Problem {
     /// Zero until it is known.
-    line: u32,
+    pub line: u32,
     field: String,
     message: String,
 }

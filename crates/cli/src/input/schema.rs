@@ -16,7 +16,7 @@ use super::{
 };
 use crate::suggestion::did_you_mean;
 
-pub(super) struct Schemas {
+pub(crate) struct Schemas {
     by_kind: HashMap<String, Definition>,
     patterns: Patterns,
     validator: Validator,
@@ -33,7 +33,7 @@ struct Definition {
 type Patterns = HashMap<String, Option<Regex>>;
 
 impl Schemas {
-    pub(super) fn new() -> Self {
+    pub(crate) fn new() -> Self {
         let definitions = berth_api::crds().into_iter().filter_map(|crd| {
             let version = crd.spec.versions.into_iter().next()?;
             let schema = json!(version.schema?.open_api_v3_schema?);
@@ -52,7 +52,7 @@ impl Schemas {
     }
 
     /// Also gives each scalar the type that the schema has for it. Other projects' kinds pass as they are.
-    pub(super) fn check(&mut self, kind: &str, version: &str, object: &mut Node) -> Result<(), Problem> {
+    pub(crate) fn check(&mut self, kind: &str, version: &str, object: &mut Node) -> Result<(), Problem> {
         let Some(definition) = self.by_kind.get(kind) else { return Ok(()) };
         if version != definition.version {
             let message = format!("{kind} has the version {}, not {version}", definition.version);

@@ -31,7 +31,7 @@ pub(crate) fn parse(bytes: &[u8], limits: Limits) -> Result<Vec<Node>, Problem> 
     }
 }
 
-fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, Problem> {
+pub(crate) fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, Problem> {
     let unit = match bytes {
         [0xff, 0xfe, 0, 0, ..] | [0, 0, ..] => return Err(Problem::on(1, "not UTF-8 or UTF-16; save it as UTF-8")),
         [0xff, 0xfe, ..] | [_, 0, ..] => u16::from_le_bytes,

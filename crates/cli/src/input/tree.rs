@@ -15,7 +15,7 @@ pub(crate) enum Value {
     Plain(Box<str>),
     Text(Box<str>),
     List(Vec<Node>),
-    /// Sorted by key, with no nulls.
+    /// Sorted by key, with no nulls unless the limits allow them.
     Map(Vec<(Box<str>, Node)>),
 }
 
@@ -115,8 +115,8 @@ impl Builder {
         let Some((line, is_map, start)) = self.open.pop() else { return Ok(()) };
         let children = self.finished.drain(start..);
         let value = match is_map {
-            true => map(children)?,
-            false => Value::List(children.filter(|item| item.value != Value::Null).collect()),
+            true => map(children, self.limits.nulls)?,
+            false => Value::List(children.filter(|item| self.limits.nulls || item.value != Value::Null).collect()),
         };
         self.push(Node { line, value })
     }
@@ -140,7 +140,7 @@ impl Builder {
     }
 }
 
-fn map(mut children: impl ExactSizeIterator<Item = Node>) -> Result<Value, Problem> {
+fn map(mut children: impl ExactSizeIterator<Item = Node>, nulls: bool) -> Result<Value, Problem> {
     let (mut entries, mut merged) = (Vec::with_capacity(children.len() / 2), Vec::new());
     while let Some((key, child)) = children.next().zip(children.next()) {
         match key.value {
@@ -169,6 +169,6 @@ fn map(mut children: impl ExactSizeIterator<Item = Node>) -> Result<Value, Probl
         entries.sort_by(|left, right| left.0.cmp(&right.0));
         entries.dedup_by(|later, earlier| later.0 == earlier.0);
     }
-    entries.retain(|(_, child)| child.value != Value::Null);
+    entries.retain(|(_, child)| nulls || child.value != Value::Null);
     Ok(Value::Map(entries))
 }

@@ -4,6 +4,7 @@
 mod errors;
 mod forms;
 mod harness;
+mod import;
 mod live;
 mod output;
 mod rehearsals;

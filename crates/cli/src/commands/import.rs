@@ -1,0 +1,40 @@
+//! What are these CAPK or Kubermatic manifests in Berth's terms?
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+
+use super::Answer;
+use crate::{import, input, terminal};
+
+const EXAMPLES: &str = "\
+Other documents pass through. Each dropped field or change of meaning is a warning on stderr, and
+leaves the exit status 0. Only manifests are converted: running VMs are not adopted.
+
+Examples:
+  berth import -f cluster-template.yaml > berth-template.yaml
+  berth import -f class.yaml -f templates/ > berth-class.yaml
+  kubectl get machinedeployments.cluster.k8s.io -n kube-system -o yaml | berth import -f -";
+
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub(crate) struct Options {
+    /// Read YAML or JSON from a file, a directory, or - for stdin. Repeatable
+    #[arg(short = 'f', long = "filename", value_name = "FILE|DIR|-", value_hint = clap::ValueHint::AnyPath, required = true)]
+    files: Vec<PathBuf>,
+}
+
+pub(crate) fn run(options: &Options) -> Result<Answer> {
+    let mut documents = Vec::new();
+    for given in &options.files {
+        for path in input::expand(given).with_context(|| format!("cannot read {}", given.display()))? {
+            let file = if path == Path::new("-") { "<stdin>".into() } else { path.to_string_lossy() };
+            let bytes = input::contents(&path).with_context(|| format!("cannot read {file}"))?;
+            documents.extend(import::read(&file, &bytes)?);
+        }
+    }
+    let imported = import::convert(&documents)?;
+    imported.warnings.iter().for_each(|warning| terminal::warn(warning));
+    terminal::print(&imported.manifests)?;
+    Ok(Answer::AllIsWell)
+}

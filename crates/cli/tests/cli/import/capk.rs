@@ -1,0 +1,132 @@
+//! CAPK's clusters and machines.
+
+use serde_json::json;
+
+use super::{CAPK, import, passed, small_instance, template};
+use crate::harness::{berth, host};
+
+#[test]
+fn a_cluster_is_rewritten() {
+    let imported = import(CAPK);
+    insta::assert_snapshot!("capk", format!("{}\n{}", imported.yaml, imported.warnings));
+}
+
+#[test]
+fn the_vms_are_those_that_capk_would_make() {
+    let list = berth("render -o json", import(CAPK).yaml + &host("h1", "east", "32Gi")).json();
+    let instance = &list["items"][0]["spec"]["template"]["spec"];
+    let domain = &instance["domain"];
+    assert_eq!((&domain["cpu"]["cores"], &domain["memory"]["guest"]), (&json!(4), &json!("8Gi")));
+    let disks: Vec<_> = domain["devices"]["disks"].as_array().unwrap().iter().map(|disk| &disk["name"]).collect();
+    assert_eq!(disks, ["root", "data", "cloudinit"]);
+    let source = &list["items"][0]["spec"]["dataVolumeTemplates"][0]["spec"]["source"];
+    assert_eq!(source, &json!({"registry": {"url": "docker://example.invalid/node:v1", "pullMethod": "node"}}));
+}
+
+#[test]
+fn what_own_fields_cannot_say_stays_in_the_passthrough() {
+    let disk = |name: &str| json!({"name": name, "containerDisk": {"image": name}});
+    for (pointer, value, field) in [
+        ("/domain/cpu", json!({"cores": 2, "sockets": 2}), "cpus"),
+        ("/volumes", json!([disk("os"), disk("tools")]), "image"),
+        ("/volumes", json!([{"name": "os", "containerDisk": {"image": "a", "imagePullSecret": "b"}}]), "image"),
+        ("/volumes", json!([{"name": "os", "dataVolume": {"name": "shared"}}]), "image"),
+    ] {
+        let mut instance = small_instance();
+        *instance.pointer_mut(pointer).unwrap() = value.clone();
+        let machine = import(&template("web", &instance)).machine();
+        assert_eq!((machine.get(field), passed(&machine).pointer(pointer)), (None, Some(&value)));
+    }
+}
+
+#[test]
+fn the_boot_order_decides_which_volume_is_the_image() {
+    let mut instance = small_instance();
+    instance["volumes"].as_array_mut().unwrap().insert(0, json!({"name": "log", "emptyDisk": {"capacity": "1Gi"}}));
+    instance["domain"]["devices"] = json!({"disks": [{"name": "log"}, {"name": "os", "bootOrder": 1}]});
+    let machine = import(&template("web", &instance)).machine();
+    assert_eq!(machine["image"], "example.invalid/node:v1");
+    assert_eq!(
+        passed(&machine)["domain"]["devices"]["disks"],
+        json!([{"name": "log"}, {"name": "root", "bootOrder": 1}])
+    );
+}
+
+#[test]
+fn changes_of_meaning_are_warnings() {
+    let mut instance = small_instance();
+    instance["domain"] =
+        json!({"resources": {"requests": {"memory": "2Gi"}}, "devices": {"interfaces": [{"masquerade": {}}]}});
+    instance["topologySpreadConstraints"] =
+        json!([{"maxSkew": 1, "topologyKey": "topology.kubernetes.io/zone", "whenUnsatisfiable": "DoNotSchedule"}]);
+    instance["volumes"].as_array_mut().unwrap().push(json!({"name": "init", "cloudInitNoCloud": {"userData": "hush"}}));
+    let imported = import(&template("web", &instance));
+    let machine = imported.machine();
+    assert_eq!([&machine["cpus"], &machine["memory"]], [&json!(1), &json!("2Gi")]);
+    assert_eq!(machine["placement"]["zonePolicy"], "Spread");
+    for words in ["default of 1", "masquerade: kept", "now counts the pool", "zonePolicy: Spread", "userData: dropped"]
+    {
+        imported.warns(words);
+    }
+    assert!(!imported.yaml.contains("hush"));
+}
+
+#[test]
+fn a_pool_that_repels_itself_gets_a_limit_too() {
+    for (selected, limit) in [("web", json!(1)), ("db", json!(null))] {
+        let term =
+            json!({"topologyKey": "kubernetes.io/hostname", "labelSelector": {"matchLabels": {"app": selected}}});
+        let affinity = json!({"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}});
+        let labelled = format!(
+            "            metadata: {{labels: {{app: web}}}}\n            spec:\n              affinity: {affinity}\n"
+        );
+        let machine =
+            import(&CAPK.replace("            spec:\n              architecture: amd64\n", &labelled)).machine();
+        assert_eq!((&machine["placement"]["maxPerHost"], &passed(&machine)["affinity"]), (&limit, &affinity));
+    }
+}
+
+#[test]
+fn the_secret_and_the_vms_namespace_move_to_the_cluster() {
+    let elsewhere = CAPK.replace("metadata: {namespace: team}", "metadata: {namespace: vms}");
+    import(&elsewhere).warns("for VMs in vms, give the BerthCluster a kubeconfig");
+    let secret = "infraClusterSecretRef: {name: infra, namespace: capk-system}";
+    for replaced in ["sshKeys: {dataSecretName: oak-ssh-keys}", "virtualMachineBootstrapCheck: {checkStrategy: ssh}"] {
+        let imported = import(&elsewhere.replace(replaced, secret));
+        let expected = json!({"kubeconfigSecretName": "infra", "namespace": "vms"});
+        assert_eq!(imported.first("BerthCluster")["spec"]["infrastructure"], expected);
+        imported.warns("copy it from capk-system");
+    }
+}
+
+#[test]
+fn a_dump_loses_what_the_old_cluster_recorded() {
+    let metadata = json!({"name": "m", "uid": "1", "resourceVersion": "2", "finalizers": ["a"], "labels": {"a": "b"}});
+    let vm = json!({"spec": {"template": {"spec": small_instance()}}});
+    let reference = json!({"kind": "KubevirtMachine", "name": "m", "uid": "3"});
+    let dump = json!([
+        {"apiVersion": "infrastructure.cluster.x-k8s.io/v1alpha1", "kind": "KubevirtMachineList", "items": [
+            {"metadata": metadata, "spec": {"providerID": "kubevirt://m", "virtualMachineTemplate": vm}, "status": {"ready": true}},
+        ]},
+        {"apiVersion": "cluster.x-k8s.io/v1beta1", "kind": "Machine", "metadata": metadata,
+         "spec": {"providerID": "kubevirt://m", "failureDomain": "east", "infrastructureRef": reference}},
+    ]);
+    let imported = import(&dump.to_string());
+    for object in imported.objects() {
+        assert_eq!(object["metadata"], json!({"name": "m", "labels": {"a": "b"}}));
+        assert_eq!((object.get("status"), object["spec"].get("providerID")), (None, None));
+    }
+    assert_eq!(imported.first("Machine")["spec"]["infrastructureRef"], json!({"kind": "BerthMachine", "name": "m"}));
+    imported.warns("does not adopt");
+    imported.warns("spec.failureDomain: CAPK ignored this");
+}
+
+#[test]
+fn any_kind_may_hold_a_reference_and_other_mentions_are_pointed_out() {
+    let imported = import(
+        "{apiVersion: example.com/v1, kind: Plane, spec: {deep: [{kind: KubevirtMachineTemplate, name: a}]}}\n---\n\
+        {apiVersion: rbac.authorization.k8s.io/v1, kind: Role, rules: [{resources: [kubevirtmachines]}]}",
+    );
+    assert_eq!(imported.first("Plane")["spec"]["deep"][0]["kind"], "BerthMachineTemplate");
+    imported.warns("rules[0].resources[0]: names a CAPK kind");
+}
