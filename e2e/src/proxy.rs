@@ -162,7 +162,7 @@ fn pass_on(answer: Body, saboteur: Arc<dyn Saboteur>, lag: Duration, expiry: Opt
         };
         let _ = sender.send((Instant::now() + lag, last));
     });
-    Body::from_stream(stream::unfold(chunks, async move |mut chunks| {
+    Body::from_stream(stream::unfold(chunks, move |mut chunks| async move {
         let (due, part) = chunks.recv().await?;
         if !lag.is_zero() {
             sleep_until(due).await;

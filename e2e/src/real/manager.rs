@@ -15,10 +15,10 @@ use serde_json::Value;
 use tokio::task::JoinSet;
 
 use super::{
-    kubernetes::{ApiServer, STARTUP},
+    kubernetes::ApiServer,
     programs::{Programs, free_address},
 };
-use crate::{Settings, eventually, manifests::Object};
+use crate::{Settings, manifests::Object};
 
 /// The program's name, with which every manager's starts.
 pub(crate) const PREFIX: &str = "berth-manager";
@@ -83,7 +83,9 @@ impl Manager {
                 tokio::time::sleep(Duration::from_millis(250)).await;
                 if watched.programs.reap(&watched.name) {
                     // Its Deployment can be absent for a moment, as in an upgrade.
-                    let _ = eventually(&watched.name, STARTUP, async || watched.run().await).await;
+                    while watched.run().await.is_err() {
+                        tokio::time::sleep(Duration::from_secs(1)).await;
+                    }
                 }
             }
         };

@@ -1,8 +1,8 @@
 //! One module for each command.
 
 pub(crate) mod explain;
-pub(crate) mod orphans;
 pub(crate) mod import;
+pub(crate) mod orphans;
 pub(crate) mod plan;
 pub(crate) mod rebalance;
 pub(crate) mod render;

@@ -42,7 +42,7 @@ pub(super) async fn reconcile(world: Arc<World>, key: String) -> Result<()> {
         }
     };
     let conditions = ["VirtualMachineCreated", PLACEMENT].map(|kind| condition(kind, true, "True", ""));
-let status = json!({
+    let status = json!({
         "conditions": conditions,
         "uniqueID": format!("vm-{}", vm.uid()),
         "biosUUID": vm.uid().chars().rev().collect::<String>(),
