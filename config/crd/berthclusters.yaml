@@ -47,6 +47,7 @@ spec:
                 description: The virtualization API that runs the VMs. Fixed after creation.
                 enum:
                 - KubeVirt
+                - VMOperator
                 type: string
               controlPlaneEndpoint:
                 description: >-
@@ -133,6 +134,20 @@ spec:
                       that does not, a migration cuts the guest off.
                     type: boolean
                 type: object
+              vmOperator:
+                description: Settings that only VM Operator understands.
+                properties:
+                  zoneChoice:
+                    default: Berth
+                    description: >-
+                      Who chooses the zones of the cluster's first pools. With DRS they are submitted
+                      as one batch, and Berth records the answer. Later pools, and those with disks or
+                      zone rules, are Berth's choice either way.
+                    enum:
+                    - Berth
+                    - DRS
+                    type: string
+                type: object
               zoneKey:
                 default: topology.kubernetes.io/zone
                 description: >-
@@ -145,7 +160,7 @@ spec:
               zones:
                 description: >-
                   The zones that machines may use. When omitted, they are discovered from the
-                  hosts' labels.
+                  hosts' labels, or from a Supervisor's Zones.
                 items:
                   description: A zone that machines may use.
                   properties:
@@ -168,6 +183,25 @@ spec:
                 - name
                 x-kubernetes-list-type: map
             type: object
+            x-kubernetes-validations:
+            - fieldPath: .vmOperator
+              message: "vmOperator needs backend: VMOperator"
+              rule: "!has(self.vmOperator) || self.backend == 'VMOperator'"
+            - fieldPath: .zoneKey
+              message: VM Operator knows no other zoneKey than topology.kubernetes.io/zone; remove it
+              rule: self.backend != 'VMOperator' || self.zoneKey == 'topology.kubernetes.io/zone'
+            - fieldPath: .controlPlaneService.type
+              message: on VM Operator the type must be LoadBalancer
+              rule: >-
+                self.backend != 'VMOperator' ||
+                self.?controlPlaneService.?type.orValue('LoadBalancer') == 'LoadBalancer'
+            - fieldPath: .zones
+              message: >-
+                DRS chooses among all zones of the namespace; remove zones or
+                vmOperator.zoneChoice
+              rule: >-
+                self.?vmOperator.?zoneChoice.orValue('') != 'DRS' || !has(self.zones) ||
+                size(self.zones) == 0
           status:
             description: What Berth has observed.
             properties:

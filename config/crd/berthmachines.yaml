@@ -56,7 +56,9 @@ spec:
                 - s390x
                 type: string
               cpus:
-                description: Virtual CPUs. Omit it when an instancetype or the passthrough gives them.
+                description: >-
+                  Virtual CPUs. Omit it when an instancetype, the passthrough or a class gives
+                  them.
                 format: int32
                 maximum: 1024.0
                 minimum: 1.0
@@ -136,7 +138,8 @@ spec:
               image:
                 description: >-
                   A container disk image to boot. With `rootDisk`, an http or https URL of a disk
-                  image works too. Omit it when the passthrough gives the boot volume.
+                  image works too. Omit it when the passthrough gives the boot volume. On VM
+                  Operator, the name of a VirtualMachineImage.
                 maxLength: 2048
                 minLength: 1
                 pattern: ^\S+$
@@ -284,8 +287,8 @@ spec:
                 type: object
               memory:
                 description: >-
-                  The guest's memory, such as `8Gi`. Omit it when an instancetype or the
-                  passthrough gives it.
+                  The guest's memory, such as `8Gi`. Omit it when an instancetype, the
+                  passthrough or a class gives it.
                 maxLength: 32
                 x-kubernetes-int-or-string: true
                 x-kubernetes-validations:
@@ -753,7 +756,8 @@ spec:
               rootDisk:
                 description: >-
                   A persistent root disk, filled from `image` and deleted with the machine. When
-                  omitted, the VM runs from an ephemeral container disk.
+                  omitted, the VM runs from an ephemeral container disk. On VM Operator it only
+                  sizes the boot disk, which always persists.
                 properties:
                   accessModes:
                     description: >-
@@ -790,12 +794,63 @@ spec:
                 required:
                 - size
                 type: object
+              vmOperator:
+                description: The class, storage and networks of a VM on VM Operator, which requires it.
+                properties:
+                  className:
+                    description: The VirtualMachineClass, which gives the CPUs, memory and GPUs.
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                    type: string
+                  minHardwareVersion:
+                    description: The oldest virtual hardware version that will do.
+                    format: int32
+                    maximum: 1000.0
+                    minimum: 13.0
+                    type: integer
+                  networks:
+                    description: >-
+                      A network for each of the guest's interfaces, from eth0 on. When omitted, the
+                      namespace's default.
+                    items:
+                      description: A network in the VM's namespace.
+                      properties:
+                        apiVersion:
+                          description: The API group and version of that kind.
+                          maxLength: 317
+                          minLength: 1
+                          type: string
+                        kind:
+                          description: >-
+                            Network, VirtualNetwork, Subnet or SubnetSet. When omitted, the Supervisor's
+                            usual one.
+                          maxLength: 63
+                          minLength: 1
+                          type: string
+                        name:
+                          description: Its name.
+                          maxLength: 253
+                          pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                          type: string
+                      required:
+                      - name
+                      type: object
+                    maxItems: 10
+                    type: array
+                  storageClass:
+                    description: The storage class of the boot disk, and of new disks that name none.
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                    type: string
+                required:
+                - className
+                type: object
             type: object
             x-kubernetes-validations:
             - fieldPath: .cpus
               message: set cpus, or give an instancetype or CPUs under kubevirt
               rule: >-
-                has(self.cpus) ||
+                has(self.cpus) || has(self.vmOperator) ||
                 self.?kubevirt.?virtualMachineTemplate.?spec.?instancetype.hasValue() ||
                 self.?kubevirt.?virtualMachineTemplate.?spec.?template.?spec.?domain.?cpu.?cores.hasValue() ||
                 self.?kubevirt.?virtualMachineTemplate.?spec.?template.?spec.?domain.?cpu.?sockets.hasValue() ||
@@ -807,11 +862,10 @@ spec:
             - fieldPath: .memory
               message: set memory, or give an instancetype or memory under kubevirt
               rule: >-
-                has(self.memory) ||
+                has(self.memory) || has(self.vmOperator) ||
                 self.?kubevirt.?virtualMachineTemplate.?spec.?instancetype.hasValue() ||
                 self.?kubevirt.?virtualMachineTemplate.?spec.?template.?spec.?domain.?memory.?guest.hasValue() ||
-                self.?kubevirt.?virtualMachineTemplate.?spec.?template.?spec.?domain.?resources.?requests.?memory.hasValue() ||
-                self.?kubevirt.?virtualMachineTemplate.?spec.?template.?spec.?domain.?resources.?limits.?memory.hasValue()
+                self.?kubevirt.?virtualMachineTemplate.?spec.?template.?spec.?domain.?resources.?requests.?memory.hasValue() || self.?kubevirt.?virtualMachineTemplate.?spec.?template.?spec.?domain.?resources.?limits.?memory.hasValue()
             - fieldPath: .memory
               message: >-
                 memory is also given under kubevirt, by an instancetype or domain.memory.guest;
@@ -831,6 +885,42 @@ spec:
             - fieldPath: .architecture
               message: architecture differs from the one under kubevirt; remove one
               rule: "!has(self.architecture) || self.?kubevirt.?virtualMachineTemplate.?spec.?template.?spec.?architecture.orValue(self.architecture) == self.architecture"
+            - fieldPath: .cpus
+              message: cpus cannot be used with vmOperator; remove it, since the class gives the CPUs
+              rule: "!has(self.vmOperator) || !self.?cpus.hasValue()"
+            - fieldPath: .memory
+              message: >-
+                memory cannot be used with vmOperator; remove it, since the class gives the
+                memory
+              rule: "!has(self.vmOperator) || !self.?memory.hasValue()"
+            - fieldPath: .kubevirt
+              message: kubevirt cannot be used with vmOperator; keep the one of the cluster's backend
+              rule: "!has(self.vmOperator) || !self.?kubevirt.hasValue()"
+            - fieldPath: .placement.maxPerHost
+              message: >-
+                placement.maxPerHost cannot be used with vmOperator; remove it, since vSphere
+                alone chooses hosts
+              rule: "!has(self.vmOperator) || !self.?placement.?maxPerHost.hasValue()"
+            - fieldPath: .placement.nodeSelector
+              message: >-
+                placement.nodeSelector cannot be used with vmOperator; remove it, since vSphere
+                alone chooses hosts
+              rule: "!has(self.vmOperator) || !self.?placement.?nodeSelector.hasValue()"
+            - fieldPath: .placement.nodeAffinity
+              message: >-
+                placement.nodeAffinity cannot be used with vmOperator; remove it, since vSphere
+                alone chooses hosts
+              rule: "!has(self.vmOperator) || !self.?placement.?nodeAffinity.hasValue()"
+            - fieldPath: .placement.tolerations
+              message: >-
+                placement.tolerations cannot be used with vmOperator; remove it, since vSphere
+                alone chooses hosts
+              rule: "!has(self.vmOperator) || !self.?placement.?tolerations.hasValue()"
+            - fieldPath: .placement.topologySpreadConstraints
+              message: >-
+                placement.topologySpreadConstraints cannot be used with vmOperator; remove it,
+                since vSphere alone chooses hosts
+              rule: "!has(self.vmOperator) || !self.?placement.?topologySpreadConstraints.hasValue()"
             - fieldPath: .image
               message: rootDisk is filled from image; set image too
               rule: "!has(self.rootDisk) || has(self.image)"

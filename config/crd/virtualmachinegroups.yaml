@@ -73,6 +73,17 @@ spec:
                       maxLength: 253
                       minLength: 1
                       type: string
+                    refusedZones:
+                      description: >-
+                        Zones in which VM Operator could not place the pool's first VMs. They are not
+                        tried again until the pool runs whole, or you remove them.
+                      items:
+                        maxLength: 63
+                        minLength: 1
+                        pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
+                        type: string
+                      maxItems: 100
+                      type: array
                     zone:
                       description: The zone for new machines. A Spread pool and a control plane have none.
                       maxLength: 63

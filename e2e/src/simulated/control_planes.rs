@@ -2,7 +2,7 @@
 
 use std::{net::Ipv4Addr, sync::Arc};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use serde_json::{Value, json};
 use tokio::task::JoinSet;
 
@@ -47,6 +47,11 @@ pub(super) async fn balance(world: Arc<World>, key: String) -> Result<()> {
     let address = match service.annotation(OWNER) {
         "" => world.new_address(),
         owner => match world.clusters.get(owner).context("its Cluster has not been seen yet")? {
+            cluster
+                if cluster["spec"].get("topology").is_some() && cluster["spec"].get("controlPlaneRef").is_none() =>
+            {
+                bail!("its Cluster has no control plane yet")
+            }
             cluster if has_kubeadm(&cluster) => start_guest(&world, &cluster).await?,
             cluster => share_guest(&world, &cluster).await.map(|()| world.new_address())?,
         },

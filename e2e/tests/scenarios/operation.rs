@@ -48,6 +48,19 @@ async fn is_probed_and_measured(scene: &Scene) -> Result<()> {
     scene.api.dry_run(&pod).await.context("the restricted level refuses the manager's Pod")?;
 
     scene.apply(pool("share", "huge", 2, scene.machine_spec(json!({"memory": "1Ti"})))).await?;
+    let [infrastructure, machine] = lone_machine("share", "member", scene.machine_spec(json!({})));
+    scene
+        .apply([
+            infrastructure,
+            merged(machine, json!({"metadata": {"labels": {"cluster.x-k8s.io/control-plane": ""}}})),
+        ])
+        .await?;
+    settles("the exposure", true, async || {
+        Ok(page(scene, "/metrics")
+            .await?
+            .contains(r#"berth_quorum_at_risk{namespace="share",cluster="share",loss="host"} 1"#))
+    })
+    .await?;
     let unplaced = r#"berth_unplaced_machines{namespace="share",cluster="share",kind="MachineDeployment",pool="huge",reason="NeverFits"} 2"#;
     settles("the unplaced machines", true, async || Ok(page(scene, "/metrics").await?.contains(unplaced))).await?;
     let metrics = page(scene, "/metrics").await?;

@@ -27,7 +27,7 @@ const NEEDED: [(&str, &[&str]); 10] = [
     ("cdi.kubevirt.io", &["DataVolume"]),
     ("topology.tanzu.vmware.com", &["Zone", "AvailabilityZone"]),
     ("storage.k8s.io", &["StorageClass"]),
-    ("cluster.x-k8s.io", &["Cluster", "Machine", "MachineSet", "MachineDeployment"]),
+    ("cluster.x-k8s.io", &["Cluster", "ClusterClass", "Machine", "MachineSet", "MachineDeployment"]),
     ("controlplane.cluster.x-k8s.io", &["KubeadmControlPlane"]),
     ("kubevirt.io", &["KubeVirt", "VirtualMachine", "VirtualMachineInstance", "VirtualMachineInstanceMigration"]),
     ("instancetype.kubevirt.io", &["VirtualMachineInstancetype", "VirtualMachineClusterInstancetype"]),
@@ -107,6 +107,17 @@ impl Files {
             }
         }
         Ok(reader.files)
+    }
+
+    /// Adds objects that were made from others, in place of any of the same name. Errors are said to be in `origin`.
+    pub(crate) fn derive(&mut self, origin: &str, objects: &serde_json::Value) -> Result<()> {
+        let (mut reader, origin) =
+            (Reader { files: Self::default(), schemas: Schemas::new(), namespace: "" }, Rc::from(origin));
+        for document in parse(objects.to_string().as_bytes(), Limits::STANDARD)? {
+            reader.add(&origin, document, None)?;
+        }
+        reader.files.0.into_iter().for_each(|(kind, objects)| self.0.entry(kind).or_default().extend(objects));
+        Ok(())
     }
 
     pub(crate) fn get(&self, kind: &str, key: &str) -> Option<&Object> {

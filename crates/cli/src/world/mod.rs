@@ -4,6 +4,7 @@ mod holdings;
 mod live;
 mod references;
 mod selection;
+mod topology;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -40,7 +41,8 @@ pub(crate) struct World {
 
 impl World {
     pub(crate) async fn load(selection: &Selection) -> Result<Self> {
-        let (config, namespace, files) = selection.open().await?;
+        let (config, namespace, mut files) = selection.open().await?;
+        topology::expand(&mut files, config.clone().map(Server::new).transpose()?.as_ref()).await?;
         let world = match config {
             Some(config) => Self::from_cluster(selection, config, &namespace, &files).await?,
             None => Self::from_files(selection, &files).await?,

@@ -70,7 +70,7 @@ fn warn_of_absent_pools(management: &Management, files: &Files, cluster: &Cluste
     if has_topology
         && !management.deployments.in_namespace(namespace).any(|pool| pool.spec.cluster_name == name_of(cluster))
     {
-        warn(&format!("Cluster {key}: spec.topology is not expanded; add the objects that Cluster API makes from it"));
+        warn(&format!("Cluster {key}: spec.topology is not expanded; add its ClusterClass and templates"));
     }
     if let Some(name) = cluster.spec.control_plane_ref.to("KubeadmControlPlane")
         && cluster.spec.infrastructure_ref.to("BerthCluster").is_some()

@@ -2,6 +2,7 @@
 
 mod capk;
 mod classes;
+mod fuzz;
 mod kubermatic;
 
 use serde_json::{Value, json};

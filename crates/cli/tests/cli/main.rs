@@ -7,5 +7,6 @@ mod harness;
 mod import;
 mod live;
 mod output;
+mod providers;
 mod rehearsals;
 mod scenarios;

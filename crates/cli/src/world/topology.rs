@@ -1,0 +1,193 @@
+//! Makes from a Cluster's topology what Cluster API would, as far as placement depends on it.
+
+use anyhow::{Context, Result, bail};
+use berth_api::{capi, keys};
+use berth_backends::cluster::{Scope, Server};
+use serde_json::{Value, json};
+
+use crate::{input::Files, terminal::warn};
+
+const BERTH: &str = "infrastructure.cluster.x-k8s.io/v1alpha1";
+const CAPI: &str = "cluster.x-k8s.io/v1beta2";
+
+/// Expands each topology in the files whose ClusterClass is there too, unless Cluster API has done so already.
+pub(super) async fn expand(files: &mut Files, live: Option<&Server>) -> Result<()> {
+    let mut clusters: Vec<Value> = Vec::new();
+    for (_, cluster) in files.select("Cluster", &Scope::default()) {
+        if cluster.tree.at(&["spec", "topology"]).is_some() && cluster.tree.at(&["spec", "infrastructureRef"]).is_none()
+        {
+            clusters.push(cluster.read(&cluster.tree)?);
+        }
+    }
+    for cluster in clusters {
+        let [namespace, name] = ["/metadata/namespace", "/metadata/name"].map(|field| text(&cluster, &[field]));
+        if let Some(server) = live
+            && server.get::<capi::Cluster>(&namespace, &name).await?.is_some()
+        {
+            warn(&format!("Cluster {namespace}/{name}: changes to the topology of a live Cluster are not previewed"));
+            continue;
+        }
+        let origin = format!("the topology of Cluster {namespace}/{name}");
+        if let Some(objects) = Expansion::of(files, &cluster)
+            .and_then(|found| found.map(|found| found.objects()).transpose())
+            .context(origin.clone())?
+        {
+            files.derive(&origin, &objects.into())?;
+        }
+    }
+    Ok(())
+}
+
+/// The first of these that is there. Most fields have one place in v1beta2 and another in v1beta1.
+fn first<'a>(value: &'a Value, pointers: &[&str]) -> &'a Value {
+    pointers.iter().find_map(|pointer| value.pointer(pointer)).unwrap_or(&Value::Null)
+}
+
+fn text(value: &Value, pointers: &[&str]) -> String {
+    match first(value, pointers) {
+        Value::String(text) => text.clone(),
+        Value::Null => String::new(),
+        other => other.to_string(),
+    }
+}
+
+fn items<'a>(value: &'a Value, pointer: &str) -> &'a [Value] {
+    value.pointer(pointer).and_then(Value::as_array).map_or(&[], Vec::as_slice)
+}
+
+fn with_defaults(given: &Value, schema: &Value) -> Value {
+    let mut value = if given.is_null() { &schema["default"] } else { given }.clone();
+    if let Some((fields, properties)) = value.as_object_mut().zip(schema["properties"].as_object()) {
+        for (key, schema) in properties {
+            let field = with_defaults(fields.get(key).unwrap_or(&Value::Null), schema);
+            fields.extend((!field.is_null()).then(|| (key.clone(), field)));
+        }
+    }
+    value
+}
+
+struct Expansion<'a> {
+    files: &'a Files,
+    cluster: &'a Value,
+    class: Value,
+    class_namespace: String,
+}
+
+impl<'a> Expansion<'a> {
+    /// `None` if the class is absent, or another provider's.
+    fn of(files: &'a Files, cluster: &'a Value) -> Result<Option<Self>> {
+        let name = text(cluster, &["/spec/topology/classRef/name", "/spec/topology/class"]);
+        let class_namespace = text(
+            cluster,
+            &["/spec/topology/classRef/namespace", "/spec/topology/classNamespace", "/metadata/namespace"],
+        );
+        let Some(class) = files.get("ClusterClass", &format!("{class_namespace}/{name}")) else { return Ok(None) };
+        let class: Value = class.read::<Value>(&class.tree)?["spec"].take();
+        let is_berths = text(&class["infrastructure"], &["/templateRef/kind", "/ref/kind"]) == "BerthClusterTemplate";
+        Ok(is_berths.then_some(Self { files, cluster, class, class_namespace }))
+    }
+
+    fn objects(&self) -> Result<Vec<Value>> {
+        let (topology, cluster) = (&self.cluster["spec"]["topology"], text(self.cluster, &["/metadata/name"]));
+        let object = |version: &str, kind: &str, name: &str, spec: Value| json!({"apiVersion": version, "kind": kind, "metadata": {"name": name, "namespace": self.cluster["metadata"]["namespace"]}, "spec": spec});
+        let machines = |name: &str| json!({"kind": "BerthMachineTemplate", "name": name});
+        let infrastructure = self.template(&self.class["infrastructure"], &Value::Null, |selects| {
+            selects["infrastructureCluster"] == true
+        })?;
+        let mut objects = vec![object(BERTH, "BerthCluster", &cluster, infrastructure["template"]["spec"].clone())];
+        let mut own = json!({"infrastructureRef": {"kind": "BerthCluster", "name": cluster}});
+
+        let (class, wanted) = (&self.class["controlPlane"], &topology["controlPlane"]);
+        if text(class, &["/templateRef/kind", "/ref/kind"]) == "KubeadmControlPlaneTemplate" {
+            let name = format!("{cluster}-control-plane");
+            let template =
+                self.template(&class["machineInfrastructure"], wanted, |selects| selects["controlPlane"] == true)?;
+            let spec = json!({"replicas": wanted["replicas"], "machineTemplate": {"spec": {"infrastructureRef": machines(&name)}}});
+            objects.push(object(BERTH, "BerthMachineTemplate", &name, template));
+            objects.push(object("controlplane.cluster.x-k8s.io/v1beta2", "KubeadmControlPlane", &name, spec));
+            own["controlPlaneRef"] = json!({"kind": "KubeadmControlPlane", "name": name});
+        }
+        for wanted in items(topology, "/workers/machineDeployments") {
+            let alias = text(wanted, &["/name"]);
+            let class = items(&self.class, "/workers/machineDeployments")
+                .iter()
+                .find(|class| class["class"] == wanted["class"]);
+            let class =
+                class.with_context(|| format!("pool {alias}: the ClusterClass has no class {}", wanted["class"]))?;
+            let is_named = |selects: &Value| {
+                items(selects, "/machineDeploymentClass/names")
+                    .iter()
+                    .any(|name| *name == wanted["class"] || name == "*")
+            };
+            let template =
+                self.template(first(class, &["/infrastructure", "/template/infrastructure"]), wanted, is_named)?;
+            let (name, either) =
+                (format!("{cluster}-{alias}"), |field: &str| wanted.get(field).unwrap_or(&class[field]));
+            let machine = json!({"infrastructureRef": machines(&name), "failureDomain": either("failureDomain")});
+            let spec = json!({
+                "clusterName": cluster, "replicas": wanted["replicas"], "template": {"spec": machine},
+                "rollout": either("rollout"), "strategy": either("strategy"), "deletion": either("deletion"),
+            });
+            let mut deployment = object(CAPI, "MachineDeployment", &name, spec);
+            deployment["metadata"]["labels"] = json!({keys::capi::TOPOLOGY_NAME: alias});
+            objects.extend([object(BERTH, "BerthMachineTemplate", &name, template), deployment]);
+        }
+        objects.push(object(CAPI, "Cluster", &cluster, own));
+        Ok(objects)
+    }
+
+    /// The spec of the template that `holder` refers to, with the patches that `select` it. `part` may override variables.
+    fn template(&self, holder: &Value, part: &Value, select: impl Fn(&Value) -> bool) -> Result<Value> {
+        let reference = first(holder, &["/templateRef", "/ref"]);
+        let [kind, name] = ["/kind", "/name"].map(|field| text(reference, &[field]));
+        let Some(found) = self.files.get(&kind, &format!("{}/{name}", self.class_namespace)) else {
+            bail!("found no {kind} {name}; give it with -f")
+        };
+        let mut template: Value = found.read(&found.tree)?;
+        for patch in items(&self.class, "/patches") {
+            let is_for_it = |definition: &&Value| {
+                definition["selector"]["kind"] == kind && select(&definition["selector"]["matchResources"])
+            };
+            let operations = items(patch, "/definitions")
+                .iter()
+                .filter(is_for_it)
+                .flat_map(|definition| items(definition, "/jsonPatches"));
+            let mut is_whole = patch.get("external").is_none();
+            for operation in operations {
+                match self.resolve(operation, part).filter(|_| patch.get("enabledIf").is_none()) {
+                    Some(operation) => json_patch::patch(&mut template, &[operation])
+                        .with_context(|| format!("patch {}", patch["name"]))?,
+                    None => is_whole = false,
+                }
+            }
+            if !is_whole {
+                warn(&format!(
+                    "patch {} is not fully applied to {kind} {name}: only plain values and variables are previewed",
+                    patch["name"]
+                ));
+            }
+        }
+        Ok(template["spec"].take())
+    }
+
+    /// `None` if it takes a Go template, a builtin or a variable that is not set.
+    fn resolve(&self, operation: &Value, part: &Value) -> Option<json_patch::PatchOperation> {
+        let mut operation = operation.clone();
+        if let Some(source) = operation.as_object_mut()?.remove("valueFrom") {
+            let mut path = source["variable"].as_str()?.split(['.', '[', ']']).filter(|step| !step.is_empty());
+            let name = path.next()?;
+            let named = |list: &'_ [Value]| list.iter().find(|variable| variable["name"] == name).cloned();
+            let given = named(items(part, "/variables/overrides"))
+                .or_else(|| named(items(self.cluster, "/spec/topology/variables")));
+            let value = with_defaults(
+                &given.unwrap_or_default()["value"],
+                &named(items(&self.class, "/variables"))?["schema"]["openAPIV3Schema"],
+            );
+            operation["value"] = value
+                .pointer(&path.flat_map(|step| ["/", step]).collect::<String>())
+                .filter(|value| !value.is_null())?
+                .clone();
+        }
+        serde_json::from_value(operation).ok()
+    }
+}
