@@ -50,6 +50,11 @@ pub trait Inventory: Send + Sync {
         None
     }
 
+    /// The user's required node affinities, for the fence.
+    fn affinities(&self, _spec: &BerthMachineSpec) -> Result<Vec<Selector>, Finding> {
+        Ok(Vec::new())
+    }
+
     /// Whether there are hosts, and they can be read.
     fn sees_hosts(&self) -> bool {
         self.abilities().has_hosts && !self.unreadable().contains(&"Nodes")
@@ -239,8 +244,6 @@ pub struct Needs {
     pub shape: Shape,
     /// The CPUs, memory and GPUs that its guest will see. Empty if they are not known.
     pub guest: Resources,
-    /// The user's required node affinities, for the fence.
-    pub affinities: Vec<Selector>,
     /// Whether the user gave spread constraints, which replace Berth's even spread.
     pub has_own_spread: bool,
     /// Whether the user, an instancetype or the platform's settings name a CPU model.

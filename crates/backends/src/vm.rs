@@ -1,5 +1,7 @@
 //! A VM as it is, in terms that every backend shares.
 
+use std::sync::Arc;
+
 use berth_api::Architecture;
 use berth_placement::{Disk, Labels, Selector};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
@@ -36,9 +38,9 @@ pub struct Vm {
     /// Annotations that its guest Node needs.
     pub node_annotations: Labels,
     /// Its required node affinity.
-    pub fence: Selector,
+    pub fence: Arc<Selector>,
     /// The same of its instance, which follows a change only if the platform updates live.
-    pub instance_fence: Option<Selector>,
+    pub instance_fence: Option<Arc<Selector>>,
     /// Its claims as they are now.
     pub disks: Vec<AttachedDisk>,
     /// `None` unless it runs.

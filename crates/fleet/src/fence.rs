@@ -41,11 +41,11 @@ pub fn refence(tenant: &Tenant, member: &Member, decision: &Decision, vm: &Vm) -
     // With no sight of its host, a VM that the scheduler placed freely has no known zone to be held to.
     let fenced_to = Some(zone.as_str()).filter(|zone| !zone.is_empty() || !decision.is_for_any_zone);
     let architecture = vm.architecture.unwrap_or(decision.architecture);
-    let needs = tenant.inventory.needs(&tenant.blueprint_of(member, decision));
-    match needs.and_then(|needs| tenant.fence(fenced_to, architecture, &needs, &disks, None)) {
-        Ok(fence) if fence != vm.fence => Refence { zone, change: Some(fence), problem: stray },
+    let affinities = tenant.inventory.affinities(&member.machine.spec);
+    match affinities.and_then(|user| tenant.fence(fenced_to, architecture, &user, &disks, None)) {
+        Ok(fence) if fence != *vm.fence => Refence { zone, change: Some(fence), problem: stray },
         Ok(fence) => {
-            let lags = vm.instance_fence.as_ref().is_some_and(|actual| *actual != fence);
+            let lags = vm.instance_fence.as_ref().is_some_and(|actual| **actual != fence);
             let lag = lags.then(|| {
                 Reason::FenceNotApplied.because("the VM's node affinity has not reached its running instance")
             });

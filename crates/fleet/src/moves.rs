@@ -72,7 +72,7 @@ impl<'a> Moves<'a> {
         let mut shape = self.shape(runner.member, runner.decision, runner.vm)?;
         shape.rules.extend(self.tenant.inventory.migration_rules(runner.vm));
         // The target is scheduled by the instance's rules, which keep a pin until KubeVirt has updated them.
-        let fence = runner.vm.instance_fence.clone().unwrap_or_default();
+        let fence = runner.vm.instance_fence.as_deref().cloned().unwrap_or_default();
         shape.rules.push(placement::Rule { kind: placement::RuleKind::User("its fence".into()), selector: fence });
         Ok(shape)
     }

@@ -7,7 +7,7 @@ use berth_api::{
     keys, names, render_name,
 };
 use berth_backends::{
-    Blueprint, Inventory, Manifests, Needs, SharedId, VmId, VmRequest,
+    Blueprint, Inventory, Manifests, SharedId, VmId, VmRequest,
     cluster::{key_of, name_of, namespace_of},
 };
 use berth_placement::{Disk, Fence, Labels, Rules, Selector, Steering, UNNAMED_ZONE};
@@ -139,21 +139,14 @@ impl Tenant {
         &self,
         zone: Option<&str>,
         architecture: Architecture,
-        needs: &Needs,
+        user: &[Selector],
         disks: &[Disk],
         pin: Option<&str>,
     ) -> Result<Selector, Finding> {
         // Where no host has a zone, a fence would only strand the VM on the day that they get one.
         let has_zones = || self.inventory.zones(self.zone_key()).is_some_and(|zones| !zones.is_empty());
         let zone = zone.filter(|zone| *zone != UNNAMED_ZONE || has_zones());
-        let fence = Fence {
-            zone_key: self.zone_key(),
-            zone,
-            architecture: architecture.as_str(),
-            user: &needs.affinities,
-            disks,
-            pin,
-        };
+        let fence = Fence { zone_key: self.zone_key(), zone, architecture: architecture.as_str(), user, disks, pin };
         match fence.selector(|| self.inventory.hosts().unwrap_or_default()) {
             Ok(selector) if selector.is_nowhere() => Err(Reason::NoEligibleHost.because(
                 "the node affinity, the zone, the architecture and the hotplugged disks have no host in common",
@@ -165,15 +158,15 @@ impl Tenant {
     /// The objects to create for a machine.
     pub fn manifests(&self, member: &Member, decision: &Decision) -> Result<Manifests, Finding> {
         let blueprint = self.blueprint_of(member, decision);
-        let mut needs = self.inventory.needs(&blueprint)?;
+        let (needs, mut affinities) = (self.inventory.needs(&blueprint)?, self.inventory.affinities(blueprint.spec)?);
         needs.obstacle.clone().map_or(Ok(()), Err)?;
         let assignment = &decision.assignment;
         let pin = assignment.host.as_deref().filter(|_| assignment.steering == Steering::Pin);
         if let Some(offered) = self.offered_zones(member.kind).filter(|_| decision.is_for_any_zone) {
-            needs.affinities.push(Selector::label_in(self.zone_key(), offered));
+            affinities.push(Selector::label_in(self.zone_key(), offered));
         }
         let zone = Some(decision.zone.as_str()).filter(|_| !decision.is_for_any_zone);
-        let fence = self.fence(zone, decision.architecture, &needs, &needs.shape.disks, pin)?;
+        let fence = self.fence(zone, decision.architecture, &affinities, &needs.shape.disks, pin)?;
         let rules = match member.kind {
             PoolKind::ControlPlane => Rules::for_control_plane(fence, assignment),
             _ => Rules::for_worker(fence, assignment, needs.shape.max_per_host, needs.has_own_spread),

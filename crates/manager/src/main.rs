@@ -35,6 +35,10 @@ use crate::{
     process::{Phase, Process},
 };
 
+/// glibc's allocator took a fifth of the manager's time.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// Shorter than a Pod's grace period, so that the lease is given up.
 const DRAIN: Duration = Duration::from_secs(20);
 

@@ -1,6 +1,9 @@
 //! Which change wakes which worker.
 
-use std::sync::{Arc, Weak};
+use std::{
+    sync::{Arc, Weak},
+    time::Duration,
+};
 
 use berth_api::{
     BerthCluster, BerthMachine, BerthMachineTemplate, VirtualMachineGroup,
@@ -147,7 +150,7 @@ fn on_machine(context: &Context, machine: &Machine) {
     let can_start = machine.spec.bootstrap.data_secret_name.is_some()
         && context.caches.berth_machines.get(&key).is_some_and(|found| is_undecided(&found));
     context.replan(&sibling(machine, &machine.spec.cluster_name), if can_start { URGENT } else { LAZY });
-    context.machines.wake(key);
+    context.machines.wake_within(key, if can_start { Duration::ZERO } else { LAZY / 4 });
 }
 
 fn on_berth_machine(context: &Context, machine: &BerthMachine) {
@@ -164,7 +167,8 @@ fn on_berth_machine(context: &Context, machine: &BerthMachine) {
 pub(crate) fn on_infrastructure(context: &Context, site: &str, change: Change) {
     match change {
         Change::Machine(machine) => {
-            context.machines.wake(machine);
+            // A VM that starts changes several times in a row.
+            context.machines.wake_within(machine, LAZY / 4);
             context.replan_site(site, LAZY);
         }
         Change::Service(cluster) => context.wake_berth_cluster_of(&cluster),

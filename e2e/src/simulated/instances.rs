@@ -15,7 +15,9 @@ const FINALIZER: &str = "kubevirt.io/foregroundDeleteVirtualMachine";
 pub(super) const TEMPORARY: &str = "kubevirt.io/ephemeral-provisioning";
 
 pub(super) fn pods_of(world: &World, instance: &Value) -> Vec<Arc<Value>> {
-    let mut pods = world.pods.starting_with(&format!("{}/virt-launcher-{}-", instance.namespace(), instance.name()));
+    // The API server keeps 58 characters of a name that it completes for the real virt-controller.
+    let prefix = format!("virt-launcher-{}-", instance.name());
+    let mut pods = world.pods.starting_with(&format!("{}/{prefix:.58}", instance.namespace()));
     pods.retain(|pod| pod.label("kubevirt.io/created-by") == instance.uid());
     pods
 }

@@ -1,7 +1,8 @@
 //! Objects of one kind, by namespace and name.
 
-use std::{collections::BTreeMap, fmt::Debug, sync::Arc};
+use std::{fmt::Debug, sync::Arc};
 
+use imbl::OrdMap;
 use kube::{Resource, ResourceExt};
 use serde::de::DeserializeOwned;
 
@@ -45,9 +46,9 @@ pub fn has_label(object: &impl Resource, key: &str, value: &str) -> bool {
     object.labels().get(key).is_some_and(|found| found == value)
 }
 
-/// A snapshot of one kind. Cloning it is free; the next change after a clone copies the index once.
+/// A snapshot of one kind. Clones share their structure, so neither a clone nor a change copies it.
 #[derive(Debug)]
-pub struct Store<K>(Arc<BTreeMap<Arc<str>, Arc<K>>>);
+pub struct Store<K>(OrdMap<Arc<str>, Arc<K>>);
 
 impl<K> Clone for Store<K> {
     fn clone(&self) -> Self {
@@ -57,7 +58,7 @@ impl<K> Clone for Store<K> {
 
 impl<K> Default for Store<K> {
     fn default() -> Self {
-        Self(Arc::default())
+        Self(OrdMap::new())
     }
 }
 
@@ -81,7 +82,7 @@ impl<K: Cached> Store<K> {
     pub fn in_namespace(&self, namespace: &str) -> impl Iterator<Item = &Arc<K>> + use<'_, K> {
         // '0' is the character after '/'.
         let bound = |end: char| Arc::<str>::from(format!("{namespace}{end}"));
-        self.0.range(bound('/')..bound('0')).map(|(_, object)| object)
+        self.0.range::<_, Arc<str>>(bound('/')..bound('0')).map(|(_, object)| object)
     }
 
     /// Whether it holds nothing.
@@ -96,12 +97,12 @@ impl<K: Cached> Store<K> {
     }
 
     pub(super) fn put(&mut self, object: Arc<K>) {
-        Arc::make_mut(&mut self.0).insert(key_of(&*object).into(), object);
+        self.0.insert(key_of(&*object).into(), object);
     }
 
     /// Removes an object, by `namespace/name`.
     pub fn remove(&mut self, key: &str) -> Option<Arc<K>> {
-        Arc::make_mut(&mut self.0).remove(key)
+        self.0.remove(key)
     }
 }
 

@@ -12,6 +12,7 @@ use crate::hosts::Requirements;
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct Unplaced {
     pub domain: Domain,
+    /// Read here only so that a malformed one is refused by its path.
     pub affinity: Affinity,
     pub node_selector: Labels,
     pub tolerations: Vec<Toleration>,

@@ -7,7 +7,7 @@ use std::{
 };
 
 use berth_api::{Architecture, BerthMachineSpec, Finding, keys};
-use berth_placement::{FreeVolume, Host, Labels, Rule};
+use berth_placement::{FreeVolume, Host, Labels, Rule, Selector};
 use kube::ResourceExt;
 
 use super::{
@@ -178,6 +178,10 @@ impl Inventory for Snapshot {
 
     fn needs(&self, blueprint: &Blueprint) -> Result<Needs, Finding> {
         needs::needs(self, blueprint)
+    }
+
+    fn affinities(&self, spec: &BerthMachineSpec) -> Result<Vec<Selector>, Finding> {
+        Ok(needs::affinities(spec)?.into_iter().map(|(_, selector)| selector).collect())
     }
 
     fn vm(&self, id: &VmId) -> Option<Vm> {

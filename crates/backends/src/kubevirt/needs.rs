@@ -2,17 +2,17 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use berth_api::{Architecture, Finding, InclusionPolicy, Reason, SpreadConstraint};
+use berth_api::{Architecture, BerthMachineSpec, Finding, InclusionPolicy, Reason, SpreadConstraint};
 use berth_placement::{HOSTNAME, HardSpread, Labels, Rule, RuleKind, Selector, SelectorTerm, Shape};
 use kube::ResourceExt;
-use serde::{Serialize, de::DeserializeOwned};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::Value;
 
 use super::{
     Snapshot, base,
     instance::Unplaced,
     launcher,
-    objects::{Matcher, Settings, VmSpec},
+    objects::{Affinity, Matcher, Settings, VmSpec},
 };
 use crate::{Blueprint, Needs, hosts::selects};
 
@@ -45,16 +45,8 @@ pub(super) fn needs(snapshot: &Snapshot, blueprint: &Blueprint) -> Result<Needs,
         &placement.node_selector,
         snapshot.has_machine_types(),
     );
-    let own_terms = placement.node_affinity.as_ref().and_then(|affinity| affinity.required.as_ref());
-    let own_terms = own_terms.map(|selector| convert::<Vec<SelectorTerm>>(&selector.node_selector_terms));
-    let passed_terms = instance.affinity.node_affinity.required.clone().map(|terms| terms.node_selector_terms);
-    for (field, terms) in [("placement.nodeAffinity", own_terms), ("the node affinity under kubevirt", passed_terms)] {
-        let Some(terms) = terms else { continue };
-        let selector = Selector::parse(&terms).map_err(|error| invalid(field, error))?;
-        rules.push(Rule { kind: RuleKind::User(field.into()), selector: selector.clone() });
-        needs.affinities.push(selector);
-    }
-    Selector::intersection(&needs.affinities).map_err(|error| invalid("placement.nodeAffinity", error))?;
+    let user_rule = |(field, selector): (&str, Selector)| Rule { kind: RuleKind::User(field.into()), selector };
+    rules.extend(affinities(blueprint.spec)?.into_iter().map(user_rule));
     for (field, labels) in [
         ("placement.nodeSelector", &placement.node_selector),
         ("the nodeSelector under kubevirt", &instance.node_selector),
@@ -102,6 +94,23 @@ pub(super) fn needs(snapshot: &Snapshot, blueprint: &Blueprint) -> Result<Needs,
     };
     add_disks(snapshot, blueprint, &vm, &mut needs)?;
     Ok(needs)
+}
+
+/// The user's required node affinities, each with the field that it comes from.
+pub(super) fn affinities(spec: &BerthMachineSpec) -> Result<Vec<(&'static str, Selector)>, Finding> {
+    let own = spec.placement.as_ref().and_then(|placement| placement.node_affinity.as_ref()?.required.as_ref());
+    let own = own.map(|selector| convert::<Vec<SelectorTerm>>(&selector.node_selector_terms));
+    let passed =
+        Affinity::deserialize(&base::passthrough(spec)["spec"]["template"]["spec"]["affinity"]).unwrap_or_default();
+    let passed = passed.node_affinity.required.map(|terms| terms.node_selector_terms);
+    let mut found = Vec::new();
+    for (field, terms) in [("placement.nodeAffinity", own), ("the node affinity under kubevirt", passed)] {
+        let Some(terms) = terms else { continue };
+        found.push((field, Selector::parse(&terms).map_err(|error| invalid(field, error))?));
+    }
+    Selector::intersection(found.iter().map(|(_, selector)| selector))
+        .map_err(|error| invalid("placement.nodeAffinity", error))?;
+    Ok(found)
 }
 
 /// Between two types that mirror the same Kubernetes one.

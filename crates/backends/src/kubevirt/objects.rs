@@ -1,9 +1,9 @@
 //! The fields of KubeVirt's kinds that Berth reads.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use berth_api::partial_resource;
-use berth_placement::Labels;
+use berth_placement::{Labels, Selector};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serde::{Deserialize, de::IgnoredAny};
 
@@ -143,6 +143,18 @@ pub(crate) struct DataVolumeSpec {
     pub storage: ClaimSpec,
 }
 
+/// The required node affinity, parsed once for all who look at it.
+#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+#[serde(from = "Affinity")]
+pub(crate) struct Fence(pub Arc<Selector>);
+
+impl From<Affinity> for Fence {
+    fn from(affinity: Affinity) -> Self {
+        let parse = |terms: Terms| Selector::parse(&terms.node_selector_terms).unwrap_or_else(|_| Selector::nowhere());
+        Self(affinity.node_affinity.required.map_or_else(Selector::anywhere, parse).into())
+    }
+}
+
 /// What Berth follows of an instance that exists.
 #[derive(Debug, Clone, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -151,7 +163,8 @@ pub(crate) struct Placed {
     pub hostname: String,
     pub eviction_strategy: String,
     pub domain: PlacedDomain,
-    pub affinity: Affinity,
+    #[serde(rename = "affinity")]
+    pub fence: Fence,
     pub volumes: Vec<Volume>,
 }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use berth_api::keys;
-use berth_placement::{Disk, Selector};
+use berth_placement::Disk;
 use kube::ResourceExt;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -38,8 +38,8 @@ pub(super) fn vm(snapshot: &Snapshot, id: &VmId, vm: &VirtualMachine, instance: 
         addresses: living.map(addresses).unwrap_or_default(),
         provider_id: format!("kubevirt://{}", id.name),
         node_annotations: csi_annotations.into_iter().map(|(key, value)| (key.into(), value.clone())).collect(),
-        fence: fence(template),
-        instance_fence: living.map(|instance| fence(&instance.spec)),
+        fence: template.fence.0.clone(),
+        instance_fence: living.map(|instance| instance.spec.fence.0.clone()),
         disks: disks(snapshot, id, template, living),
         mobility: running
             .map(|instance| mobility::observe(vm, instance, node.map(|node| &**node), snapshot.migrations_of(id))),
@@ -98,13 +98,6 @@ fn disks(
         Some(AttachedDisk { disk: Disk { hotplug: source.hotpluggable, ..disk }, is_moving })
     };
     wanted.into_iter().filter_map(disk).collect()
-}
-
-fn fence(spec: &Placed) -> Selector {
-    let parse = |terms: &crate::storage::Terms| {
-        Selector::parse(&terms.node_selector_terms).unwrap_or_else(|_| Selector::nowhere())
-    };
-    spec.affinity.node_affinity.required.as_ref().map_or_else(Selector::anywhere, parse)
 }
 
 /// A guest agent also reports the guest's own bridges and tunnels, which have no name here.

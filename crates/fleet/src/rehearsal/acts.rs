@@ -72,7 +72,7 @@ impl Rehearsal {
             state: VmState::Running,
             ..Default::default()
         });
-        let fence = refence(tenant, member, decision, &vm).change.unwrap_or(vm.fence);
+        let fence = refence(tenant, member, decision, &vm).change.map_or(vm.fence, Into::into);
         (vm.planned_host, vm.instance_fence, vm.fence) = (None, Some(fence.clone()), fence);
 
         let shape = tenant.inventory.needs(&tenant.blueprint_of(member, decision)).ok().map(|needs| needs.shape);

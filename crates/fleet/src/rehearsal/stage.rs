@@ -7,7 +7,7 @@ use std::{
 
 use berth_api::{Architecture, BerthMachineSpec, Finding};
 use berth_backends::{Abilities, Blueprint, Inventory, Manifests, Needs, Vm, VmId, VmRequest};
-use berth_placement::{FreeVolume, Host, Labels, Resources, Rule};
+use berth_placement::{FreeVolume, Host, Labels, Resources, Rule, Selector};
 
 pub(super) struct Stage {
     pub real: Arc<dyn Inventory>,
@@ -81,6 +81,10 @@ impl Inventory for Stage {
 
     fn needs(&self, blueprint: &Blueprint) -> Result<Needs, Finding> {
         self.real.needs(blueprint)
+    }
+
+    fn affinities(&self, spec: &BerthMachineSpec) -> Result<Vec<Selector>, Finding> {
+        self.real.affinities(spec)
     }
 
     fn render(&self, request: &VmRequest) -> Manifests {

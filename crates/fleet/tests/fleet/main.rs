@@ -2,5 +2,6 @@
 #![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
 
 mod day_two;
+mod frozen;
 mod histories;
 mod objects;

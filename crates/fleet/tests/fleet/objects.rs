@@ -18,7 +18,12 @@ impl Source for Objects {
     type Error = Infallible;
 
     async fn load<K: Cached>(&self, _: Scope) -> Result<Option<Store<K>>, Infallible> {
-        let of_kind = self.0.iter().filter(|object| object["kind"] == *K::kind(&()));
+        // Only VM Operator's kinds share their names with others.
+        let is_vm_operators = |version: &str| version.starts_with("vmoperator");
+        let of_kind = self.0.iter().filter(|object| {
+            object["kind"] == *K::kind(&())
+                && is_vm_operators(object["apiVersion"].as_str().unwrap_or_default()) == is_vm_operators(&K::group(&()))
+        });
         Ok(Some(of_kind.map(|object| K::deserialize(object).unwrap()).collect()))
     }
 }

@@ -1,0 +1,96 @@
+//! What each release stored, dumped from the lab: every later release must read it whole and change no VM.
+//! A release adds a file. None is ever edited.
+
+use berth_api::{BerthCluster, BerthClusterTemplate, BerthMachine, BerthMachineTemplate, VirtualMachineGroup};
+use berth_backends::load;
+use berth_fleet::{Management, Mode, Policy, SeatState, Tenant, assess, refence, survey};
+use futures::executor::block_on;
+use serde::{Serialize, de::DeserializeOwned};
+use serde_json::{Value, json};
+
+use crate::objects::Objects;
+
+fn releases() -> impl Iterator<Item = Objects> {
+    let dumps = [include_str!("frozen/v0.1.0.jsonl")].into_iter();
+    dumps.map(|dump| Objects(dump.lines().map(|line| serde_json::from_str(line).unwrap()).collect()))
+}
+
+fn opens_whole<K: kube::Resource<DynamicType = ()> + Serialize + DeserializeOwned>(objects: &Objects) {
+    let stored: Vec<_> = objects
+        .0
+        .iter()
+        .filter(|object| object["apiVersion"] == *K::api_version(&()) && object["kind"] == *K::kind(&()))
+        .collect();
+    assert!(!stored.is_empty(), "no {} is frozen", K::kind(&()));
+    stored.into_iter().for_each(|object| assert_eq!(&json!(K::deserialize(object).unwrap()), object));
+}
+
+#[test]
+fn every_kind_opens_whole() {
+    for objects in releases() {
+        opens_whole::<BerthCluster>(&objects);
+        opens_whole::<BerthClusterTemplate>(&objects);
+        opens_whole::<BerthMachine>(&objects);
+        opens_whole::<BerthMachineTemplate>(&objects);
+        opens_whole::<VirtualMachineGroup>(&objects);
+    }
+}
+
+/// Returns how many machines were looked at.
+fn changes_nothing(objects: &Objects) -> usize {
+    let (Ok(management), mut machines) = (block_on(Management::load(objects, None)), 0);
+    let stored = |kind: &str, name: &str| {
+        objects.0.iter().find(|object| object["kind"] == kind && object["metadata"]["name"] == name).unwrap()
+    };
+    for (cluster, berth_cluster) in management.clusters.iter().cloned().zip(management.berth_clusters.iter().cloned()) {
+        let Ok(inventory) = block_on(load(berth_cluster.spec.backend, objects, None, true));
+        let tenant = Tenant { cluster, berth_cluster, vm_namespace: "default".into(), inventory };
+        let outcome = survey(&management, std::slice::from_ref(&tenant), Mode::Reconcile, &Policy::default());
+        let (assessment, cluster) = (assess(&outcome), &outcome.clusters[0]);
+        assert!(assessment.orders.is_empty() && assessment.marks.is_empty());
+        let records: Vec<_> = cluster.pools.iter().filter_map(|pool| pool.record.clone()).collect();
+        assert_eq!(records, management.groups.get("default", tenant.name()).unwrap().spec.pools);
+        if let Some(membership) = cluster.membership() {
+            let group = tenant.inventory.render_group(&tenant.group_id(), &membership.members).unwrap();
+            assert_eq!(group["spec"], stored("VirtualMachineGroup", &tenant.group_id().name)["spec"]);
+        }
+        for seat in cluster.pools.iter().flat_map(|pool| &pool.seats) {
+            let ((member, decision), vm) = (seat.machine.as_ref().unwrap(), seat.vm.as_ref().unwrap());
+            assert_eq!((seat.state, seat.is_new), (SeatState::Running, false), "{}", member.name);
+            assert_eq!(refence(&tenant, member, decision, vm).change, None, "{}", member.name);
+            // A VM made today differs from this one at most by a pin that has been lifted.
+            let mut unpinned = decision.clone();
+            unpinned.assignment.host = None;
+            assert_eq!(
+                tenant.manifests(member, &unpinned).unwrap().vm["spec"],
+                stored("VirtualMachine", &decision.vm)["spec"]
+            );
+            machines += 1;
+        }
+    }
+    machines
+}
+
+#[test]
+fn no_decision_or_vm_is_changed() {
+    for objects in releases() {
+        assert_eq!(
+            changes_nothing(&objects),
+            objects.0.iter().filter(|object| object["kind"] == "BerthMachine").count()
+        );
+    }
+}
+
+#[test]
+fn fields_of_a_later_release_change_nothing_and_are_kept() {
+    for mut objects in releases() {
+        for object in
+            objects.0.iter_mut().filter(|object| object["apiVersion"].as_str().unwrap().starts_with("infrastructure"))
+        {
+            (object["spec"]["later"], object["status"]["later"]) = (json!({"a": 1}), json!(true));
+            let records = object["spec"].get_mut("pools").and_then(Value::as_array_mut);
+            records.into_iter().flatten().for_each(|record| record["later"] = json!([1]));
+        }
+        assert!(changes_nothing(&objects) > 0);
+    }
+}
