@@ -6,7 +6,7 @@ export FAULTS IMAGE VM_OPERATOR_CRDS
 
 LAB := $(CARGO_TARGET_DIR)/release/berth-lab
 # Tests named reference_* compare Berth and the lab with data captured from the real systems, which is not in this repository.
-LAB_TESTS := --ignored --test-threads=4 $(if $(REFERENCE_DIR),,--skip reference_)
+LAB_TESTS := --ignored --test-threads=6 $(if $(REFERENCE_DIR),,--skip reference_)
 
 .NOTPARALLEL:
 .PHONY: help demo test unit-test lab-test attach-test faults bench e2e-attach e2e-kind lint lab release generate build tools

@@ -120,7 +120,7 @@ impl Context {
 
     /// Plans after `delay`, or later if the planner has been busy.
     pub(crate) fn replan_site(&self, site: &str, delay: Duration) {
-        let rest = self.memory.lock().get(site).map(|memory| memory.pace.rest(Instant::now()));
+        let rest = self.memory.lock().get_mut(site).map(|memory| memory.pace.ask(delay <= URGENT, Instant::now()));
         self.sites.wake_within(site, delay.max(rest.unwrap_or_default()));
     }
 

@@ -156,8 +156,10 @@ fn on_machine(context: &Context, machine: &Machine) {
 fn on_berth_machine(context: &Context, machine: &BerthMachine) {
     context.machines.wake(key_of(machine));
     let Some(cluster) = cluster_key(machine) else { return };
-    let is_owned = berth_fleet::owner_named(machine, "Machine").is_some();
-    context.replan(&cluster, if is_owned && is_undecided(machine) { URGENT } else { LAZY });
+    let owner = berth_fleet::owner_named(machine, "Machine")
+        .and_then(|name| context.caches.machines.get(&sibling(machine, name)));
+    let can_start = is_undecided(machine) && owner.is_some_and(|owner| owner.spec.bootstrap.data_secret_name.is_some());
+    context.replan(&cluster, if can_start { URGENT } else { LAZY });
     if machine.metadata.deletion_timestamp.is_some() || context.caches.berth_machines.get(&key_of(machine)).is_none() {
         context.wake_berth_cluster_of(&cluster);
     }

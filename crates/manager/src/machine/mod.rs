@@ -27,6 +27,8 @@ use crate::{
 
 /// A new machine passes through several ordinary waits at once. Those that end this soon are not written.
 const GRACE: Duration = Duration::from_secs(4);
+/// The same for the waits that need nothing from anyone, and that every machine of a burst would report.
+const START_GRACE: Duration = Duration::from_secs(20);
 
 /// What the steps act through. Each part is there whenever a step that needs it is decided.
 #[derive(Default)]
@@ -67,7 +69,10 @@ pub(crate) async fn reconcile(context: Arc<Context>, key: String) -> Result<(), 
         Err(error) => Some(error.finding(Reason::VMNameTaken)).filter(|_| !error.is_conflict()),
     };
     let is_passing = ready.as_ref().is_none_or(|ready| ready.reason != Reason::Ready && !is_trouble(ready.reason));
-    if let Some(wait) = GRACE
+    let is_starting = ready
+        .as_ref()
+        .map_or(!seen.is_paused, |ready| matches!(ready.reason, Reason::WaitingForPlan | Reason::VMStarting));
+    if let Some(wait) = if is_starting { START_GRACE } else { GRACE }
         .checked_sub(elapsed(machine.metadata.creation_timestamp.as_ref()))
         .filter(|_| is_passing && old.conditions.is_empty())
     {
