@@ -3,7 +3,12 @@
 //! kube's own reflector cannot take in Berth's own writes, nor say that a kind is forbidden. The planner needs
 //! the first so that it never decides twice, and namespace-only roles need the second.
 
-use std::{borrow::Cow, pin::pin, sync::Arc, time::Duration};
+use std::{
+    borrow::Cow,
+    pin::pin,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use futures::StreamExt;
 use kube::{
@@ -205,10 +210,10 @@ impl<K: Cached> Cache<K> {
     }
 
     async fn run(self: Arc<Self>, api: Api<Guarded<K>>, scope: Scope) {
-        let mut backoff = Backoff::default();
+        let (mut backoff, mut doubt) = (Backoff::default(), Doubt::default());
         loop {
             let mut events = pin!(watcher(api.clone(), watcher_config(&scope)));
-            let (mut listed, mut has_listed) = (Store::default(), false);
+            let (mut listed, mut has_listed, mut listed_at) = (Store::default(), false, None);
             while let Some(event) = events.next().await {
                 match event.map_err(|error| describe::<K>(&error)) {
                     Ok(Event::Init) => (listed, has_listed) = (Store::default(), false),
@@ -216,7 +221,7 @@ impl<K: Cached> Cache<K> {
                         object.into_iter().for_each(|object| listed.insert(object))
                     }
                     Ok(Event::InitDone) => {
-                        has_listed = true;
+                        (has_listed, listed_at) = (true, Some(Instant::now()));
                         self.replace(std::mem::take(&mut listed));
                         self.set_access(Access::Ready);
                     }
@@ -230,8 +235,9 @@ impl<K: Cached> Cache<K> {
                         self.remove(&object);
                     }
                     Err(Some(error)) if scope.is_optional && (error.is_forbidden() || error.is_not_found()) => {
+                        doubt = doubt.after_refusal(listed_at.map(|at| at.elapsed()));
                         // Some kinds can be listed but not watched; listing again is then the only way to refresh.
-                        if !has_listed {
+                        if !has_listed && !doubt.remains() {
                             self.replace(Store::default());
                             self.set_access(Access::Withheld);
                         }
@@ -243,7 +249,7 @@ impl<K: Cached> Cache<K> {
                     }
                 }
             }
-            tokio::time::sleep(RECHECK).await;
+            tokio::time::sleep(if doubt.remains() { Doubt::PAUSE } else { RECHECK }).await;
         }
     }
 
@@ -280,6 +286,29 @@ pub async fn observe_metadata<K: Cached>(
         if !goes_on {
             return;
         }
+    }
+}
+
+/// How many more refusals it takes to believe one. An API server that has just started refuses everyone until it has
+/// read the roles and the CRDs.
+#[derive(Default, Clone, Copy)]
+struct Doubt(u8);
+
+impl Doubt {
+    const PAUSE: Duration = Duration::from_secs(2);
+
+    /// `since_list` is how long ago this attempt's list was granted, if it was.
+    fn after_refusal(self, since_list: Option<Duration>) -> Self {
+        Self(match since_list {
+            // The watch was granted too, or the refusal would have come at once.
+            Some(age) if age > Duration::from_secs(1) => 15,
+            Some(_) => 0,
+            None => self.0.saturating_sub(1),
+        })
+    }
+
+    fn remains(self) -> bool {
+        self.0 > 0
     }
 }
 
@@ -394,6 +423,15 @@ mod tests {
     fn cluster(version: u32, paused: bool) -> Cluster {
         let metadata = json!({"namespace": "red", "name": "oak", "resourceVersion": version.to_string()});
         serde_json::from_value(json!({"metadata": metadata, "spec": {"paused": paused}})).unwrap()
+    }
+
+    #[test]
+    fn a_refusal_is_doubted_for_a_while_only_after_a_watch_that_worked() {
+        assert!(!Doubt::default().after_refusal(None).remains());
+        let doubt = Doubt::default().after_refusal(Some(Duration::from_secs(10)));
+        assert!(doubt.after_refusal(None).remains());
+        assert!(!doubt.after_refusal(Some(Duration::from_millis(5))).remains());
+        assert!(!(0..15).fold(doubt, |doubt, _| doubt.after_refusal(None)).remains());
     }
 
     #[test]

@@ -1,7 +1,7 @@
 //! One story of create, scale, roll, drain and delete, told again under each fault. Every telling has a namespace
 //! and a manager of its own, and so also shows that managers can split an estate.
 //!
-//! `FAULTS=all` tells them all. Otherwise it is the seed of a sample.
+//! `FAULTS=all` tells them all. A number is the seed of a sample, and a word picks the faults that have it.
 
 mod saboteur;
 mod story;
@@ -41,11 +41,13 @@ fn all() -> Vec<(Platform, Trouble)> {
 
 fn chosen() -> Vec<(Platform, Trouble)> {
     let (mut all, wanted) = (all(), std::env::var("FAULTS").unwrap_or_default());
-    if wanted != "all" {
-        let seed = if wanted.is_empty() { 1 } else { wanted.parse().expect("FAULTS is all or a number") };
+    if let Ok(seed) = if wanted.is_empty() { Ok(1) } else { wanted.parse() } {
         // The first, a kill at every write, is in every sample.
         fastrand::Rng::with_seed(seed).shuffle(&mut all[1..]);
         all.truncate(SAMPLE);
+    } else if wanted != "all" {
+        all.retain(|fault| format!("{fault:?}").contains(&wanted));
+        assert!(!all.is_empty(), "FAULTS is all, a number, or part of a fault's name, such as Restart");
     }
     all
 }
