@@ -1,7 +1,5 @@
 //! Each host's verdict on one more machine of a pool.
 
-use std::collections::BTreeMap;
-
 use crate::{
     Batch, Input, Objection, Pool, PoolId, Zoning, eligibility, ledger::Ledger, skew::Skew, solver::host_limit, zones,
 };
@@ -51,12 +49,8 @@ pub(crate) fn crowding(
     let row = ledger.row(&batch.shape.request, &batch.shape.disks);
     let hosts: Vec<_> = (0..ledger.hosts.len()).collect();
     let mut objections: Vec<_> = hosts.iter().map(|&host| ledger.shortages(host, &row)).collect();
-    let mut peers: BTreeMap<usize, u32> = BTreeMap::new();
-    let members = pool.members.iter().filter(|member| member.revision == batch.revision);
-    members
-        .filter_map(|member| ledger.find(member.host.as_deref()))
-        .for_each(|host| *peers.entry(host).or_default() += 1);
-    for (host, count) in peers {
+    for (name, count) in pool.peers_by_host(&batch.revision) {
+        let Some(host) = ledger.find(Some(name)) else { continue };
         objections[host].extend(limit.filter(|&limit| count >= limit).map(Objection::AtLimit));
     }
     for spread in &batch.shape.hard_spread {

@@ -1,6 +1,6 @@
 //! What the hosts could still take once a plan is carried out: a migration, or a rollout.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use crate::{Batch, Host, Input, Member, Plan, Pool, Shape, admits, ledger::Ledger, skew::Skew};
 
@@ -72,7 +72,7 @@ impl<'a> Headroom<'a> {
         shape: &'b Shape,
     ) -> impl Iterator<Item = &'a Host> + 'b {
         let row = self.ledger.row(&shape.request, &[]);
-        let peers = shape.max_per_host.map(|_| peers_by_host(pool, &mover.revision)).unwrap_or_default();
+        let peers = shape.max_per_host.map(|_| pool.peers_by_host(&mover.revision)).unwrap_or_default();
         let mut is_skewed = BTreeSet::new();
         for spread in &shape.hard_spread {
             let batch = Batch { revision: mover.revision.clone(), shape: shape.clone(), ..Batch::default() };
@@ -89,12 +89,4 @@ impl<'a> Headroom<'a> {
         };
         self.ledger.hosts.iter().enumerate().filter(suits).map(|(_, host)| *host)
     }
-}
-
-pub(crate) fn peers_by_host<'a>(pool: &'a Pool, revision: &str) -> BTreeMap<&'a str, u32> {
-    let mut peers = BTreeMap::new();
-    let hosts =
-        pool.members.iter().filter(|member| member.revision == revision).filter_map(|member| member.host.as_deref());
-    hosts.for_each(|host| *peers.entry(host).or_default() += 1);
-    peers
 }

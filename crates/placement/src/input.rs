@@ -68,6 +68,17 @@ impl Pool {
     pub(crate) fn wanted(&self) -> u32 {
         self.batches.iter().fold(0, |sum, batch| sum.saturating_add(batch.count))
     }
+
+    /// How many members of `revision` each host has.
+    pub(crate) fn peers_by_host(&self, revision: &str) -> BTreeMap<&str, u32> {
+        let mut peers = BTreeMap::new();
+        for member in self.members.iter().filter(|member| member.revision == revision) {
+            if let Some(host) = &member.host {
+                *peers.entry(host.as_str()).or_default() += 1;
+            }
+        }
+        peers
+    }
 }
 
 /// How a pool's zone is found.

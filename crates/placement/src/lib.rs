@@ -25,6 +25,7 @@ mod headroom;
 mod host;
 mod input;
 mod ledger;
+mod partition;
 mod plan;
 mod refusal;
 mod resources;

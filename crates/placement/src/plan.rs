@@ -11,8 +11,9 @@ use crate::{
     Batch, HardSpread, Input, Member, Pool, PoolId, Refusal, Zoning,
     diagnose::Aftermath,
     ledger::Ledger,
+    partition::Partition,
     solver::{self, Admission, Placed, Solution},
-    zones::{Links, Partition},
+    zones::Links,
 };
 
 /// How long the search may go on, for each set of pools that compete for hosts.
@@ -51,6 +52,13 @@ pub struct PoolPlan {
     pub zone: Option<String>,
     /// In the order of the pool's batches.
     pub batches: Vec<BatchPlan>,
+}
+
+impl PoolPlan {
+    /// The zones that the plan sends new machines to.
+    pub(crate) fn zones_entered(&self) -> BTreeSet<&str> {
+        self.batches.iter().flat_map(|batch| &batch.slots).map(|slot| slot.zone.as_str()).collect()
+    }
 }
 
 /// One batch's part of a plan.
@@ -224,11 +232,4 @@ fn interleave<K: Ord>(
     let mut ranked: Vec<_> = slots.map(|slot| (next_turn(domain(&slot)), slot)).collect();
     ranked.sort_by_key(|(turn, _)| *turn);
     ranked.into_iter().map(|(_, slot)| slot).collect()
-}
-
-impl PoolPlan {
-    /// The zones that the plan sends new machines to.
-    pub(crate) fn zones_entered(&self) -> BTreeSet<&str> {
-        self.batches.iter().flat_map(|batch| &batch.slots).map(|slot| slot.zone.as_str()).collect()
-    }
 }

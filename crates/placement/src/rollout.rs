@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::{Batch, Headroom, Host, Pool, admits, headroom::peers_by_host, zones};
+use crate::{Batch, Headroom, Host, Pool, admits, zones};
 
 /// Whether a rollout to machines of the same shape would finish, whichever machine goes first.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -57,7 +57,7 @@ impl Headroom<'_> {
 
     fn rollout_in(&self, pool: &Pool, template: &Batch, zone: Option<&str>, moments: &[Moment]) -> Rollout {
         let shape = &template.shape;
-        let (row, held) = (self.ledger.row(&shape.request, &shape.disks), peers_by_host(pool, &template.revision));
+        let (row, held) = (self.ledger.row(&shape.request, &shape.disks), pool.peers_by_host(&template.revision));
         let is_usable = |(_, host): &(usize, &&Host)| {
             let its_zone = host.zone(&pool.zone_key);
             zones::is_offered(pool, its_zone)

@@ -25,13 +25,10 @@ impl Skew {
         zone: Option<&str>,
         hosts: &[usize],
     ) -> Self {
-        let mut on_host: BTreeMap<&str, u32> = BTreeMap::new();
-        match &spread.peers {
-            Some(peers) => on_host.extend(peers.iter().map(|(host, count)| (host.as_str(), *count))),
-            None => (pool.members.iter().filter(|member| member.revision == batch.revision))
-                .filter_map(|member| member.host.as_deref())
-                .for_each(|host| *on_host.entry(host).or_default() += 1),
-        }
+        let on_host = match &spread.peers {
+            Some(peers) => peers.iter().map(|(host, count)| (host.as_str(), *count)).collect(),
+            None => pool.peers_by_host(&batch.revision),
+        };
         let mut domains: BTreeMap<&str, usize> = BTreeMap::new();
         let mut peers = Vec::new();
         let mut domain_by_host = vec![None; ledger.hosts.len()];

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::{Batch, Pool, PoolId, Refusal, Zoning};
+use crate::{Batch, Pool, PoolId, Refusal, Zoning, partition::Partition};
 
 /// `sameZoneAs` and `apartFrom`, resolved to positions in a list of pools.
 pub(crate) struct Links {
@@ -58,27 +58,4 @@ pub(crate) fn is_offered(pool: &Pool, zone: &str) -> bool {
 
 pub(crate) fn demanded<'a>(pool: &'a Pool, batch: &'a Batch) -> Option<&'a str> {
     batch.zone.as_deref().or(pool.zoning.fixed())
-}
-
-/// Disjoint sets of positions, each led by its lowest.
-pub(crate) struct Partition(Vec<usize>);
-
-impl Partition {
-    pub(crate) fn new(size: usize) -> Self {
-        Self((0..size).collect())
-    }
-
-    pub(crate) fn root(&self, mut item: usize) -> usize {
-        while self.0[item] != item {
-            item = self.0[item];
-        }
-        item
-    }
-
-    pub(crate) fn join(&mut self, first: usize, second: usize) -> usize {
-        let roots = [self.root(first), self.root(second)];
-        let leader = roots[0].min(roots[1]);
-        [first, second, roots[0], roots[1]].into_iter().for_each(|item| self.0[item] = leader);
-        leader
-    }
 }

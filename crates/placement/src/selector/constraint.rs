@@ -24,10 +24,6 @@ impl Constraint {
         Self { present: Some(false), ..Self::default() }
     }
 
-    pub(super) fn allowed(&self) -> Option<&BTreeSet<String>> {
-        self.allowed.as_ref()
-    }
-
     pub(super) fn accepts(&self, value: Option<&str>) -> bool {
         let Some(value) = value else { return self.present != Some(true) };
         let number = || value.parse::<i64>().ok();

@@ -105,7 +105,7 @@ impl Selector {
         let mut anchors = Vec::new();
         for term in &self.terms {
             let (key, values) = term.iter().find_map(|(subject, constraint)| match subject {
-                Subject::Label(key) => Some((key, constraint.allowed()?)),
+                Subject::Label(key) => Some((key, constraint.allowed.as_ref()?)),
                 Subject::NodeName => None,
             })?;
             anchors.extend(values.iter().map(|value| (key.as_str(), value.as_str())));
@@ -180,7 +180,7 @@ fn merge_values(terms: BTreeSet<Term>, label: &Subject) -> BTreeSet<Term> {
     let mut merged = BTreeSet::new();
     let mut values_by_rest: BTreeMap<Term, BTreeSet<String>> = BTreeMap::new();
     for mut term in terms {
-        match term.get(label).and_then(Constraint::allowed).cloned() {
+        match term.get(label).and_then(|constraint| constraint.allowed.clone()) {
             Some(values) => {
                 term.remove(label);
                 values_by_rest.entry(term).or_default().extend(values);

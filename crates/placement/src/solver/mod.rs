@@ -4,6 +4,7 @@
 //! `fit` finds how many machines it holds, `arrange` spreads them, and `tightness` asks whether the scheduler
 //! would get there unaided.
 
+mod admission;
 mod arrange;
 mod bounds;
 mod choices;
@@ -18,7 +19,8 @@ mod tightness;
 
 use std::collections::BTreeMap;
 
-pub(crate) use job::{Admission, host_limit};
+pub(crate) use admission::Admission;
+pub(crate) use job::host_limit;
 use problem::Problem;
 
 use crate::{Budget, Pool, ledger::Ledger, zones::Links};

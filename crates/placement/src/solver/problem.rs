@@ -6,8 +6,9 @@ use std::{
 };
 
 use super::{
+    Admission,
     choices::{Choice, Group, Spread},
-    job::{Admission, Job},
+    job::Job,
     packing::{Packing, Zone},
 };
 use crate::{
