@@ -36,4 +36,4 @@ pub use rebalance::{Move, rebalance};
 pub use rehearsal::{Action, Blockage, Forecast, Rehearsal, Step};
 pub use roster::Member;
 pub use survey::{Mode, Policy, survey};
-pub use tenant::{Tenant, vm_id};
+pub use tenant::{Tenant, vm_id, vm_namespace};

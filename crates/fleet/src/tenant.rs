@@ -36,6 +36,15 @@ pub fn vm_id(machine: &BerthMachine, vm_namespace: &str, vm_name: &str) -> VmId 
     VmId { namespace: vm_namespace.into(), name: vm_name.into(), machine: id, cluster, owner: key_of(machine) }
 }
 
+/// Where a BerthCluster's VMs are. `of_kubeconfig` is the namespace in its kubeconfig's context, which counts only
+/// until one is recorded.
+pub fn vm_namespace(berth_cluster: &BerthCluster, of_kubeconfig: Option<String>) -> String {
+    let recorded = || berth_cluster.annotations().get(keys::VM_NAMESPACE).cloned();
+    let external = berth_cluster.spec.infrastructure.as_ref();
+    let chosen = external.and_then(|external| external.namespace.clone().or_else(recorded).or(of_kubeconfig));
+    chosen.unwrap_or_else(|| namespace_of(berth_cluster).into())
+}
+
 impl Tenant {
     /// The Cluster's namespace.
     pub fn namespace(&self) -> &str {

@@ -5,12 +5,11 @@ use std::{
     sync::{Arc, Weak},
 };
 
-use berth_api::{BackendKind, BerthCluster, Finding, Reason, keys, names};
+use berth_api::{BackendKind, BerthCluster, Finding, Reason, names};
 use berth_backends::{
     Backend, Inventory, Unavailable,
     cluster::{Server, Tenancy, key_of, namespace_of, server_identity},
 };
-use kube::ResourceExt;
 use parking_lot::Mutex;
 
 use crate::{
@@ -147,13 +146,7 @@ async fn external_link(
         .ok_or_else(|| invalid(&"store the kubeconfig under the key kubeconfig"))?;
     let tenancy = Tenancy::parse(bytes).await.map_err(|error| invalid(&error))?;
 
-    let recorded = berth_cluster.annotations().get(keys::VM_NAMESPACE).cloned();
-    let vm_namespace = external
-        .namespace
-        .clone()
-        .or(recorded)
-        .or(tenancy.namespace)
-        .unwrap_or_else(|| namespace_of(berth_cluster).into());
+    let vm_namespace = berth_fleet::vm_namespace(berth_cluster, tenancy.namespace);
     if names::vm_name(&vm_namespace) != vm_namespace {
         return Err(invalid(&"its context's namespace is not a valid name"));
     }

@@ -18,7 +18,6 @@ mod options;
 mod planner;
 mod process;
 mod queue;
-
 mod report;
 mod secrets;
 mod wiring;

@@ -3,6 +3,7 @@
 mod holdings;
 mod live;
 mod references;
+mod route;
 mod selection;
 mod topology;
 
@@ -11,20 +12,19 @@ use std::{
     sync::Arc,
 };
 
-use anyhow::{Context, Result, ensure};
-use berth_api::{BackendKind, BerthCluster, keys, names};
+use anyhow::{Context, Result};
 use berth_backends::{
     Inventory,
-    cluster::{RequestError, Server, Tenancy, key_of, name_of, namespace_of, server_identity},
+    cluster::{RequestError, Server, key_of, name_of, namespace_of, server_identity},
     load,
 };
-use berth_fleet::{ClusterOutcome, Management, Mode, Outcome, Policy, PoolOutcome, Tenant, survey};
+use berth_fleet::{ClusterOutcome, Management, Mode, Outcome, Policy, PoolOutcome, Tenant, survey, vm_namespace};
 use berth_placement::{Input, Pool, PoolId};
 pub(crate) use holdings::Holdings;
-use kube::{Config, ResourceExt};
+use kube::Config;
 pub(crate) use selection::{Selection, View};
 
-use self::{live::Live, references::Pair};
+use self::{live::Live, references::Pair, route::Route};
 use crate::{
     input::{Files, Object},
     terminal::{progress, warn},
@@ -170,54 +170,6 @@ impl Site<'_> {
     pub(crate) fn question(&self, id: &PoolId) -> Option<(&Input, &Pool)> {
         self.outcome.inputs.iter().find_map(|input| Some((input, input.pools.iter().find(|pool| pool.id == *id)?)))
     }
-}
-
-/// How a live Cluster's infrastructure is reached.
-struct Route {
-    backend: BackendKind,
-    /// Its kubeconfig, as stored and as parsed. `None` for the management cluster.
-    external: Option<(Vec<u8>, Config)>,
-    vm_namespace: String,
-}
-
-impl Route {
-    async fn to(berth_cluster: &BerthCluster, live: &Live<'_>) -> Result<Self> {
-        let backend = berth_cluster.spec.backend;
-        let Some(infrastructure) = &berth_cluster.spec.infrastructure else {
-            return Ok(Self { backend, external: None, vm_namespace: vm_namespace(berth_cluster, None) });
-        };
-        let (namespace, name) = (namespace_of(berth_cluster), &infrastructure.kubeconfig_secret_name);
-        let secret = || format!("Secret {namespace}/{name}");
-        let kubeconfig = live.kubeconfig(namespace, name).await.with_context(secret)?;
-        let tenancy = Tenancy::parse(&kubeconfig).await.with_context(secret)?;
-        let vm_namespace = vm_namespace(berth_cluster, tenancy.namespace);
-        ensure!(
-            names::vm_name(&vm_namespace) == vm_namespace,
-            "{}: its context's namespace is not a valid name",
-            secret()
-        );
-        Ok(Self { backend, external: Some((kubeconfig, tenancy.config)), vm_namespace })
-    }
-
-    /// Equal for routes that see the same objects.
-    fn credentials(&self) -> Option<(Vec<u8>, String)> {
-        self.external.as_ref().map(|(kubeconfig, _)| (kubeconfig.clone(), self.vm_namespace.clone()))
-    }
-
-    async fn snapshot(&self, local: &Live<'_>, readable: Option<&str>) -> Result<(Server, Arc<dyn Inventory>)> {
-        let (server, namespace) = match &self.external {
-            Some((_, config)) => (Server::new(config.clone())?, Some(self.vm_namespace.as_str())),
-            None => (local.server.clone(), readable),
-        };
-        Ok((server.clone(), load(self.backend, &Live { server, files: local.files }, namespace, false).await?))
-    }
-}
-
-fn vm_namespace(berth_cluster: &BerthCluster, of_kubeconfig: Option<String>) -> String {
-    let recorded = || berth_cluster.annotations().get(keys::VM_NAMESPACE).cloned();
-    let external = berth_cluster.spec.infrastructure.as_ref();
-    let chosen = external.and_then(|external| external.namespace.clone().or_else(recorded).or(of_kubeconfig));
-    chosen.unwrap_or_else(|| namespace_of(berth_cluster).into())
 }
 
 fn tenant(vm_namespace: String, (cluster, berth_cluster): Pair, inventory: Arc<dyn Inventory>) -> Tenant {
