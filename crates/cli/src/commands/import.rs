@@ -1,8 +1,8 @@
 //! What are these CAPK or Kubermatic manifests in Berth's terms?
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
 use super::Answer;
 use crate::{import, input, terminal};
@@ -26,13 +26,7 @@ pub(crate) struct Options {
 
 pub(crate) fn run(options: &Options) -> Result<Answer> {
     let mut documents = Vec::new();
-    for given in &options.files {
-        for path in input::expand(given).with_context(|| format!("cannot read {}", given.display()))? {
-            let file = if path == Path::new("-") { "<stdin>".into() } else { path.to_string_lossy() };
-            let bytes = input::contents(&path).with_context(|| format!("cannot read {file}"))?;
-            documents.extend(import::read(&file, &bytes)?);
-        }
-    }
+    input::for_each_file(&options.files, |name, bytes| import::read(name, bytes).map(|read| documents.extend(read)))?;
     let imported = import::convert(&documents)?;
     imported.warnings.iter().for_each(|warning| terminal::warn(warning));
     terminal::print(&imported.manifests)?;

@@ -61,7 +61,7 @@ pub(crate) async fn run(world: &World, options: &Options) -> Result<Answer> {
         world.survey(Mode::Reconcile).iter().flat_map(|site| rebalance(&site.outcome, is_shown)).collect();
     let (mut applied, mut failure) = (0, None);
     for next in moves.iter().take(if options.apply { options.max_moves } else { 0 }) {
-        let _progress = progress(&terminal::printable(&format!("migrating {} to {}", next.machine, next.target)));
+        let _progress = progress(&format!("migrating {} to {}", next.machine, next.target));
         // Later moves may count on this one, so a failure ends the run.
         match carry_out(world, next, options.timeout.into()).await {
             Ok(()) => applied += 1,

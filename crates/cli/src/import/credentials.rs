@@ -4,14 +4,7 @@ use std::{collections::BTreeSet, sync::LazyLock};
 
 use regex::Regex;
 
-use super::{
-    capk,
-    document::Document,
-    kubermatic,
-    notes::Notes,
-    placeholders::is_bare,
-    yaml::{Yaml, join},
-};
+use super::{capk, document::Document, kubermatic, notes::Notes, path::join, placeholders::is_bare, yaml::Yaml};
 
 static SECRET_NAME: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(r"(?i)secret|passw|token|kubeconfig|credential|signature|headers|(access|api|private)[-_]?key|serviceaccount|(^|&)(sig|key|auth)=")

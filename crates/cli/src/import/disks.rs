@@ -1,17 +1,11 @@
 //! A VM's volumes become `image`, `rootDisk` and `disks`, where Berth would make the same volumes from those.
 
-use super::{
-    notes::Notes,
-    yaml::{Yaml, below, join},
-};
+use super::{notes::Notes, path::Moves, yaml::Yaml};
 
 pub(super) const TEMPLATES: &str = "spec/dataVolumeTemplates";
 pub(super) const VOLUMES: &str = "spec/template/spec/volumes";
 pub(super) const DEVICES: &str = "spec/template/spec/domain/devices/disks";
 const SIZE: &str = "resources/requests/storage";
-
-/// Paths in the VM, and the paths in Berth's spec at which the same values now are.
-pub(super) type Moves = Vec<(String, String)>;
 
 /// A volume in Berth's terms.
 struct Lifted {
@@ -193,9 +187,4 @@ fn data_volume<'a>(vm: &'a Yaml, volume: &Yaml) -> Option<(Lifted, &'a Yaml)> {
         lifted.moves.push((format!("{TEMPLATES}/{index}/{api}/{from}"), to.into()));
     }
     is_expressible.then_some((lifted, template.at("spec/source")?))
-}
-
-/// Where the value at `path` has moved to.
-pub(super) fn follow(moves: &[(String, String)], path: &str) -> Option<String> {
-    moves.iter().find_map(|(from, to)| Some(join(to, below(path, from)?)))
 }

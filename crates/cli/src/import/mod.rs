@@ -10,9 +10,11 @@ mod document;
 mod dump;
 mod kubermatic;
 mod notes;
+mod path;
 mod placeholders;
 mod write;
 mod yaml;
+mod zone_policy;
 
 use std::collections::BTreeSet;
 

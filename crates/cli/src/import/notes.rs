@@ -1,6 +1,6 @@
 //! What the user is told about one document. A message names fields; it never quotes a value that may be a credential.
 
-use super::yaml::{Yaml, join};
+use super::{path::join, yaml::Yaml};
 
 /// Input that cannot be converted.
 pub(super) struct Mistake {

@@ -1,9 +1,8 @@
 //! A document that can be rearranged. Scalars keep their spelling, since a placeholder has no type yet.
-//!
-//! Paths are separated by slashes, as in a JSON patch, but have no leading one.
 
 use std::collections::BTreeMap;
 
+use super::path::join;
 use crate::input::{Node, Value};
 
 #[derive(Debug, Clone)]
@@ -234,18 +233,4 @@ impl Yaml {
         };
         Node { line: self.line, value }
     }
-}
-
-pub(super) fn join(path: &str, rest: &str) -> String {
-    if path.is_empty() || rest.is_empty() { format!("{path}{rest}") } else { format!("{path}/{rest}") }
-}
-
-/// The rest of `path`, if it is `ancestor` or inside it.
-pub(super) fn below<'a>(path: &'a str, ancestor: &str) -> Option<&'a str> {
-    let rest = path.strip_prefix(ancestor)?;
-    if rest.is_empty() || ancestor.is_empty() { Some(rest) } else { rest.strip_prefix('/') }
-}
-
-pub(super) fn overlap(left: &str, right: &str) -> bool {
-    below(left, right).or(below(right, left)).is_some()
 }

@@ -1,63 +1,19 @@
 //! The objects that `-f` names, by kind.
 
-use std::{
-    collections::BTreeMap,
-    fs,
-    io::{self, Read},
-    path::{Path, PathBuf},
-    rc::Rc,
-};
+use std::{collections::BTreeMap, path::PathBuf, rc::Rc};
 
 use anyhow::{Context, Error, Result, anyhow, bail, ensure};
 use berth_backends::cluster::{Cached, Scope, Source, Store};
 use serde::de::DeserializeOwned;
 
 use super::{
-    Limits, Problem, parse,
+    Limits, Problem, for_each_file,
+    kinds::{BERTH_GROUP, CLUSTER_SCOPED, check_spelling, namesake, shelf, shelf_of},
+    parse,
     schema::Schemas,
     tree::{Node, Value},
 };
 use crate::{suggestion::did_you_mean, terminal};
-
-const BERTH_GROUP: &str = "infrastructure.cluster.x-k8s.io";
-const VM_OPERATOR_GROUP: &str = "vmoperator.vmware.com";
-/// The kinds that Berth reads, by API group. Only VM Operator's share names with others.
-const NEEDED: [(&str, &[&str]); 10] = [
-    ("", &["Node", "Pod", "PersistentVolume", "PersistentVolumeClaim", "Secret", "Service"]),
-    ("cdi.kubevirt.io", &["DataVolume"]),
-    ("topology.tanzu.vmware.com", &["Zone", "AvailabilityZone"]),
-    ("storage.k8s.io", &["StorageClass"]),
-    ("cluster.x-k8s.io", &["Cluster", "ClusterClass", "Machine", "MachineSet", "MachineDeployment"]),
-    ("controlplane.cluster.x-k8s.io", &["KubeadmControlPlane"]),
-    ("kubevirt.io", &["KubeVirt", "VirtualMachine", "VirtualMachineInstance", "VirtualMachineInstanceMigration"]),
-    ("instancetype.kubevirt.io", &["VirtualMachineInstancetype", "VirtualMachineClusterInstancetype"]),
-    (
-        BERTH_GROUP,
-        &["BerthCluster", "BerthClusterTemplate", "BerthMachine", "BerthMachineTemplate", "VirtualMachineGroup"],
-    ),
-    (
-        VM_OPERATOR_GROUP,
-        &[
-            "VirtualMachine",
-            "VirtualMachineClass",
-            "VirtualMachineGroup",
-            "VirtualMachineService",
-            "VirtualMachineSetResourcePolicy",
-        ],
-    ),
-];
-const CLUSTER_SCOPED: [&str; 5] =
-    ["AvailabilityZone", "Node", "PersistentVolume", "StorageClass", "VirtualMachineClusterInstancetype"];
-
-/// What a kind is filed under.
-fn shelf(group: &str, kind: &str) -> String {
-    if group == VM_OPERATOR_GROUP { format!("{kind}.{group}") } else { kind.into() }
-}
-
-/// What `K` is filed under.
-pub(crate) fn shelf_of<K: Cached>() -> String {
-    shelf(&K::group(&()), &K::kind(&()))
-}
 
 /// One object of a file.
 pub(crate) struct Object {
@@ -95,17 +51,12 @@ impl Files {
     /// Objects that need a namespace and have none get `namespace`.
     pub(crate) fn read(paths: &[PathBuf], namespace: &str) -> Result<Self> {
         let mut reader = Reader { files: Self::default(), schemas: Schemas::new(), namespace };
-        for given in paths {
-            for path in expand(given).with_context(|| format!("cannot read {}", given.display()))? {
-                let file: Rc<str> =
-                    if path == Path::new("-") { "<stdin>".into() } else { path.to_string_lossy().into() };
-                let bytes = contents(&path).with_context(|| format!("cannot read {file}"))?;
-                let _progress = terminal::progress(&format!("reading {file}"));
-                let documents =
-                    parse(&bytes, Limits::STANDARD).map_err(|problem| anyhow!("{file}:{}: {problem}", problem.line))?;
-                documents.into_iter().try_for_each(|document| reader.add(&file, document, None))?;
-            }
-        }
+        for_each_file(paths, |name, bytes| {
+            let (_progress, file) = (terminal::progress(&format!("reading {name}")), Rc::from(name));
+            let documents =
+                parse(bytes, Limits::STANDARD).map_err(|problem| anyhow!("{name}:{}: {problem}", problem.line))?;
+            documents.into_iter().try_for_each(|document| reader.add(&file, document, None))
+        })?;
         Ok(reader.files)
     }
 
@@ -150,53 +101,6 @@ impl Source for Files {
     }
 }
 
-/// As with kubectl, a directory stands for its own manifests and not those of its subdirectories.
-pub(crate) fn expand(path: &Path) -> Result<Vec<PathBuf>> {
-    if path == Path::new("-") || !path.is_dir() {
-        return Ok(vec![path.into()]);
-    }
-    let mut paths = fs::read_dir(path)?.map(|entry| Ok(entry?.path())).collect::<Result<Vec<_>>>()?;
-    let has_ending = |path: &Path, ending: &str| path.extension().is_some_and(|own| own.eq_ignore_ascii_case(ending));
-    let is_hidden = |path: &Path| path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
-    paths.retain(|path| {
-        !path.is_dir() && !is_hidden(path) && ["yaml", "yml", "json"].iter().any(|ending| has_ending(path, ending))
-    });
-    ensure!(!paths.is_empty(), "it has no .yaml, .yml or .json file");
-    paths.sort();
-    Ok(paths)
-}
-
-pub(crate) fn contents(path: &Path) -> Result<Vec<u8>> {
-    let limit = Limits::STANDARD.bytes;
-    if path == Path::new("-") {
-        return read_within(io::stdin().lock(), 0, limit);
-    }
-    let file = fs::File::open(path)?;
-    read_within(&file, file.metadata()?.len(), limit)
-}
-
-fn read_within(source: impl Read, known_size: u64, limit: u64) -> Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    let fits = known_size <= limit && source.take(limit + 1).read_to_end(&mut bytes)? as u64 <= limit;
-    ensure!(fits, "it is larger than the limit of {} MiB; split it", limit >> 20);
-    Ok(bytes)
-}
-
-/// A misspelt kind would be skipped as one that is not needed, and the plan would quietly lack its objects.
-fn check_spelling(group: &str, kind: &str) -> Result<()> {
-    let is_word = kind.len() < 64 && kind.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-');
-    ensure!(is_word, "kind: expected up to 63 ASCII letters and digits, such as Node");
-    let kinds = || NEEDED.iter().filter(|(its_group, _)| *its_group == group).flat_map(|(_, kinds)| kinds.iter());
-    if kinds().any(|known| kind.strip_suffix("List").unwrap_or(kind) == *known) {
-        return Ok(());
-    }
-    let mut spellings = kinds().flat_map(|known| [(*known).to_owned(), format!("{known}List")]);
-    match spellings.find(|known| strsim::osa_distance(&known.to_lowercase(), &kind.to_lowercase()) <= 1) {
-        Some(known) => bail!("kind: there is no {kind}; did you mean {known}?"),
-        None => Ok(()),
-    }
-}
-
 struct Reader<'a> {
     files: Files,
     schemas: Schemas,
@@ -230,10 +134,7 @@ impl Reader<'_> {
             terminal::warn(&format!("{file}:{line}: skipped a document that has no apiVersion or kind"));
             return Ok(());
         }
-        let namesakes =
-            NEEDED.iter().filter_map(|(group, kinds)| Some((*group, *kinds.iter().find(|known| **known == kind)?)));
-        let needed = namesakes.min_by_key(|(its_group, _)| *its_group != group);
-        match needed {
+        match namesake(group, &kind) {
             Some(_) if api_version.is_empty() => bail!("{file}:{line}: {kind}: apiVersion: this field is required"),
             Some((its_group, kind)) if its_group == group => {
                 self.keep(Object { file: file.clone(), kind, tree }, &shelf(group, kind), version)
@@ -277,16 +178,5 @@ impl Reader<'_> {
             _ => drop(objects.insert(key, object)),
         }
         Ok(())
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_stream_is_read_up_to_the_size_limit_and_no_further() {
-        assert_eq!(read_within(&b"1234"[..], 0, 4).unwrap(), b"1234");
-        assert!(read_within(io::repeat(b' '), 0, 4).is_err());
     }
 }

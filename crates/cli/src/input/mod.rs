@@ -2,12 +2,16 @@
 
 mod coerce;
 mod files;
+mod kinds;
+mod paths;
 mod rules;
 mod schema;
 mod syntax;
 mod tree;
 
-pub(crate) use files::{Files, Object, contents, expand, shelf_of};
+pub(crate) use files::{Files, Object};
+pub(crate) use kinds::shelf_of;
+pub(crate) use paths::for_each_file;
 pub(crate) use schema::Schemas;
 pub(crate) use syntax::{decode, parse};
 pub(crate) use tree::{Node, Value};

@@ -3,9 +3,10 @@
 use super::placement;
 use crate::import::{
     credentials,
-    disks::{self, DEVICES, Moves, TEMPLATES, VOLUMES},
+    disks::{self, DEVICES, TEMPLATES, VOLUMES},
     notes::Notes,
-    yaml::{Shape, Style, Yaml, join, overlap},
+    path::{Moves, follow, join, overlap},
+    yaml::{Shape, Style, Yaml},
 };
 
 pub(super) const VM: &str = "virtualMachineTemplate";
@@ -30,7 +31,7 @@ impl Layout {
     /// The path in Berth's spec for a path in the VM, unless no one path means the same.
     pub(super) fn translate(&self, path: &str) -> Option<String> {
         let is_in_place = !self.disturbed.iter().any(|area| overlap(area, path));
-        disks::follow(&self.moves, path).or_else(|| is_in_place.then(|| join(&format!("kubevirt/{VM}"), path)))
+        follow(&self.moves, path).or_else(|| is_in_place.then(|| join(&format!("kubevirt/{VM}"), path)))
     }
 }
 

@@ -12,10 +12,11 @@ use super::{
 };
 use crate::import::{
     Converted, credentials,
-    disks::{self, VOLUMES},
+    disks::VOLUMES,
     document::Document,
     notes::Notes,
-    yaml::{Yaml, below, join, overlap},
+    path::{below, follow, join, overlap},
+    yaml::Yaml,
 };
 
 const SPEC: &str = "spec/template/spec";
@@ -195,13 +196,13 @@ fn for_machine(mut operation: Yaml, path: &str, layouts: &[&Layout], notes: &mut
     }
     let usual =
         [(CORES.into(), "cpus"), (GUEST_MEMORY.into(), "memory"), (join(VOLUMES, "0/containerDisk/image"), "image")];
-    let guess = || disks::follow(&usual.map(|(from, to)| (from, to.to_owned())), path);
+    let guess = || follow(&usual.map(|(from, to)| (from, to.to_owned())), path);
     let new = common_path(layouts.iter().copied(), path).or_else(guess);
     Some(aimed_at(operation, &new.unwrap_or_else(|| join(&join("kubevirt", VM), path))))
 }
 
 fn for_cluster(operation: Yaml, path: &str, notes: &mut Notes) -> Vec<Yaml> {
-    if let Some(new) = disks::follow(&cluster::MOVES.map(|(from, to)| (from.to_owned(), to.to_owned())), path) {
+    if let Some(new) = follow(&cluster::MOVES.map(|(from, to)| (from.to_owned(), to.to_owned())), path) {
         return vec![aimed_at(operation, &new)];
     }
     let inside: Vec<_> = cluster::MOVES.into_iter().filter_map(|(from, to)| Some((below(from, path)?, to))).collect();

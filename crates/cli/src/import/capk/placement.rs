@@ -4,10 +4,7 @@ use berth_api::keys::ZONE_LABEL;
 use berth_placement::HOSTNAME;
 
 use super::machine::{INSTANCE, Lifting};
-use crate::import::{
-    notes::Notes,
-    yaml::{Yaml, join},
-};
+use crate::import::{notes::Notes, path::join, yaml::Yaml, zone_policy::zone_policy};
 
 const SPREAD: &str = "spec/template/spec/topologySpreadConstraints";
 const ANTI_AFFINITY: &str = "spec/template/spec/affinity/podAntiAffinity";
@@ -34,12 +31,8 @@ pub(super) fn lift(lifting: &mut Lifting, notes: &mut Notes) {
     }
 
     let rules = [SPREAD, ANTI_AFFINITY].into_iter().filter_map(|path| vm.at(path)).flat_map(Yaml::descendants);
-    if rules.into_iter().any(|rule| rule.text_at("topologyKey") == Some(ZONE_LABEL)) {
-        lifting.spec.put("placement/zonePolicy", "Spread".into());
-        notes.warn(0, INSTANCE, "has a rule over zones, so it gets zonePolicy: Spread, which deals machines evenly");
-    } else {
-        notes.warn_once("each worker pool now keeps to one zone; to use them all, set placement.zonePolicy: Spread");
-    }
+    let is_over_zones = rules.into_iter().any(|rule| rule.text_at("topologyKey") == Some(ZONE_LABEL));
+    lifting.spec.put_given("placement/zonePolicy", zone_policy(is_over_zones, INSTANCE, notes));
 
     // The rule itself stays, since its labels may be on other pools too. The limit lets the planner count on it.
     let on_hosts = |rule: &&Yaml| rule.text_at("topologyKey") == Some(HOSTNAME);

@@ -6,7 +6,8 @@ use super::PROVIDER;
 use crate::import::{
     GROUP,
     notes::Notes,
-    yaml::{Style, Yaml, join},
+    path::join,
+    yaml::{Style, Yaml},
 };
 
 const BOOTSTRAP_GROUP: &str = "bootstrap.cluster.x-k8s.io";

@@ -7,7 +7,8 @@ use crate::import::{
     credentials,
     disks::{self, DEVICES, TEMPLATES, VOLUMES},
     notes::Mistake,
-    yaml::{Style, Yaml, join},
+    path::join,
+    yaml::{Style, Yaml},
 };
 
 const CPUS: &str = "virtualMachine/template/cpus";

@@ -6,7 +6,9 @@ use berth_placement::HOSTNAME;
 use super::settings::{Settings, content};
 use crate::import::{
     notes::Mistake,
-    yaml::{Style, Yaml, join},
+    path::join,
+    yaml::{Style, Yaml},
+    zone_policy::zone_policy,
 };
 
 const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
@@ -84,18 +86,8 @@ pub(super) fn convert(settings: &mut Settings, pool: &Yaml, spec: &mut Yaml) -> 
         }
     }
 
-    if constraints.iter().any(|rule| is_on(rule, ZONE_LABEL)) {
-        placement.put("zonePolicy", "Spread".into());
-        settings.notes.warn(
-            0,
-            SPREAD,
-            "has a rule over zones, so it gets zonePolicy: Spread, which deals machines evenly",
-        );
-    } else {
-        settings
-            .notes
-            .warn_once("each worker pool now keeps to one zone; to use them all, set placement.zonePolicy: Spread");
-    }
+    let is_over_zones = constraints.iter().any(|rule| is_on(rule, ZONE_LABEL));
+    placement.put_given("zonePolicy", zone_policy(is_over_zones, SPREAD, settings.notes));
     settings
         .drop_field("virtualMachine/location", "it only set labels; to pin the pool to a zone, set its failureDomain");
     placement.put_given(SPREAD, Some(constraints.into()));

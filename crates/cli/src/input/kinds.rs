@@ -1,0 +1,66 @@
+//! The kinds that Berth reads from files.
+
+use anyhow::{Result, bail, ensure};
+use berth_backends::cluster::Cached;
+
+pub(super) const BERTH_GROUP: &str = "infrastructure.cluster.x-k8s.io";
+const VM_OPERATOR_GROUP: &str = "vmoperator.vmware.com";
+/// The kinds that Berth reads, by API group. Only VM Operator's share names with others.
+const NEEDED: [(&str, &[&str]); 10] = [
+    ("", &["Node", "Pod", "PersistentVolume", "PersistentVolumeClaim", "Secret", "Service"]),
+    ("cdi.kubevirt.io", &["DataVolume"]),
+    ("topology.tanzu.vmware.com", &["Zone", "AvailabilityZone"]),
+    ("storage.k8s.io", &["StorageClass"]),
+    ("cluster.x-k8s.io", &["Cluster", "ClusterClass", "Machine", "MachineSet", "MachineDeployment"]),
+    ("controlplane.cluster.x-k8s.io", &["KubeadmControlPlane"]),
+    ("kubevirt.io", &["KubeVirt", "VirtualMachine", "VirtualMachineInstance", "VirtualMachineInstanceMigration"]),
+    ("instancetype.kubevirt.io", &["VirtualMachineInstancetype", "VirtualMachineClusterInstancetype"]),
+    (
+        BERTH_GROUP,
+        &["BerthCluster", "BerthClusterTemplate", "BerthMachine", "BerthMachineTemplate", "VirtualMachineGroup"],
+    ),
+    (
+        VM_OPERATOR_GROUP,
+        &[
+            "VirtualMachine",
+            "VirtualMachineClass",
+            "VirtualMachineGroup",
+            "VirtualMachineService",
+            "VirtualMachineSetResourcePolicy",
+        ],
+    ),
+];
+pub(super) const CLUSTER_SCOPED: [&str; 5] =
+    ["AvailabilityZone", "Node", "PersistentVolume", "StorageClass", "VirtualMachineClusterInstancetype"];
+
+/// What a kind is filed under.
+pub(super) fn shelf(group: &str, kind: &str) -> String {
+    if group == VM_OPERATOR_GROUP { format!("{kind}.{group}") } else { kind.into() }
+}
+
+/// What `K` is filed under.
+pub(crate) fn shelf_of<K: Cached>() -> String {
+    shelf(&K::group(&()), &K::kind(&()))
+}
+
+/// The group and name of a kind that Berth reads by this name, in `group` if there is one there.
+pub(super) fn namesake(group: &str, kind: &str) -> Option<(&'static str, &'static str)> {
+    let namesakes =
+        NEEDED.iter().filter_map(|(group, kinds)| Some((*group, *kinds.iter().find(|known| **known == kind)?)));
+    namesakes.min_by_key(|(its_group, _)| *its_group != group)
+}
+
+/// A misspelt kind would be skipped as one that is not needed, and the plan would quietly lack its objects.
+pub(super) fn check_spelling(group: &str, kind: &str) -> Result<()> {
+    let is_word = kind.len() < 64 && kind.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-');
+    ensure!(is_word, "kind: expected up to 63 ASCII letters and digits, such as Node");
+    let kinds = || NEEDED.iter().filter(|(its_group, _)| *its_group == group).flat_map(|(_, kinds)| kinds.iter());
+    if kinds().any(|known| kind.strip_suffix("List").unwrap_or(kind) == *known) {
+        return Ok(());
+    }
+    let mut spellings = kinds().flat_map(|known| [(*known).to_owned(), format!("{known}List")]);
+    match spellings.find(|known| strsim::osa_distance(&known.to_lowercase(), &kind.to_lowercase()) <= 1) {
+        Some(known) => bail!("kind: there is no {kind}; did you mean {known}?"),
+        None => Ok(()),
+    }
+}
