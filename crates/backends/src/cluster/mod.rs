@@ -1,11 +1,18 @@
 //! Talking to any Kubernetes cluster: requests, caches and kubeconfigs.
 
 mod cache;
+mod guarded;
 mod kubeconfig;
+mod scope;
 mod server;
 mod store;
+mod tasks;
+mod watch;
 
-pub use cache::{Access, Cache, Scope, Source, Tasks, observe_metadata};
+pub use cache::{Access, Cache};
 pub use kubeconfig::{InvalidKubeconfig, Tenancy, server_identity};
+pub use scope::{Scope, Source};
 pub use server::{Overseer, RequestError, Server};
 pub use store::{Cached, Store, has_label, key_of, name_of, namespace_of};
+pub use tasks::Tasks;
+pub use watch::observe_metadata;
