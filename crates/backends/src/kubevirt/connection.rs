@@ -193,19 +193,20 @@ impl Backend for Connection {
         if let Some(left) = self.steward.remove::<VirtualMachineInstance>(id, &id.name).await? {
             return Ok(Some(left));
         }
-        let claims = self.claims.store();
-        let own: Vec<_> = claims
-            .in_namespace(&id.namespace)
-            .filter(|claim| has_label(&***claim, keys::MACHINE, &id.machine))
-            .collect();
-        for claim in &own {
-            self.steward.remove::<DataVolume>(id, name_of(&***claim)).await?;
-        }
-        if let Some(claim) =
-            own.iter().find(|claim| claim.owner_references().iter().any(|owner| owner.kind == "DataVolume"))
+        let (claims, mut left) = (self.claims.store(), None);
+        for cached in
+            claims.in_namespace(&id.namespace).filter(|claim| has_label(&***claim, keys::MACHINE, &id.machine))
         {
-            self.steward.await_end(&***claim, Change::Machine(id.owner.clone()));
-            return Ok(Some(describe(&***claim)));
+            let name = name_of(&**cached);
+            self.steward.remove::<DataVolume>(id, name).await?;
+            // The cache may be behind, and a wait for a claim that is gone would end at once, again and again.
+            let claim = self.steward.get_if_ours::<PersistentVolumeClaim>(id, name).await?;
+            left =
+                left.or(claim.filter(|claim| claim.owner_references().iter().any(|owner| owner.kind == "DataVolume")));
+        }
+        if let Some(claim) = left {
+            self.steward.await_end(&claim, Change::Machine(id.owner.clone()));
+            return Ok(Some(describe(&claim)));
         }
         // Last, since every launcher Pod mounts it.
         self.steward.delete_user_data(id).await.map(|()| None)

@@ -26,12 +26,20 @@ fn all() -> Vec<(Platform, Trouble)> {
         "secrets",
         "nodes",
         "pods",
+        "persistentvolumeclaims",
+        "persistentvolumes",
+        "services",
         "virtualmachines",
         "virtualmachineinstances",
         "virtualmachineinstancemigrations",
     ];
-    let on_vm_operator =
-        ["berthmachines", "virtualmachines", "virtualmachinegroups", "virtualmachinesetresourcepolicies"];
+    let on_vm_operator = [
+        "berthmachines",
+        "persistentvolumeclaims",
+        "virtualmachines",
+        "virtualmachinegroups",
+        "virtualmachinesetresourcepolicies",
+    ];
     let on_both = [Trouble::Kills, Trouble::Refusals, Trouble::Expiry, Trouble::Freeze, Trouble::Restart];
     (on_both.into_iter().flat_map(|trouble| [(KubeVirt, trouble), (VmOperator, trouble)]))
         .chain(on_kubevirt.map(|resource| (KubeVirt, Trouble::Lag(resource))))
