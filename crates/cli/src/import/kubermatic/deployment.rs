@@ -13,6 +13,19 @@ use crate::import::{
 const BOOTSTRAP_GROUP: &str = "bootstrap.cluster.x-k8s.io";
 const NODE_LABELS: &str = "spec/template/spec/metadata/labels";
 const REGISTRATION: &str = "joinConfiguration/nodeRegistration";
+/// In Kubernetes' own domains, and yet a kubelet may set them.
+const KUBELET_LABELS: [&str; 10] = [
+    "beta.kubernetes.io/arch",
+    "beta.kubernetes.io/instance-type",
+    "beta.kubernetes.io/os",
+    "failure-domain.beta.kubernetes.io/region",
+    "failure-domain.beta.kubernetes.io/zone",
+    "kubernetes.io/arch",
+    "kubernetes.io/hostname",
+    "kubernetes.io/os",
+    "topology.kubernetes.io/region",
+    "topology.kubernetes.io/zone",
+];
 
 /// Berth puts these on a pool's VMs too.
 pub(super) fn pool_labels(cluster: &Yaml, name: &Yaml) -> Yaml {
@@ -104,6 +117,17 @@ fn rename_autoscaler_annotations(deployment: &mut Yaml) {
     }
 }
 
+/// A kubelet that is given such a label does not start.
+fn is_refused_by_kubelet(label: &str) -> bool {
+    let domain = label.split_once('/').map_or("", |(domain, _)| domain);
+    let is_under =
+        |parent: &str| domain.strip_suffix(parent).is_some_and(|rest| rest.is_empty() || rest.ends_with('.'));
+    (is_under("kubernetes.io") || is_under("k8s.io"))
+        && !is_under("node.kubernetes.io")
+        && !is_under("kubelet.kubernetes.io")
+        && !KUBELET_LABELS.contains(&label)
+}
+
 fn kubeadm_config(rest: &mut Yaml, deployment: &mut Yaml, notes: &mut Notes) -> Yaml {
     // Kubeadm's own default, written out since Cluster API refuses an empty template.
     let mut config = Yaml::of([(&join(REGISTRATION, "imagePullPolicy"), "IfNotPresent".into())]);
@@ -112,9 +136,7 @@ fn kubeadm_config(rest: &mut Yaml, deployment: &mut Yaml, notes: &mut Notes) -> 
     let labels = rest.take(NODE_LABELS).unwrap_or_default();
     let (mut for_kubelet, mut reserved) = (Vec::new(), Yaml::default());
     for (key, value) in labels.entries() {
-        // A kubelet that is given such a label does not start.
-        let domain = key.split_once('/').map_or("", |(domain, _)| domain);
-        if domain.ends_with("kubernetes.io") || domain == "k8s.io" || domain.ends_with(".k8s.io") {
+        if is_refused_by_kubelet(key) {
             let message =
                 format!("{key} moves to the Machines; it reaches the Nodes only if Cluster API syncs its prefix");
             notes.warn(value.line, NODE_LABELS, message);

@@ -30,6 +30,24 @@ fn a_deployment_becomes_three_objects_and_no_credential() {
 }
 
 #[test]
+fn a_node_label_goes_to_the_kubelet_unless_it_would_refuse_it() {
+    for (label, is_allowed) in [
+        ("notkubernetes.io/tier", true),
+        ("node.kubernetes.io/tier", true),
+        ("a.kubelet.kubernetes.io/tier", true),
+        ("topology.kubernetes.io/region", true),
+        ("topology.kubernetes.io/rack", false),
+        ("node-restriction.kubernetes.io/tier", false),
+        ("k8s.io/tier", false),
+    ] {
+        let imported = import(&KUBERMATIC.replace("tier: front", &format!("{label}: front")));
+        let on_machines = &imported.first("MachineDeployment")["spec"]["template"]["metadata"]["labels"][label];
+        let for_kubelet = imported.first("KubeadmConfigTemplate").to_string().contains(&format!("{label}=front"));
+        assert_eq!((for_kubelet, on_machines == "front"), (is_allowed, !is_allowed), "{label}");
+    }
+}
+
+#[test]
 fn hard_anti_affinity_stays_hard() {
     let hard_spread = "{maxSkew: 2, topologyKey: kubernetes.io/hostname, whenUnsatisfiable: DoNotSchedule}";
     let imported = with_rules("podAntiAffinityPreset: Hard", hard_spread);
