@@ -6,6 +6,7 @@ mod input;
 mod pools;
 mod suggestion;
 mod terminal;
+mod worker_class;
 mod world;
 
 use std::process::ExitCode;

@@ -5,7 +5,7 @@ use berth_api::{capi, keys};
 use berth_backends::cluster::{Scope, Server};
 use serde_json::{Value, json};
 
-use crate::{input::Files, terminal::warn};
+use crate::{input::Files, terminal::warn, worker_class::selects_class};
 
 const BERTH: &str = "infrastructure.cluster.x-k8s.io/v1alpha1";
 const CAPI: &str = "cluster.x-k8s.io/v1beta2";
@@ -89,7 +89,10 @@ impl<'a> Expansion<'a> {
 
     fn objects(&self) -> Result<Vec<Value>> {
         let (topology, cluster) = (&self.cluster["spec"]["topology"], text(self.cluster, &["/metadata/name"]));
-        let object = |version: &str, kind: &str, name: &str, spec: Value| json!({"apiVersion": version, "kind": kind, "metadata": {"name": name, "namespace": self.cluster["metadata"]["namespace"]}, "spec": spec});
+        let object = |version: &str, kind: &str, name: &str, spec: Value| {
+            let metadata = json!({"name": name, "namespace": self.cluster["metadata"]["namespace"]});
+            json!({"apiVersion": version, "kind": kind, "metadata": metadata, "spec": spec})
+        };
         let machines = |name: &str| json!({"kind": "BerthMachineTemplate", "name": name});
         let infrastructure = self.template(&self.class["infrastructure"], &Value::Null, |selects| {
             selects["infrastructureCluster"] == true
@@ -102,7 +105,8 @@ impl<'a> Expansion<'a> {
             let name = format!("{cluster}-control-plane");
             let template =
                 self.template(&class["machineInfrastructure"], wanted, |selects| selects["controlPlane"] == true)?;
-            let spec = json!({"replicas": wanted["replicas"], "machineTemplate": {"spec": {"infrastructureRef": machines(&name)}}});
+            let machine = json!({"spec": {"infrastructureRef": machines(&name)}});
+            let spec = json!({"replicas": wanted["replicas"], "machineTemplate": machine});
             objects.push(object(BERTH, "BerthMachineTemplate", &name, template));
             objects.push(object("controlplane.cluster.x-k8s.io/v1beta2", "KubeadmControlPlane", &name, spec));
             own["controlPlaneRef"] = json!({"kind": "KubeadmControlPlane", "name": name});
@@ -115,9 +119,8 @@ impl<'a> Expansion<'a> {
             let class =
                 class.with_context(|| format!("pool {alias}: the ClusterClass has no class {}", wanted["class"]))?;
             let is_named = |selects: &Value| {
-                items(selects, "/machineDeploymentClass/names")
-                    .iter()
-                    .any(|name| *name == wanted["class"] || name == "*")
+                let mut patterns = items(selects, "/machineDeploymentClass/names").iter().filter_map(Value::as_str);
+                patterns.any(|pattern| selects_class(pattern, &text(wanted, &["/class"])))
             };
             let template =
                 self.template(first(class, &["/infrastructure", "/template/infrastructure"]), wanted, is_named)?;

@@ -40,6 +40,16 @@ fn a_topology_is_expanded_with_its_defaults_and_overrides() {
 }
 
 #[test]
+fn a_patch_selects_worker_classes_by_the_start_or_end_of_their_name() {
+    for (pattern, is_patched) in [("*", true), ("work*", true), ("*ker", true), ("*work", false), ("w*r", false)] {
+        let class = CLASS.replace("names: [worker]", &format!("names: ['{pattern}']"));
+        let run = berth("render -o json", [&class, TOPOLOGY, &host("h1", "west", "64Gi")].concat());
+        let memory = &vms(&run)[1]["spec"]["template"]["spec"]["domain"]["memory"]["guest"];
+        assert_eq!(memory == "8Gi", is_patched, "{pattern}");
+    }
+}
+
+#[test]
 fn a_patch_that_cannot_be_previewed_is_named_and_a_bad_variable_is_refused() {
     let templated = CLASS.replace("{variable: worker.memory}", "{template: '{{ .worker.memory }}'}");
     assert!(berth("plan", templated + TOPOLOGY).stderr.contains("patch \"settings\" is not fully applied"));

@@ -10,13 +10,16 @@ use super::{
     machine::{self, CORES, GUEST_MEMORY, Layout, VM},
     references::{is_reference, update_bystander},
 };
-use crate::import::{
-    Converted, credentials,
-    disks::VOLUMES,
-    document::Document,
-    notes::Notes,
-    path::{below, follow, join, overlap},
-    yaml::Yaml,
+use crate::{
+    import::{
+        Converted, credentials,
+        disks::VOLUMES,
+        document::Document,
+        notes::Notes,
+        path::{below, follow, join, overlap},
+        yaml::Yaml,
+    },
+    worker_class::selects_class,
 };
 
 const SPEC: &str = "spec/template/spec";
@@ -45,10 +48,7 @@ fn selected(definition: &Yaml, class: &Document, documents: &[Document]) -> Vec<
         let patterns = definition.items_at(&format!("selector/matchResources/{field}/names"));
         parts.extend(class.body.items_at(&join("spec/workers", path)).iter().filter(|worker| {
             let name = worker.text_at("class").unwrap_or_default();
-            patterns.iter().filter_map(Yaml::text).any(|pattern| match pattern.split_once('*') {
-                Some((start, end)) => name.starts_with(start) && name.ends_with(end),
-                None => pattern == name,
-            })
+            patterns.iter().filter_map(Yaml::text).any(|pattern| selects_class(pattern, name))
         }));
     }
     let references = parts.into_iter().flat_map(Yaml::descendants);
