@@ -1,4 +1,4 @@
-# KubeVirt's settings, all at their defaults. Berth reads them, and the stand-in obeys vmRolloutStrategy.
+# KubeVirt's settings. Berth reads them, and the stand-in obeys vmRolloutStrategy and workloadUpdateMethods.
 apiVersion: v1
 kind: Namespace
 metadata: {name: kubevirt}
@@ -6,4 +6,6 @@ metadata: {name: kubevirt}
 apiVersion: kubevirt.io/v1
 kind: KubeVirt
 metadata: {name: kubevirt, namespace: kubevirt}
-spec: {}
+spec:
+  # Without this, KubeVirt never starts the migration that a change of volumes needs.
+  workloadUpdateStrategy: {workloadUpdateMethods: [LiveMigrate]}

@@ -172,10 +172,12 @@ async fn bring_up(
     cluster_api::start(programs, settings, &management, &kubeconfig).await?;
     kubernetes::start_controllers(programs, &kubeconfig)?;
     let api = management.api.clone();
-    for object in
-        manifests::parse(include_str!("../manifests/kubevirt.yaml"))?.into_iter().filter(|_| settings.has_kubevirt)
-    {
-        api.create(&object).await?;
+    if settings.has_kubevirt {
+        for object in manifests::parse(include_str!("../manifests/kubevirt.yaml"))? {
+            api.create(&object).await?;
+        }
+        // virt-operator would say so, and virt-controller updates no workload until then.
+        api.patch_status("KubeVirt", "kubevirt/kubevirt", serde_json::json!({"phase": "Deployed"})).await?;
     }
     simulated::start(tasks, api.clone(), programs.clone(), etcd, guest, settings).await?;
     let manager = Manager::start(programs.clone(), settings, &management, None, &settings.manager_args).await?;

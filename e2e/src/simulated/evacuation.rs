@@ -12,6 +12,12 @@ fn is_tainted(host: &Value) -> bool {
     host.list("/spec/taints").iter().any(|taint| taint["key"] == "kubevirt.io/drain" && taint["effect"] == "NoSchedule")
 }
 
+fn migrates_for_updates(world: &World) -> bool {
+    world.settings.starting_with("").into_iter().any(|settings| {
+        settings.list("/spec/workloadUpdateStrategy/workloadUpdateMethods").contains(&json!("LiveMigrate"))
+    })
+}
+
 pub(super) async fn clear_host(world: Arc<World>, key: String) -> Result<()> {
     let Some(host) = world.nodes.get(&key).filter(|host| is_tainted(host)) else { return Ok(()) };
     let mut outcome = Ok(());
@@ -34,7 +40,7 @@ pub(super) async fn reconcile(world: Arc<World>, key: String) -> Result<()> {
         || world.nodes.get(&format!("/{host}")).is_some_and(|host| is_tainted(&host));
     let (purpose, annotations) = if must_leave && instance.text("/spec/evictionStrategy").starts_with("LiveMigrate") {
         ("evacuation", json!({"kubevirt.io/evacuationMigration": host}))
-    } else if instance.is("VolumesChange") {
+    } else if instance.is("VolumesChange") && migrates_for_updates(&world) {
         ("workload-update", json!({"kubevirt.io/workloadUpdateMigration": ""}))
     } else {
         return Ok(());
