@@ -88,7 +88,7 @@ impl Worker {
                     Err(panic) => self.finish(panic.id(), Err(panic.into())),
                 },
                 _ = phases.changed() => {}
-                () = sleep_until(next.unwrap_or_else(Instant::now)), if next.is_some() => {
+                () = reach(next) => {
                     let Some((_, key)) = self.by_time.pop_first() else { continue };
                     self.due.remove(&key);
                     if !self.busy.insert(key.clone()) {
@@ -133,6 +133,15 @@ impl Worker {
             }
             _ => _ = self.failures.remove(&key),
         }
+    }
+}
+
+/// A timer rounds up to the next millisecond, which would cost every wake that is due now a sleep in the kernel.
+async fn reach(time: Option<Instant>) {
+    match time {
+        Some(time) if time <= Instant::now() => {}
+        Some(time) => sleep_until(time).await,
+        None => std::future::pending().await,
     }
 }
 
