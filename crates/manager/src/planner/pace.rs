@@ -3,12 +3,12 @@
 
 use std::time::{Duration, Instant};
 
-/// Once its burst is spent, the planner rests this many times as long as it works.
-const REST_RATIO: u32 = 50;
-/// This much work is done at once after a quiet spell.
-const BURST: Duration = Duration::from_millis(400);
-/// A hard search must not delay a small fleet, so a rest is at most a second, and this for each machine.
+/// Each run owes a rest this many times as long as it took.
+const REST_RATIO: u32 = 200;
+/// A hard search must not delay a small fleet, so a run owes at most a second, and this for each machine.
 const REST_PER_MACHINE: Duration = Duration::from_millis(1);
+/// This much rest may be owed before a run waits, so that changes after a quiet spell are planned at once.
+const CREDIT: Duration = Duration::from_secs(10);
 
 /// Urgent runs have an account of their own, so that a machine which can start does not wait out routine ones.
 #[derive(Default)]
@@ -26,9 +26,11 @@ impl Pace {
     }
 
     pub(crate) fn spend(&mut self, effort: Duration, machines: usize, now: Instant) {
-        self.of_all.add(effort, machines, now);
+        let longest = Duration::from_secs(1) + REST_PER_MACHINE.saturating_mul(machines as u32);
+        let rest = (effort * REST_RATIO).min(longest);
+        self.of_all.add(rest, now);
         if std::mem::take(&mut self.is_urgent) {
-            self.of_urgent.add(effort, machines, now);
+            self.of_urgent.add(rest, now);
         }
     }
 }
@@ -39,14 +41,13 @@ struct Debt {
 }
 
 impl Debt {
-    fn add(&mut self, effort: Duration, machines: usize, now: Instant) {
-        let longest = Duration::from_secs(1) + REST_PER_MACHINE.saturating_mul(machines as u32);
-        let repaid_at = self.repaid_at.map_or(now, |at| at.max(now)) + effort * REST_RATIO;
-        self.repaid_at = Some(repaid_at.min(now + BURST * REST_RATIO + longest));
+    /// Runs that did not wait their turn cannot put off the next by more than one rest.
+    fn add(&mut self, rest: Duration, now: Instant) {
+        self.repaid_at = Some(self.repaid_at.map_or(now, |at| at.clamp(now, now + CREDIT)) + rest);
     }
 
     fn rest(&self, now: Instant) -> Duration {
-        self.repaid_at.map_or(Duration::ZERO, |at| at.saturating_duration_since(now + BURST * REST_RATIO))
+        self.repaid_at.map_or(Duration::ZERO, |at| at.saturating_duration_since(now + CREDIT))
     }
 }
 
@@ -54,26 +55,40 @@ impl Debt {
 mod tests {
     use super::*;
 
+    const HARD: Duration = Duration::from_secs(1);
+
     #[test]
     fn a_burst_is_free_and_what_follows_is_paid_for_up_to_a_limit() {
         let (mut pace, now) = (Pace::default(), Instant::now());
+        (0..9).for_each(|_| pace.spend(HARD, 0, now));
         let mut rest_after = |millis, machines| {
             pace.spend(Duration::from_millis(millis), machines, now);
             pace.ask(false, now).as_millis()
         };
         assert_eq!(
-            [rest_after(400, 0), rest_after(10, 0), rest_after(900, 0), rest_after(900, 3000)],
-            [0, 500, 1000, 4000]
+            [rest_after(900, 0), rest_after(2, 0), rest_after(900, 0), rest_after(900, 3000)],
+            [0, 400, 1000, 4000]
         );
         assert_eq!(pace.ask(false, now + Duration::from_secs(4)), Duration::ZERO);
     }
 
     #[test]
     fn an_urgent_run_waits_only_for_other_urgent_ones() {
-        let (mut pace, now, long) = (Pace::default(), Instant::now(), Duration::from_secs(1));
-        pace.spend(long, 0, now);
-        assert_eq!(pace.ask(true, now), Duration::ZERO);
-        pace.spend(long, 0, now);
-        assert_eq!(pace.ask(true, now), long);
+        let (mut pace, now) = (Pace::default(), Instant::now());
+        (0..20).for_each(|_| pace.spend(HARD, 0, now));
+        for _ in 0..11 {
+            assert_eq!(pace.ask(true, now), Duration::ZERO);
+            pace.spend(HARD, 0, now);
+        }
+        assert_eq!(pace.ask(true, now), Duration::from_secs(1));
+    }
+
+    #[test]
+    fn a_large_fleet_that_gains_a_machine_every_few_seconds_never_waits() {
+        let (mut pace, start) = (Pace::default(), Instant::now());
+        for now in (0..100).map(|step| start + Duration::from_secs(4 * step)) {
+            assert_eq!(pace.ask(true, now), Duration::ZERO);
+            pace.spend(HARD, 3000, now);
+        }
     }
 }
