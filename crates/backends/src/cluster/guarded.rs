@@ -1,12 +1,15 @@
 //! Keeps one unreadable object from failing its whole list or watch.
 
-use std::borrow::Cow;
+use std::{borrow::Cow, fmt, marker::PhantomData};
 
 use kube::{
     Resource,
     core::{DynamicResourceScope, ObjectMeta},
 };
-use serde::{Deserialize, Deserializer, de};
+use serde::{
+    Deserialize, Deserializer,
+    de::{self, MapAccess, Visitor, value::MapDeserializer},
+};
 use serde_json::value::RawValue;
 
 use super::Cached;
@@ -17,18 +20,43 @@ pub(super) struct Guarded<K>(pub Result<K, Box<ObjectMeta>>);
 
 impl<'de, K: Cached> Deserialize<'de> for Guarded<K> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        #[derive(Deserialize)]
-        struct Named {
-            metadata: Box<ObjectMeta>,
-        }
+        deserializer.deserialize_map(Fields(PhantomData))
+    }
+}
 
-        let raw = Box::<RawValue>::deserialize(deserializer)?;
-        Ok(Self(match serde_json::from_str(raw.get()) {
-            Ok(object) => Ok(object),
+/// Reads the metadata at once, so that managed fields are passed over only once, and sets the other fields aside for
+/// a second reading that may fail.
+struct Fields<K>(PhantomData<K>);
+
+impl<'de, K: Cached> Visitor<'de> for Fields<K> {
+    type Value = Guarded<K>;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a Kubernetes object")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
+        #[derive(Deserialize)]
+        struct Lean(#[serde(deserialize_with = "berth_api::lean_metadata")] ObjectMeta);
+
+        let blank: &RawValue = serde_json::from_str("{}").map_err(de::Error::custom)?;
+        let (mut metadata, mut fields) = (None, vec![("metadata".to_owned(), blank)]);
+        while let Some(key) = map.next_key::<String>()? {
+            match key.as_str() {
+                "metadata" => metadata = Some(map.next_value::<Lean>()?.0),
+                _ => fields.push((key, map.next_value()?)),
+            }
+        }
+        let metadata = metadata.ok_or_else(|| de::Error::missing_field("metadata"))?;
+        Ok(Guarded(match K::deserialize(MapDeserializer::new(fields.into_iter())) {
+            Ok(mut object) => {
+                *object.meta_mut() = metadata;
+                Ok(object)
+            }
             Err(error) => {
-                let Named { metadata } = serde_json::from_str(raw.get()).map_err(de::Error::custom)?;
-                tracing::error!(kind = %K::kind(&()), namespace = metadata.namespace, name = metadata.name, %error, "ignoring an unreadable object");
-                Err(metadata)
+                let ObjectMeta { namespace, name, .. } = &metadata;
+                tracing::error!(kind = %K::kind(&()), namespace, name, %error, "ignoring an unreadable object");
+                Err(Box::new(metadata))
             }
         }))
     }
@@ -65,7 +93,7 @@ impl<K: Cached> Resource for Guarded<K> {
 
 #[cfg(test)]
 mod tests {
-    use berth_api::capi::Cluster;
+    use berth_api::{BerthMachine, capi::Cluster};
 
     use super::*;
     use crate::cluster::key_of;
@@ -78,5 +106,15 @@ mod tests {
             objects.iter().map(|object| (key_of(object), object.0.is_ok())).collect::<Vec<_>>(),
             [("/bad".into(), false), ("/good".into(), true)]
         );
+    }
+
+    #[test]
+    fn an_object_reads_as_it_does_unguarded_but_for_its_managed_fields() {
+        let text = r#"{"apiVersion": "infrastructure.cluster.x-k8s.io/v1alpha1", "kind": "BerthMachine", "a\u003cb": 1,
+            "spec": {"providerID": "kubevirt://m"}, "status": {"host": "h1"},
+            "metadata": {"name": "m", "generation": 2, "finalizers": ["f"], "managedFields": [{"manager": "berth"}]}}"#;
+        let mut plain: BerthMachine = serde_json::from_str(text).unwrap();
+        plain.trim();
+        assert_eq!(serde_json::from_str::<Guarded<BerthMachine>>(text).unwrap().0, Ok(plain));
     }
 }

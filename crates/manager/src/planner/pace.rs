@@ -4,7 +4,7 @@
 use std::time::{Duration, Instant};
 
 /// Each run owes a rest this many times as long as it took.
-const REST_RATIO: u32 = 200;
+const REST_RATIO: u32 = 400;
 /// A hard search must not delay a small fleet, so a run owes at most a second, and this for each machine.
 const REST_PER_MACHINE: Duration = Duration::from_millis(1);
 /// This much rest may be owed before a run waits, so that changes after a quiet spell are planned at once.
@@ -67,7 +67,7 @@ mod tests {
         };
         assert_eq!(
             [rest_after(900, 0), rest_after(2, 0), rest_after(900, 0), rest_after(900, 3000)],
-            [0, 400, 1000, 4000]
+            [0, 800, 1000, 4000]
         );
         assert_eq!(pace.ask(false, now + Duration::from_secs(4)), Duration::ZERO);
     }
