@@ -46,7 +46,7 @@ impl Programs {
             command.get_envs().filter_map(|(name, value)| Some((name.to_owned(), value?.to_owned()))).collect();
         command.env_clear().envs(own).env("HOME", &self.dir).stdin(Stdio::null()).stdout(output).stderr(log);
         // The Go programs share few cores, and collect less often in exchange for memory.
-        command.env("GOGC", "400").env("GOMEMLIMIT", "2GiB");
+        command.env("GOGC", "400").env("GOMEMLIMIT", "6GiB");
         let mut running = self.running.lock();
         let running = running.as_mut().context("the lab has ended")?;
         let mut child = command
