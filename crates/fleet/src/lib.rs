@@ -5,6 +5,7 @@
 
 mod assessment;
 mod capacity;
+mod claims;
 mod decision;
 mod demand;
 mod evacuation;
@@ -19,8 +20,10 @@ mod pending;
 mod quorum;
 mod rebalance;
 mod rehearsal;
+mod relations;
 mod rollout;
 mod roster;
+mod surplus;
 mod survey;
 mod tenant;
 mod trials;

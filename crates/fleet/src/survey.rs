@@ -1,18 +1,21 @@
 //! Plans every Cluster on one set of hosts together.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    cell::LazyCell,
+    collections::{BTreeMap, BTreeSet},
+};
 
-use berth_api::{Architecture, Finding, PoolKind, Reason, names};
+use berth_api::{Architecture, Finding, Reason, names};
 use berth_backends::{
     Inventory,
-    cluster::{key_of, name_of, namespace_of},
+    cluster::{key_of, name_of},
 };
-use berth_placement::{Host, Input, Pool, PoolId, Zoning, plan};
+use berth_placement::{Host, Input, Zoning, plan};
 use kube::ResourceExt;
 
 use crate::{
-    ClusterOutcome, Decision, Management, Member, Outcome, Tenant, demand::Demand, is_paused, outcome, pending,
-    roster::rosters, trials,
+    ClusterOutcome, Decision, Management, Member, Outcome, Tenant, claims, demand::Demand, is_paused, outcome, pending,
+    relations, roster::rosters, surplus::OverfullSets, trials,
 };
 
 /// Which machines get a decision.
@@ -149,10 +152,10 @@ fn survey_site(
     }
     pending::review(site.hosts(), &mut demands);
     demands.iter_mut().for_each(|demand| demand.form_cohorts(site));
-    share_out_claims(&mut demands);
+    claims::share_out(&mut demands);
     demands.iter_mut().for_each(trials::hold);
-    let pools = link_pools(&mut demands);
-    name_zone_rivals(&mut demands, &pools);
+    let pools = relations::link_pools(&mut demands);
+    relations::name_zone_rivals(&mut demands, &pools);
 
     let input = Input {
         hosts: site.hosts.take(),
@@ -168,11 +171,13 @@ fn survey_site(
         .collect();
     for (position, (demand, pool)) in demands.into_iter().zip(&input.pools).enumerate() {
         let tenant = demand.tenant;
+        let overfull = LazyCell::new(|| OverfullSets::find(management, tenant.namespace()));
         let can_start = |member: &Member| {
             mode == Mode::Preview
                 || (member.bootstrap_secret.is_some()
                     && tenant.cluster.status.initialization.infrastructure_provisioned
-                    && !is_paused(&*member.machine, Some(&tenant.cluster)))
+                    && !is_paused(&*member.machine, Some(&tenant.cluster))
+                    && !(pool.zoning == Zoning::Spread && overfull.include(member)))
         };
         let cluster = clusters.iter_mut().find(|cluster| cluster.tenant.cluster.metadata == tenant.cluster.metadata);
         if let Some((cluster, planned)) = cluster.zip(plan.pool(&pool.id)) {
@@ -182,102 +187,4 @@ fn survey_site(
     outcome.inputs.push(input);
     outcome.plans.push(plan);
     outcome.clusters.extend(clusters);
-}
-
-/// A claim that is not ReadWriteMany goes to one machine: the one that has it, else the first that wants it.
-fn share_out_claims(demands: &mut [Demand]) {
-    let wants_some = |demand: &Demand| {
-        demand.cohorts.iter().any(|cohort| {
-            cohort.wanted() > 0 && cohort.needs.as_ref().is_ok_and(|needs| !needs.exclusive_claims.is_empty())
-        })
-    };
-    if !demands.iter().any(wants_some) {
-        return;
-    }
-    let mut holders: BTreeMap<(String, String), String> = BTreeMap::new();
-    for demand in demands.iter() {
-        let tenant = demand.tenant;
-        for (member, decision) in demand.seated.iter().filter_map(|seated| seated.seat.machine.as_ref()) {
-            let claims =
-                tenant.inventory.needs(&tenant.blueprint_of(member, decision)).map(|needs| needs.exclusive_claims);
-            let holder = || format!("machine {}", member.name);
-            holders.extend(claims.into_iter().flatten().map(|claim| ((tenant.vm_namespace.clone(), claim), holder())));
-        }
-    }
-    for demand in demands {
-        for cohort in demand.cohorts.iter_mut().filter(|cohort| cohort.wanted() > 0) {
-            let claims = cohort.needs.iter().flat_map(|needs| &needs.exclusive_claims);
-            let keys: Vec<_> = claims.map(|claim| (demand.tenant.vm_namespace.clone(), claim.clone())).collect();
-            let taken = keys.iter().find(|key| holders.contains_key(key));
-            let Some(key) = taken.or(keys.first()) else { continue };
-            let first = cohort.members.first().map_or_else(
-                || format!("pool {}", demand.roster.name),
-                |(member, _)| format!("machine {}", member.name),
-            );
-            let message =
-                format!("claim {} is not ReadWriteMany, and {} holds it", key.1, holders.get(key).unwrap_or(&first));
-            cohort.cap = Some((taken.is_none().into(), Reason::ClaimInUse.because(message)));
-            if taken.is_none() {
-                holders.extend(keys.into_iter().map(|key| (key, first.clone())));
-            }
-        }
-    }
-}
-
-/// Resolves the names in `sameZoneAs` and `apartFrom`, and gives each demand's view for the planner.
-fn link_pools(demands: &mut [Demand]) -> Vec<Pool> {
-    let mut named: BTreeMap<[String; 3], PoolId> = BTreeMap::new();
-    let key = |demand: &Demand, name: &str| {
-        [namespace_of(&*demand.tenant.cluster), demand.tenant.name(), name].map(String::from)
-    };
-    // Later entries win: a name in the topology over an object's, and a MachineDeployment over its namesakes.
-    let mut by_rank: Vec<_> = demands.iter().collect();
-    by_rank.sort_by_key(|demand| demand.roster.kind == PoolKind::MachineDeployment);
-    named.extend(by_rank.iter().map(|demand| (key(demand, &demand.roster.name), demand.id())));
-    named.extend(demands.iter().filter_map(|demand| Some((key(demand, demand.roster.alias.as_ref()?), demand.id()))));
-
-    let link = |demand: &mut Demand| {
-        let placement = demand.placement().cloned().unwrap_or_default();
-        let find = |name: &String| named.get(&key(demand, name)).cloned();
-        let (same_zone_as, apart_from) = (
-            placement.same_zone_as.iter().filter_map(find).collect(),
-            placement.apart_from.iter().filter_map(find).collect(),
-        );
-        // Choosing a zone before the other pool exists could make the rule impossible to keep.
-        if let Some(absent) =
-            placement.same_zone_as.iter().find(|name| find(name).is_none()).filter(|_| demand.zoning() == Zoning::Open)
-        {
-            let finding = Reason::ReferenceNotFound
-                .because(format!("sameZoneAs names {absent}, which is not a pool of this cluster"));
-            demand.cohorts.iter_mut().for_each(|cohort| cohort.needs = Err(finding.clone()));
-        }
-        Pool { same_zone_as, apart_from, ..demand.to_pool() }
-    };
-    demands.iter_mut().map(link).collect()
-}
-
-/// On a backend with groups, a pool that keeps to one zone names the others that do, pinned ones included.
-fn name_zone_rivals(demands: &mut [Demand], pools: &[Pool]) {
-    /// The list is stored with each machine and written on its VM.
-    const MOST: usize = 32;
-    let has_one_zone = |demand: &Demand, pool: &Pool| {
-        demand.tenant.inventory.abilities().has_groups
-            && !pool.control_plane
-            && (pool.zoning != Zoning::Spread || demand.batch != trials::Batch::Outside)
-    };
-    let zoned: Vec<_> = (0..pools.len())
-        .filter(|&at| has_one_zone(&demands[at], &pools[at]))
-        .map(|at| (at, demands[at].roster.kind))
-        .collect();
-    for &(at, _) in &zoned {
-        let pool = &pools[at];
-        let rivals = zoned.iter().map(|&(other, kind)| (&pools[other], kind)).filter(|(other, _)| {
-            (&other.id.namespace, &other.id.cluster) == (&pool.id.namespace, &pool.id.cluster)
-                && other.id != pool.id
-                && !pool.same_zone_as.contains(&other.id)
-                && !other.same_zone_as.contains(&pool.id)
-        });
-        let ids = rivals.map(|(Pool { id, .. }, kind)| names::pool_id(&id.namespace, &id.cluster, kind, &id.name));
-        demands[at].zone_rivals = Some(ids.take(MOST).collect());
-    }
 }

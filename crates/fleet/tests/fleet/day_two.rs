@@ -78,6 +78,36 @@ fn a_spread_pool_shrinks_evenly_unless_it_is_autoscaled() {
 }
 
 #[test]
+fn a_spread_pool_decides_nothing_while_its_set_has_machines_to_shed() {
+    let (new, dropped, draining) = ((false, false), (true, false), (true, true));
+    for (case, policy, wanted, machines, decided) in [
+        ("as many as it wants", "Spread", Some(2), &[new, new][..], 2),
+        ("one too many", "Spread", Some(2), &[new, new, new], 0),
+        ("the surplus is not gone yet", "Spread", Some(2), &[new, new, dropped], 0),
+        ("a drain is not waited for", "Spread", Some(2), &[new, new, draining], 2),
+        ("the set is not known", "Spread", None, &[new, new, new], 3),
+        ("in one zone, any may survive", "SingleZone", Some(2), &[new, new, new], 3),
+    ] {
+        let mut objects = Objects::cluster(false);
+        objects.host("h1", "a", 64);
+        objects.host("h2", "b", 64);
+        objects.pool("web", 2, json!({"placement": {"zonePolicy": policy}}));
+        objects.0.extend(wanted.map(|wanted| object("MachineSet", "web-1", json!({"replicas": wanted}))));
+        for (number, &(is_deleting, has_node)) in machines.iter().enumerate() {
+            let [_, owner] = objects.machine("web", &format!("m{number}"));
+            owner["metadata"]["ownerReferences"] =
+                json!([{"apiVersion": "cluster.x-k8s.io/v1beta2", "kind": "MachineSet", "name": "web-1", "uid": "u"}]);
+            owner["metadata"]["deletionTimestamp"] = json!(is_deleting.then_some("2026-01-01T00:00:00Z"));
+            owner["spec"]["bootstrap"] = json!({"dataSecretName": "data"});
+            owner["status"] = json!({"nodeRef": has_node.then(|| json!({"name": "n"}))});
+        }
+        let (management, tenants) = objects.load();
+        let outcome = survey(&management, &tenants, Mode::Reconcile, &Policy::default());
+        assert_eq!(outcome.clusters[0].pools[0].seats.iter().filter(|seat| seat.is_new).count(), decided, "{case}");
+    }
+}
+
+#[test]
 fn rebalancing_makes_the_fewest_moves_that_fit() {
     for (third_host_gib, expected) in [(64, 2), (8, 1), (1, 0)] {
         let mut fleet = fleet(true, &[("a", 64), ("a", 64), ("a", third_host_gib)], |objects| {
@@ -137,23 +167,13 @@ fn a_machine_that_the_scheduler_has_yet_to_place_holds_a_place_that_it_could_get
     objects.host("h1", "a", 64);
     objects.host("h2", "a", 64);
     objects.pool("web", 3, json!({"placement": {"maxPerHost": 1}}));
-    let spec =
-        objects.0.iter().find(|object| object["kind"] == "BerthMachineTemplate").unwrap()["spec"]["template"]["spec"]
-            .clone();
     // The scheduler has put the first on the host that was planned for the second.
     for (name, planned, actual) in [("first", "h2", Some("h1")), ("second", "h1", None)] {
-        let mut machine = object("BerthMachine", name, spec.clone());
+        let [machine, _] = objects.machine("web", name);
         let decision = json!({"vm": name, "host": planned}).to_string();
         machine["metadata"]["annotations"] =
             json!({"berth.cluster.x-k8s.io/zone": "a", "berth.cluster.x-k8s.io/decision": decision});
         (machine["spec"]["architecture"], machine["status"]) = (json!("amd64"), json!({"host": actual}));
-        let mut owner = object(
-            "Machine",
-            name,
-            json!({"clusterName": "oak", "infrastructureRef": {"kind": "BerthMachine", "name": name}}),
-        );
-        owner["metadata"]["labels"] = json!({"cluster.x-k8s.io/deployment-name": "web"});
-        objects.0.extend([machine, owner]);
     }
     let (management, tenants) = objects.load();
     let pool = survey(&management, &tenants, Mode::Reconcile, &Policy::default()).clusters.remove(0).pools.remove(0);

@@ -67,6 +67,18 @@ impl Objects {
         ))
     }
 
+    /// A new BerthMachine of a pool, and its Machine.
+    pub(crate) fn machine(&mut self, pool: &str, name: &str) -> &mut [Value; 2] {
+        let is_template =
+            |object: &&Value| object["kind"] == "BerthMachineTemplate" && object["metadata"]["name"] == pool;
+        let spec = self.0.iter().find(is_template).unwrap()["spec"]["template"]["spec"].clone();
+        let reference = json!({"kind": "BerthMachine", "name": name});
+        let mut owner = object("Machine", name, json!({"clusterName": "oak", "infrastructureRef": reference}));
+        owner["metadata"]["labels"] = json!({"cluster.x-k8s.io/deployment-name": pool});
+        self.0.extend([object("BerthMachine", name, spec), owner]);
+        self.0.last_chunk_mut().unwrap()
+    }
+
     pub(crate) fn control_plane(&mut self, replicas: u32, spec: Value) {
         let template = self.template("cp", spec);
         self.0.push(object("KubeadmControlPlane", "cp", json!({"replicas": replicas, "machineTemplate": template})));

@@ -1,0 +1,31 @@
+//! A MachineSet whose controller's cache is behind makes too many Machines, and then deletes some with no regard to
+//! zones. If a Spread pool gave them all a zone, the survivors could share one, so its new machines wait instead.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::{Management, Member, owner_named};
+
+/// The MachineSets of one namespace that have more Machines than they want.
+pub(crate) struct OverfullSets<'a>(BTreeSet<&'a str>);
+
+impl<'a> OverfullSets<'a> {
+    pub(crate) fn find(management: &'a Management, namespace: &str) -> Self {
+        // A Machine that is leaving still weighs on its zone, so it counts. A healthy one does not, since its drain
+        // may need the very machine that would wait for it.
+        let counted = management
+            .machines
+            .in_namespace(namespace)
+            .filter(|machine| machine.metadata.deletion_timestamp.is_none() || machine.status.is_unhealthy);
+        let mut sizes: BTreeMap<&str, u32> = BTreeMap::new();
+        for set in counted.filter_map(|machine| owner_named(&**machine, "MachineSet")) {
+            *sizes.entry(set).or_default() += 1;
+        }
+        let wanted = |set: &str| management.sets.get(namespace, set)?.spec.replicas;
+        sizes.retain(|set, size| wanted(set).is_some_and(|wanted| *size > wanted));
+        Self(sizes.into_keys().collect())
+    }
+
+    pub(crate) fn include(&self, member: &Member) -> bool {
+        owner_named(&*member.owner, "MachineSet").is_some_and(|set| self.0.contains(set))
+    }
+}
