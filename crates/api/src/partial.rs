@@ -56,7 +56,7 @@ macro_rules! partial_resource {
     };
 }
 
-/// Skips managed fields, which are most of an object's bytes.
+/// Skips managed fields, which are most of an object's bytes, and kubectl's copy of it, which may hold a Secret's data.
 pub fn lean_metadata<'de, D: Deserializer<'de>>(deserializer: D) -> Result<ObjectMeta, D::Error> {
     #[derive(Deserialize)]
     #[serde(rename_all = "camelCase")]

@@ -14,6 +14,7 @@ use super::{
     Cached, RequestError, Scope, Server, Store, Tasks,
     guarded::Guarded,
     key_of,
+    store::reduce,
     watch::{Backoff, Doubt, Sighting, watch},
 };
 
@@ -101,7 +102,7 @@ impl<K: Cached> Cache<K> {
     }
 
     fn apply(&self, mut object: K) {
-        object.trim();
+        reduce(&mut object);
         let mut state = self.state.write();
         let old = state.store.by_key(&key_of(&object)).cloned();
         if old.as_deref().is_some_and(|old| version(old) > version(&object)) {
@@ -223,7 +224,8 @@ mod tests {
     use super::*;
 
     fn cluster(version: u32, paused: bool) -> Cluster {
-        let metadata = json!({"namespace": "red", "name": "oak", "resourceVersion": version.to_string()});
+        let metadata =
+            json!({"namespace": "red", "name": "oak", "resourceVersion": version.to_string(), "generation": version});
         serde_json::from_value(json!({"metadata": metadata, "spec": {"paused": paused}})).unwrap()
     }
 
@@ -288,12 +290,26 @@ mod tests {
         assert_eq!(cache.get("red/oak"), None);
     }
 
-    #[test]
-    fn a_change_in_unread_fields_wakes_nobody() {
+    fn wakes<K: Cached>(objects: impl IntoIterator<Item = K>) -> usize {
         let calls = Arc::new(AtomicUsize::new(0));
         let counter = calls.clone();
         let cache = Cache::new(Box::new(move |_, _| _ = counter.fetch_add(1, Ordering::Relaxed)));
-        [cluster(1, false), cluster(2, false), cluster(3, true)].into_iter().for_each(|object| cache.apply(object));
-        assert_eq!(calls.load(Ordering::Relaxed), 2);
+        objects.into_iter().for_each(|object| cache.apply(object));
+        calls.load(Ordering::Relaxed)
+    }
+
+    #[test]
+    fn a_change_in_unread_fields_wakes_nobody() {
+        assert_eq!(wakes([cluster(1, false), cluster(2, false), cluster(3, true)]), 2);
+    }
+
+    #[test]
+    fn the_watchs_echo_of_our_own_write_wakes_nobody() {
+        let text = r#"{"spec": {}, "metadata": {"name": "m-1", "generateName": "m-", "generation": 2,
+            "deletionGracePeriodSeconds": 0, "managedFields": [{"manager": "kubectl"}],
+            "annotations": {"kubectl.kubernetes.io/last-applied-configuration": "{}"}}}"#;
+        let answer: berth_api::BerthMachine = serde_json::from_str(text).unwrap();
+        let Guarded(echo) = serde_json::from_str(text).unwrap();
+        assert_eq!(wakes([answer, echo.unwrap()]), 1);
     }
 }

@@ -26,6 +26,18 @@ impl Cached for berth_api::capi::Machine {}
 impl Cached for berth_api::capi::MachineDeployment {}
 impl Cached for berth_api::capi::MachineSet {}
 
+/// Trims an object, and makes its metadata the same whether it came from a watch, an answer or a file.
+pub(super) fn reduce<K: Cached>(object: &mut K) {
+    let metadata = object.meta_mut();
+    (metadata.generate_name, metadata.deletion_grace_period_seconds) = (None, None);
+    metadata.annotations.iter_mut().for_each(|all| _ = all.remove("kubectl.kubernetes.io/last-applied-configuration"));
+    // Only Berth's own conditions cite a generation. Another kind's rises with fields that Berth does not read.
+    if K::group(&()) != berth_api::BerthMachine::group(&()) {
+        metadata.generation = None;
+    }
+    object.trim();
+}
+
 /// An object's name.
 pub fn name_of(object: &impl Resource) -> &str {
     object.meta().name.as_deref().unwrap_or_default()
@@ -92,7 +104,7 @@ impl<K: Cached> Store<K> {
 
     /// Adds or replaces an object.
     pub fn insert(&mut self, mut object: K) {
-        object.trim();
+        reduce(&mut object);
         self.put(Arc::new(object));
     }
 
