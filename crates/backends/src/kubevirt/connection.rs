@@ -199,10 +199,11 @@ impl Backend for Connection {
         {
             let name = name_of(&**cached);
             self.steward.remove::<DataVolume>(id, name).await?;
-            // The cache may be behind, and a wait for a claim that is gone would end at once, again and again.
-            let claim = self.steward.get_if_ours::<PersistentVolumeClaim>(id, name).await?;
-            left =
-                left.or(claim.filter(|claim| claim.owner_references().iter().any(|owner| owner.kind == "DataVolume")));
+            if left.is_none() {
+                // The cache may be behind, and a wait for a claim that is gone would end at once, again and again.
+                let claim = self.steward.get_if_ours::<PersistentVolumeClaim>(id, name).await?;
+                left = claim.filter(|claim| claim.owner_references().iter().any(|owner| owner.kind == "DataVolume"));
+            }
         }
         if let Some(claim) = left {
             self.steward.await_end(&claim, Change::Machine(id.owner.clone()));
