@@ -225,6 +225,14 @@ mod tests {
     }
 
     #[tokio::test(start_paused = true)]
+    async fn what_is_due_does_not_wait_for_the_timers_next_tick() {
+        tokio::time::advance(Duration::from_micros(500)).await;
+        let now = Instant::now();
+        reach(Some(now)).await;
+        assert_eq!(Instant::now(), now);
+    }
+
+    #[tokio::test(start_paused = true)]
     async fn a_full_lane_holds_up_no_other() {
         let keys = || (0..=LANE_WIDTH).map(|number| format!("a{number:02}")).chain(["b".into()]);
         let starts = starts(0, async |queue, _| keys().for_each(|key| queue.wake(key))).await;
