@@ -85,7 +85,10 @@ async fn run(command: Command) -> Result<ExitCode> {
             let mut child = tokio::process::Command::new(&command[0]);
             child.args(&command[1..]).env("LAB_DIR", dir.canonicalize()?).kill_on_drop(true);
             tokio::select! {
-                status = child.status() => Ok(if status.context("cannot run the command")?.success() { ExitCode::SUCCESS } else { ExitCode::FAILURE }),
+                status = child.status() => {
+                    let has_passed = status.context("cannot run the command")?.success();
+                    Ok(if has_passed { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+                }
                 error = lab.failure() => Err(error),
             }
         }

@@ -94,7 +94,12 @@ pub fn any_of(requirements: impl IntoIterator<Item = Value>) -> Value {
 }
 
 pub fn volume(name: &str, class: &str, mode: &str, reach: Value) -> Value {
-    let spec = json!({"capacity": {"storage": "10Gi"}, "accessModes": [mode], "storageClassName": class, "csi": {"driver": "example.com", "volumeHandle": name}});
+    let spec = json!({
+        "capacity": {"storage": "10Gi"},
+        "accessModes": [mode],
+        "storageClassName": class,
+        "csi": {"driver": "example.com", "volumeHandle": name},
+    });
     object(
         "v1",
         "PersistentVolume",

@@ -105,7 +105,8 @@ async fn bear_unrelated(settings: &Settings, dir: &Path) -> Result<String> {
     })
     .await?;
     Ok(format!(
-        "Peak RSS with {UNRELATED} unrelated Secrets and as many stopped VMs: {before:.1} MiB before, {after:.1} MiB after, {:.1} MiB after a restart",
+        "Peak RSS with {UNRELATED} unrelated Secrets and as many stopped VMs: \
+         {before:.1} MiB before, {after:.1} MiB after, {:.1} MiB after a restart",
         peak().await?
     ))
 }

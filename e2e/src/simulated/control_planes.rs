@@ -30,7 +30,12 @@ fn secret(cluster: &Value, suffix: &str, data: Value) -> Value {
     let owner =
         json!([{"apiVersion": cluster["apiVersion"], "kind": "Cluster", "name": cluster.name(), "uid": cluster.uid()}]);
     let labels = json!({"cluster.x-k8s.io/cluster-name": cluster.name()});
-    let metadata = json!({"name": format!("{}-{suffix}", cluster.name()), "namespace": cluster.namespace(), "labels": labels, "ownerReferences": owner});
+    let metadata = json!({
+        "name": format!("{}-{suffix}", cluster.name()),
+        "namespace": cluster.namespace(),
+        "labels": labels,
+        "ownerReferences": owner,
+    });
     json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": data})
 }
 

@@ -106,7 +106,12 @@ async fn join(world: &World, instance: &Value) -> Result<Booted> {
         "metadata": {"name": node, "labels": {"kubernetes.io/hostname": node, "kubernetes.io/arch": instance["spec"]["architecture"]}},
         "status": {
             "conditions": conditions(true),
-            "nodeInfo": {"bootID": instance.uid(), "kubeletVersion": machine.text("/spec/version"), "architecture": instance["spec"]["architecture"], "operatingSystem": "linux"},
+            "nodeInfo": {
+                "bootID": instance.uid(),
+                "kubeletVersion": machine.text("/spec/version"),
+                "architecture": instance["spec"]["architecture"],
+                "operatingSystem": "linux",
+            },
             // The control plane's controller makes the API server dial the kubelet, which must fail at once.
             "addresses": [{"type": "InternalIP", "address": instance["status"]["interfaces"][0]["ipAddress"].as_str().unwrap_or("127.0.0.1")}],
             "daemonEndpoints": {"kubeletEndpoint": {"Port": closed_port()}},
@@ -155,8 +160,18 @@ fn closed_port() -> u16 {
 async fn run_control_plane(api: &Api, node: &str, version: &str) -> Result<()> {
     for component in ["kube-apiserver", "kube-controller-manager", "kube-scheduler"] {
         let labels = json!({"tier": "control-plane", "component": component});
-        let metadata = json!({"name": format!("{component}-{node}"), "namespace": "kube-system", "labels": labels, "annotations": {"kubernetes.io/config.mirror": "lab"}});
-        let pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": {"nodeName": node, "containers": [{"name": component, "image": component}]}});
+        let metadata = json!({
+            "name": format!("{component}-{node}"),
+            "namespace": "kube-system",
+            "labels": labels,
+            "annotations": {"kubernetes.io/config.mirror": "lab"},
+        });
+        let pod = json!({
+            "apiVersion": "v1",
+            "kind": "Pod",
+            "metadata": metadata,
+            "spec": {"nodeName": node, "containers": [{"name": component, "image": component}]},
+        });
         api.create(&pod).await?;
         api.patch_status(
             "Pod",

@@ -53,7 +53,16 @@ pub(super) async fn run_pod(world: Arc<World>, key: String) -> Result<()> {
         world.api.get("Secret", &format!("{}/{secret}", pod.namespace())).await?;
     }
     let started = pod.text("/metadata/creationTimestamp");
-    let running = |container: &Value| json!({"name": container["name"], "image": container["image"], "imageID": "", "ready": true, "restartCount": 0, "state": {"running": {"startedAt": started}}});
+    let running = |container: &Value| {
+        json!({
+            "name": container["name"],
+            "image": container["image"],
+            "imageID": "",
+            "ready": true,
+            "restartCount": 0,
+            "state": {"running": {"startedAt": started}},
+        })
+    };
     let (mut next, address) = ((*pod).clone(), world.new_address());
     set_condition(&mut next, "Ready", json!({"status": "True"}));
     let containers: Vec<_> = pod.list("/spec/containers").iter().map(running).collect();

@@ -35,7 +35,11 @@ pub fn instance(vm: &Value, instancetype: Option<&Value>) -> Value {
     let template = &vm["spec"]["template"];
     let mut spec = template["spec"].clone();
     if let Some(sizes) = instancetype {
-        let cpu = json!({"sockets": sizes["cpu"]["guest"], "model": sizes["cpu"]["model"], "dedicatedCpuPlacement": sizes["cpu"]["dedicatedCPUPlacement"]});
+        let cpu = json!({
+            "sockets": sizes["cpu"]["guest"],
+            "model": sizes["cpu"]["model"],
+            "dedicatedCpuPlacement": sizes["cpu"]["dedicatedCPUPlacement"],
+        });
         let memory = json!({"guest": sizes["memory"]["guest"], "hugepages": sizes["memory"]["hugepages"]});
         merge(&mut spec["domain"], json!({"cpu": cpu, "memory": memory}));
         for devices in ["gpus", "hostDevices"].into_iter().filter(|devices| sizes[devices].is_array()) {
@@ -73,7 +77,12 @@ pub(super) fn claim_of(volume: &Value) -> Option<(&str, bool)> {
 pub fn pod(instance: &Value, suffix: &str) -> Value {
     let (spec, name) = (&instance["spec"], instance.name());
     let hostname = spec["hostname"].as_str().unwrap_or(name.split('.').next().unwrap_or(name));
-    let own = json!({"kubevirt.io": "virt-launcher", "kubevirt.io/created-by": instance.uid(), "vm.kubevirt.io/name": hostname, "vmi.kubevirt.io/id": name});
+    let own = json!({
+        "kubevirt.io": "virt-launcher",
+        "kubevirt.io/created-by": instance.uid(),
+        "vm.kubevirt.io/name": hostname,
+        "vmi.kubevirt.io/id": name,
+    });
     let is_dedicated = spec["domain"]["cpu"]["dedicatedCpuPlacement"] == true;
     let log = if is_dedicated || is_guaranteed(&spec["domain"]) {
         json!({"cpu": "15m", "memory": "60M"})

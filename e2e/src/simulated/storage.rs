@@ -85,7 +85,12 @@ pub(super) async fn import(world: Arc<World>, key: String) -> Result<()> {
     let Some(claim) = world.claims.get(&key) else {
         let wanted =
             disk["spec"].get("storage").or(disk["spec"].get("pvc")).context("the DataVolume asks for no storage")?;
-        let metadata = json!({"name": disk.name(), "namespace": disk.namespace(), "labels": disk["metadata"]["labels"], "ownerReferences": disk.as_owner()});
+        let metadata = json!({
+            "name": disk.name(),
+            "namespace": disk.namespace(),
+            "labels": disk["metadata"]["labels"],
+            "ownerReferences": disk.as_owner(),
+        });
         let spec = merged(json!({"accessModes": ["ReadWriteOnce"]}), wanted.clone());
         return world
             .api

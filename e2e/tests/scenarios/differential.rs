@@ -135,7 +135,8 @@ impl Case {
                 let reach = if kind == 0 { self.terms() } else { Value::Null };
                 let [mut volume, claim] = bound_claim("pv", &name, "ReadWriteMany", reach);
                 if kind == 1 {
-                    volume["metadata"]["labels"] = json!({self.pick(&[ZONE, "failure-domain.beta.kubernetes.io/zone"]): self.pick(&["a", "a__b", "b____c"])});
+                    let key = self.pick(&[ZONE, "failure-domain.beta.kubernetes.io/zone"]);
+                    volume["metadata"]["labels"] = json!({key: self.pick(&["a", "a__b", "b____c"])});
                 }
                 self.world.extend([volume, claim]);
                 disks.push(json!({"name": "old", "claimName": name}));

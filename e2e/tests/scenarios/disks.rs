@@ -75,7 +75,10 @@ scenario!(a_machines_own_disks_go_with_it_and_a_claim_stays, "own-disks", |scene
     scene.apply(bound_claim("own-disks", "ledger", "ReadWriteOnce", json!(null))).await?;
     scene.apply([late_class("own-disks", json!({"parameters": {"topologyKey": HOSTNAME}}))]).await?;
     scene.cluster(json!({})).await?;
-    let disks = json!([{"name": "data", "size": "5Gi", "storageClassName": "own-disks", "volumeMode": "Block"}, {"name": "ledger", "claimName": "ledger"}]);
+    let disks = json!([
+        {"name": "data", "size": "5Gi", "storageClassName": "own-disks", "volumeMode": "Block"},
+        {"name": "ledger", "claimName": "ledger"},
+    ]);
     scene.lone_machine("db-1", json!({"rootDisk": {"size": "20Gi"}, "disks": disks})).await?;
     scene.available(1).await?;
     assert_eq!(scene.names("PersistentVolumeClaim").await?, ["db-1-data", "db-1-root", "ledger"]);

@@ -77,7 +77,10 @@ scenario!(the_passthrough_is_merged_and_a_bad_one_stops_no_other, "passthrough",
     let affinity = any_of([label_in(HOSTNAME, &["passthrough-h2"]), label_in("rack", &["r9"])]);
     let vm = json!({"metadata": {"labels": {"team": "a"}}, "spec": {
         "instancetype": {"kind": "VirtualMachineInstancetype", "name": "medium"},
-        "dataVolumeTemplates": [{"metadata": {"name": "boot"}, "spec": {"source": {"blank": {}}, "storage": {"resources": {"requests": {"storage": "5Gi"}}}}}],
+        "dataVolumeTemplates": [{
+            "metadata": {"name": "boot"},
+            "spec": {"source": {"blank": {}}, "storage": {"resources": {"requests": {"storage": "5Gi"}}}},
+        }],
         "template": {"spec": {
             "affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": affinity}},
             "domain": {"devices": {"interfaces": [{"name": "own", "masquerade": {}}]}},

@@ -147,7 +147,8 @@ scenario!(a_cluster_class_makes_a_cluster_and_rotates_its_template, "class", |sc
 });
 
 scenario!(r8_a_pool_at_zero_publishes_the_size_of_its_instancetype, "r8", |scene| {
-    scene.host("h1", "east", 64, json!({"metadata": {"labels": {"kubernetes.io/arch": "arm64", "machine-type.node.kubevirt.io/virt": "true"}}})).await?;
+    let arm = json!({"kubernetes.io/arch": "arm64", "machine-type.node.kubevirt.io/virt": "true"});
+    scene.host("h1", "east", 64, json!({"metadata": {"labels": arm}})).await?;
     let instancetype = |gpus: usize| {
         let gpus: Vec<_> = (0..gpus)
             .map(|at| json!({"name": format!("g{at}"), "deviceName": "nvidia.com/TU104GL_Tesla_T4"}))

@@ -17,7 +17,15 @@ scenario!(s1_hosts_are_even_however_empty_one_is, "s1", |scene| {
 
     let (status, plan) = scene.berth(&["plan"]).await?;
     assert_eq!((status, &plan["pools"][0]["hosts"]), (0, &json!({"s1-h1": 2, "s1-h2": 2, "s1-h3": 2})));
-    let expected = json!({"kind": "MachineDeployment", "name": "web", "replicas": 6, "running": 6, "zones": [{"name": "east", "machines": 6}], "reason": "Placed", "message": ""});
+    let expected = json!({
+        "kind": "MachineDeployment",
+        "name": "web",
+        "replicas": 6,
+        "running": 6,
+        "zones": [{"name": "east", "machines": 6}],
+        "reason": "Placed",
+        "message": "",
+    });
     settles("the group's status", expected, async || {
         Ok(scene.get("VirtualMachineGroup", "s1").await?["status"]["pools"][0].take())
     })
@@ -147,7 +155,12 @@ scenario!(m2_an_arm64_pool_waits_for_an_arm64_host_and_holds_up_no_other, "m2", 
     assert!(scene.says("BerthMachine", "Ready", "NoHostOfArchitecture").await?.contains("arm64"));
     scene.runs_as("web", "h1:1").await?;
 
-    let arm = json!({"kubernetes.io/arch": "arm64", "machine-type.node.kubevirt.io/q35": null, "machine-type.node.kubevirt.io/virt": "true", "disk": "nvme"});
+    let arm = json!({
+        "kubernetes.io/arch": "arm64",
+        "machine-type.node.kubevirt.io/q35": null,
+        "machine-type.node.kubevirt.io/virt": "true",
+        "disk": "nvme",
+    });
     scene.host("h2", "west", 64, json!({"metadata": {"labels": arm}})).await?;
     scene.runs_as("arm", "h2:1").await?;
     scene.pool("inferred", 1, json!({"placement": {"nodeSelector": {"disk": "nvme"}}})).await?;

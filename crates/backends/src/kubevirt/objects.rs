@@ -42,7 +42,9 @@ partial_resource! {
 }
 
 partial_resource! {
-    pub(crate) struct VirtualMachineClusterInstancetype("instancetype.kubevirt.io", "v1beta1", "virtualmachineclusterinstancetypes", ClusterResourceScope) {
+    pub(crate) struct VirtualMachineClusterInstancetype(
+        "instancetype.kubevirt.io", "v1beta1", "virtualmachineclusterinstancetypes", ClusterResourceScope
+    ) {
         spec: Instancetype,
     }
 }

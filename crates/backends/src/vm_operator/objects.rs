@@ -23,7 +23,9 @@ partial_resource! {
 }
 
 partial_resource! {
-    pub(crate) struct VirtualMachineSetResourcePolicy("vmoperator.vmware.com", "v1alpha5", "virtualmachinesetresourcepolicies", NamespaceResourceScope) {}
+    pub(crate) struct VirtualMachineSetResourcePolicy(
+        "vmoperator.vmware.com", "v1alpha5", "virtualmachinesetresourcepolicies", NamespaceResourceScope
+    ) {}
 }
 
 partial_resource! {

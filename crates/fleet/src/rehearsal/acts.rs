@@ -223,7 +223,12 @@ impl Rehearsal {
             _ => {}
         }
         let reference = json!({"kind": "BerthMachine", "name": name});
-        let spec = json!({"clusterName": id.cluster, "bootstrap": {"dataSecretName": name}, "infrastructureRef": reference, "failureDomain": failure_domain.unwrap_or_default()});
+        let spec = json!({
+            "clusterName": id.cluster,
+            "bootstrap": {"dataSecretName": name},
+            "infrastructureRef": reference,
+            "failureDomain": failure_domain.unwrap_or_default(),
+        });
         let mut owner = Machine {
             metadata: machine.metadata.clone(),
             spec: serde_json::from_value(spec).unwrap_or_default(),

@@ -30,7 +30,12 @@ pub(crate) fn configuration(client: &Value) -> Value {
         "sideEffects": "None",
         "timeoutSeconds": 30,
     });
-    json!({"apiVersion": "admissionregistration.k8s.io/v1", "kind": "ValidatingWebhookConfiguration", "metadata": {"name": "lab-vm-operator"}, "webhooks": [webhook]})
+    json!({
+        "apiVersion": "admissionregistration.k8s.io/v1",
+        "kind": "ValidatingWebhookConfiguration",
+        "metadata": {"name": "lab-vm-operator"},
+        "webhooks": [webhook],
+    })
 }
 
 /// The status code and message with which a request is refused, if it is.
