@@ -1,5 +1,7 @@
 //! What is decided for one machine, as it is stored on its BerthMachine.
 
+use std::borrow::Cow;
+
 use berth_api::{Architecture, BerthMachine, keys};
 use berth_backends::{Vm, VmState};
 use berth_placement::{Assignment, Steering};
@@ -39,6 +41,19 @@ impl Decision {
         let stored: Self = serde_json::from_str(machine.annotations().get(keys::DECISION)?).ok()?;
         let zone = machine.annotations().get(keys::ZONE)?.clone();
         Some(Self { zone, architecture: machine.spec.architecture?, ..stored })
+    }
+
+    /// The VM name of [`Decision::of`], at a fraction of the cost.
+    pub(crate) fn vm_of(machine: &BerthMachine) -> Option<Cow<'_, str>> {
+        #[derive(Deserialize)]
+        struct Named<'a> {
+            #[serde(borrow)]
+            vm: Cow<'a, str>,
+        }
+
+        let is_whole = machine.annotations().contains_key(keys::ZONE) && machine.spec.architecture.is_some();
+        let stored = machine.annotations().get(keys::DECISION).filter(|_| is_whole)?;
+        serde_json::from_str::<Named>(stored).ok().map(|named| named.vm)
     }
 
     /// The merge patch that stores it. The finalizer goes with it, since a VM can follow at once.
@@ -81,6 +96,7 @@ mod tests {
             (decision.vm.as_str(), decision.zone.as_str(), decision.steered_host()),
             ("cp-2", "east", Some("h1"))
         );
+        assert_eq!(Decision::vm_of(&machine).as_deref(), Some("cp-2"));
         let written = &decision.patch(&machine)["metadata"]["annotations"][keys::DECISION];
         assert_eq!(
             serde_json::from_str::<Value>(written.as_str().unwrap()).unwrap(),

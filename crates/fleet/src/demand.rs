@@ -6,7 +6,9 @@ use berth_api::{Architecture, BerthMachineSpec, Finding, PoolDecision, PoolKind,
 use berth_backends::{Needs, Vm, VmState};
 use berth_placement::{self as placement, Batch, Host, Pool, PoolId, Reservation, Shape, Zoning, admits};
 
-use crate::{Decision, Member, Seat, SeatState, Tenant, roster::Roster, survey::Site, trials, vm_id};
+use crate::{
+    Decision, Member, Seat, SeatState, Tenant, roster::Roster, survey::Site, trials, vm_id, vm_names::VmNames,
+};
 
 /// A pool on its way through a survey.
 pub(crate) struct Demand<'a> {
@@ -87,13 +89,14 @@ impl Cohort {
 impl<'a> Demand<'a> {
     /// Sorts the pool's machines into those with a place and those without.
     pub(crate) fn new(
-        site: &mut Site,
+        site: &Site,
+        vm_names: &mut VmNames<'a>,
         tenant: &'a Tenant,
         mut roster: Roster,
         recorded: Option<&'a PoolDecision>,
     ) -> Self {
         let members = std::mem::take(&mut roster.members);
-        let (seated, unseated, waiting, cohorts) = Default::default();
+        let (unseated, waiting, cohorts) = Default::default();
         let mut demand = Self {
             offered: tenant.offered_zones(roster.kind),
             refused_zones: BTreeSet::new(),
@@ -102,7 +105,7 @@ impl<'a> Demand<'a> {
             tenant,
             roster,
             recorded,
-            seated,
+            seated: Vec::with_capacity(members.len()),
             unseated,
             waiting,
             cohorts,
@@ -117,7 +120,7 @@ impl<'a> Demand<'a> {
                 demand.seat(site, member, decision, vm, false);
                 continue;
             }
-            match site.claim_name(tenant, &member) {
+            match vm_names.claim(tenant, &member) {
                 Ok(name) if let Some(vm) = vm(&name) => {
                     // Its record was lost, so it adopts what its VM is.
                     let zone = tenant.zone_of(vm.host.as_deref()).or(vm.zone.as_deref()).unwrap_or_default().to_owned();

@@ -27,6 +27,7 @@ mod surplus;
 mod survey;
 mod tenant;
 mod trials;
+mod vm_names;
 
 pub use assessment::{Advice, Assessment, Health, assess};
 pub use decision::Decision;

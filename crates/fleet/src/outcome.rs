@@ -175,7 +175,7 @@ pub(crate) fn of_pool(
         ..
     } = demand;
     let mut seats: Vec<_> = seated.into_iter().map(|seated| seated.seat).collect();
-    let mut peers = pool.members.clone();
+    let mut peers = if pool.control_plane { pool.members.clone() } else { Vec::new() };
     let architecture = cohorts.first().map(|cohort| cohort.architecture);
     let mut plans = plan.batches.iter();
     let nothing = BatchPlan::default();

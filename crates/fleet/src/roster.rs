@@ -1,6 +1,9 @@
 //! A Cluster's pools, and the machines in each.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use berth_api::{
     BerthMachine, BerthMachineSpec, Finding, PoolKind, Reason,
@@ -202,8 +205,32 @@ fn missing(kind: &str, name: &str) -> Finding {
     Reason::ReferenceNotFound.because(format!("{kind} {name} does not exist; create it"))
 }
 
-/// The control plane first, then by kind and name.
-pub(crate) fn rosters(management: &Management, cluster: &Cluster) -> Vec<Roster> {
+/// Goes through a namespace's Machines once, however many Clusters share it.
+pub(crate) struct Census<'a> {
+    management: &'a Management,
+    /// By namespace, and then by Cluster.
+    machines: BTreeMap<&'a str, BTreeMap<&'a str, Vec<&'a Arc<Machine>>>>,
+}
+
+impl<'a> Census<'a> {
+    pub(crate) fn new(management: &'a Management) -> Self {
+        Self { management, machines: BTreeMap::new() }
+    }
+
+    /// The control plane first, then by kind and name.
+    pub(crate) fn rosters(&mut self, cluster: &'a Cluster) -> Vec<Roster> {
+        let by_cluster = self.machines.entry(namespace_of(cluster)).or_insert_with_key(|namespace| {
+            let mut by_cluster = BTreeMap::<_, Vec<_>>::new();
+            for machine in self.management.machines.in_namespace(namespace) {
+                by_cluster.entry(machine.spec.cluster_name.as_str()).or_default().push(machine);
+            }
+            by_cluster
+        });
+        rosters(self.management, cluster, by_cluster.get(name_of(cluster)).cloned().unwrap_or_default())
+    }
+}
+
+fn rosters(management: &Management, cluster: &Cluster, mut machines: Vec<&Arc<Machine>>) -> Vec<Roster> {
     let (namespace, name) = (namespace_of(cluster), name_of(cluster));
     let mut pools: BTreeMap<_, _> =
         declared(management, cluster).map(|pool| ((pool.kind, pool.name.clone()), pool)).collect();
@@ -211,7 +238,7 @@ pub(crate) fn rosters(management: &Management, cluster: &Cluster) -> Vec<Roster>
     let mut sets: Vec<_> =
         management.sets.in_namespace(namespace).filter(|set| set.spec.cluster_name == name).collect();
     sets.sort_by_key(|set| set.annotations().get(capi::REVISION).and_then(|revision| revision.parse::<u64>().ok()));
-    let mut has_sets = std::collections::BTreeSet::new();
+    let mut has_sets = BTreeSet::new();
     for (deployment, hash) in
         sets.iter().filter_map(|set| set.labels().get(capi::DEPLOYMENT_NAME).zip(set.labels().get(capi::TEMPLATE_HASH)))
     {
@@ -222,10 +249,8 @@ pub(crate) fn rosters(management: &Management, cluster: &Cluster) -> Vec<Roster>
         has_sets.insert(deployment.as_str());
     }
 
-    let mut machines: Vec<_> =
-        management.machines.in_namespace(namespace).filter(|machine| machine.spec.cluster_name == name).collect();
     machines.sort_by_key(|machine| &machine.metadata.creation_timestamp);
-    let mut undeclared = std::collections::BTreeSet::new();
+    let mut undeclared = BTreeSet::new();
     for owner in machines {
         let Some(reference) = owner.spec.infrastructure_ref.to("BerthMachine") else { continue };
         let machine = management.berth_machines.get(namespace, reference);

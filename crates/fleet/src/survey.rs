@@ -5,17 +5,13 @@ use std::{
     collections::{BTreeMap, BTreeSet},
 };
 
-use berth_api::{Architecture, Finding, Reason, names};
-use berth_backends::{
-    Inventory,
-    cluster::{key_of, name_of},
-};
+use berth_api::Architecture;
+use berth_backends::{Inventory, cluster::key_of};
 use berth_placement::{Host, Input, Zoning, plan};
-use kube::ResourceExt;
 
 use crate::{
-    ClusterOutcome, Decision, Management, Member, Outcome, Tenant, claims, demand::Demand, is_paused, outcome, pending,
-    relations, roster::rosters, surplus::OverfullSets, trials,
+    ClusterOutcome, Management, Member, Outcome, Tenant, claims, demand::Demand, is_paused, outcome, pending,
+    relations, roster::Census, surplus::OverfullSets, trials, vm_names::VmNames,
 };
 
 /// Which machines get a decision.
@@ -50,47 +46,17 @@ pub(crate) struct Site<'a> {
     /// Those that some host has.
     pub architectures: Vec<Architecture>,
     pub counted: BTreeMap<(&'a str, &'a str), &'a str>,
-    /// The BerthMachine that has each VM name, by the VM's `namespace/name`.
-    vm_names: BTreeMap<String, String>,
 }
 
 impl Site<'_> {
     pub(crate) fn hosts(&self) -> &[Host] {
         self.hosts.as_deref().unwrap_or_default()
     }
-
-    /// Gives a machine its VM name, unless an earlier machine has it.
-    pub(crate) fn claim_name(&mut self, tenant: &Tenant, member: &Member) -> Result<String, Finding> {
-        let own = key_of(&*member.machine);
-        let mut name = tenant.wanted_vm_name(member)?;
-        let key = |name: &str| format!("{}/{name}", tenant.vm_namespace);
-        let is_of_a_neighbour = |holder: &String| holder.split('/').next() != Some(tenant.namespace());
-        if self.vm_names.get(&key(&name)).is_some_and(is_of_a_neighbour) {
-            name = names::vm_name_apart(&name, &names::machine_id(tenant.namespace(), name_of(&*member.machine)));
-        }
-        match self.vm_names.entry(key(&name)).or_insert_with(|| own.clone()) {
-            holder if *holder == own => Ok(name),
-            holder => Err(Reason::VMNameTaken.because(format!(
-                "the VM name {name} is taken by BerthMachine {holder}; make naming.template give each machine its own"
-            ))),
-        }
-    }
 }
 
 /// Plans the `tenants`, which must all be on one infrastructure cluster.
 pub fn survey(management: &Management, tenants: &[Tenant], mode: Mode, policy: &Policy) -> Outcome {
-    let mut vm_names = BTreeMap::new();
-    for tenant in tenants {
-        let is_ours = |machine: &&std::sync::Arc<berth_api::BerthMachine>| {
-            machine.labels().get(berth_api::keys::capi::CLUSTER_NAME).is_some_and(|name| name == tenant.name())
-        };
-        for machine in management.berth_machines.in_namespace(tenant.namespace()).filter(is_ours) {
-            vm_names.extend(
-                Decision::of(machine)
-                    .map(|decision| (format!("{}/{}", tenant.vm_namespace, decision.vm), key_of(&**machine))),
-            );
-        }
-    }
+    let mut vm_names = VmNames::new(management, tenants);
     // A tenant that may not read hosts is planned without them, and so learns nothing of them.
     let (blind, sighted): (Vec<_>, Vec<_>) = tenants.iter().partition(|tenant| !tenant.inventory.sees_hosts());
     let mut outcome = Outcome::default();
@@ -106,37 +72,36 @@ pub fn survey(management: &Management, tenants: &[Tenant], mode: Mode, policy: &
         }
         let labels = hosts.iter().flatten().filter_map(|host| host.labels.get("kubernetes.io/arch")?.parse().ok());
         let architectures = labels.collect::<BTreeSet<_>>().into_iter().collect();
-        let mut site = Site {
+        let site = Site {
             hosts,
             policy,
             cpus_differ: inventory.cpus_differ(),
             architectures,
             counted: inventory.counted_machines(),
-            vm_names,
         };
-        survey_site(management, &tenants, inventory, &mut site, mode, &mut outcome);
-        vm_names = site.vm_names;
+        survey_site(management, &tenants, inventory, site, &mut vm_names, mode, &mut outcome);
     }
     outcome.clusters.sort_by_key(|cluster| key_of(&*cluster.tenant.cluster));
     outcome
 }
 
-fn survey_site(
-    management: &Management,
-    tenants: &[&Tenant],
+fn survey_site<'a>(
+    management: &'a Management,
+    tenants: &[&'a Tenant],
     inventory: &dyn Inventory,
-    site: &mut Site,
+    mut site: Site,
+    vm_names: &mut VmNames<'a>,
     mode: Mode,
     outcome: &mut Outcome,
 ) {
-    let mut demands = Vec::new();
+    let (mut census, mut demands) = (Census::new(management), Vec::new());
     for tenant in tenants {
         let records =
             management.groups.get(tenant.namespace(), tenant.name()).map_or(&[][..], |group| &group.spec.pools);
         let records: BTreeMap<_, _> =
             records.iter().map(|record| ((record.kind, record.name.as_str()), record)).collect();
         let first = demands.len();
-        for mut roster in rosters(management, &tenant.cluster) {
+        for mut roster in census.rosters(&tenant.cluster) {
             if tenant.cluster.metadata.deletion_timestamp.is_some() {
                 roster.future = 0;
             }
@@ -144,14 +109,14 @@ fn survey_site(
                 roster.imagine_future(tenant.namespace());
             }
             let recorded = records.get(&(roster.kind, roster.name.as_str())).copied();
-            demands.push(Demand::new(site, tenant, roster, recorded));
+            demands.push(Demand::new(&site, vm_names, tenant, roster, recorded));
         }
         if !tenant.inventory.abilities().has_hosts {
             trials::review(&mut demands[first..]);
         }
     }
     pending::review(site.hosts(), &mut demands);
-    demands.iter_mut().for_each(|demand| demand.form_cohorts(site));
+    demands.iter_mut().for_each(|demand| demand.form_cohorts(&site));
     claims::share_out(&mut demands);
     demands.iter_mut().for_each(trials::hold);
     let pools = relations::link_pools(&mut demands);

@@ -23,7 +23,7 @@ use crate::{
     Decision, Member, Order, Outcome, PoolOutcome, SeatState, Tenant, Way, assess,
     moves::Moves,
     refence,
-    roster::{Roster, rosters},
+    roster::{Census, Roster},
     vm_id,
 };
 
@@ -173,7 +173,7 @@ impl Rehearsal {
         let mut has_any = false;
         for tenant in outcome.clusters.iter().map(|cluster| &cluster.tenant) {
             let domains = tenant.control_plane_zones();
-            for mut pool in rosters(&self.management, &tenant.cluster) {
+            for mut pool in Census::new(&self.management).rosters(&tenant.cluster) {
                 let id = PoolId {
                     namespace: tenant.namespace().into(),
                     cluster: tenant.name().into(),

@@ -19,7 +19,7 @@ use berth_placement::{Disk, Host, PoolId, Resources};
 use kube::ResourceExt;
 use stage::Stage;
 
-use crate::{Management, Member, Mode, Outcome, Policy, Tenant, assess, quorum::Quorum, roster::rosters, survey};
+use crate::{Management, Member, Mode, Outcome, Policy, Tenant, assess, quorum::Quorum, roster::Census, survey};
 
 /// A fleet in make-believe.
 pub struct Rehearsal {
@@ -199,7 +199,7 @@ impl Rehearsal {
             .iter()
             .filter(|tenant| (tenant.namespace(), tenant.name()) == (&pool.namespace, &pool.cluster));
         let control_planes: Vec<_> = clusters
-            .flat_map(|tenant| rosters(&self.management, &tenant.cluster))
+            .flat_map(|tenant| Census::new(&self.management).rosters(&tenant.cluster))
             .filter(|roster| roster.kind == PoolKind::ControlPlane)
             .collect();
         for member in control_planes.iter().flat_map(|roster| &roster.members) {
