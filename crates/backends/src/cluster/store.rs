@@ -50,7 +50,7 @@ pub fn namespace_of(object: &impl Resource) -> &str {
 
 /// An object's `namespace/name`.
 pub fn key_of(object: &impl Resource) -> String {
-    format!("{}/{}", namespace_of(object), name_of(object))
+    [namespace_of(object), name_of(object)].join("/")
 }
 
 /// Whether an object's label `key` is `value`.

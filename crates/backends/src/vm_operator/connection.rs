@@ -3,7 +3,7 @@
 //! One listed name with no VM stops a whole group's placement. So a VM is created before it is listed, and
 //! unlisted before it is deleted.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{borrow::Cow, collections::BTreeSet, sync::Arc};
 
 use async_trait::async_trait;
 use berth_api::{ControlPlaneService, keys, names};
@@ -47,8 +47,10 @@ impl Connection {
         let (listener, known) = (steward.listener.clone(), vms.clone());
         let on_group = move |old: Option<&VirtualMachineGroup>, new: Option<&VirtualMachineGroup>| {
             let Some(group) = new.or(old) else { return listener(Change::Topology) };
-            let verdict = |group: Option<&VirtualMachineGroup>, name| group?.status.0.get(name).cloned();
-            for name in group.status.0.keys().filter(|name| verdict(old, *name) != verdict(new, *name)) {
+            let before = new.and(old).map(|old| &old.status.0);
+            let is_news =
+                |(name, verdict): &(&String, &Verdict)| before.and_then(|all| all.get(*name)) != Some(verdict);
+            for (name, _) in group.status.0.iter().filter(is_news) {
                 let vm = known.get(&format!("{}/{name}", namespace_of(group)));
                 vm.and_then(|vm| owner(&*vm)).map(Change::Machine).into_iter().for_each(&*listener);
             }
@@ -114,7 +116,8 @@ impl Connection {
             return Ok(self.steward.server.delete(group, DeleteParams::background()).await?);
         }
         // With no version: VM Operator rewrites the status all the time, and the list has no other writer.
-        let patch = json!({"metadata": {"uid": group.metadata.uid}, "spec": render::group_spec(members)});
+        let mut patch = json!({"metadata": {"uid": group.metadata.uid}});
+        patch["spec"] = render::group_spec(members);
         self.groups.remember(self.steward.server.merge(namespace_of(group), name_of(group), &patch).await?);
         Ok(())
     }
@@ -212,7 +215,10 @@ impl Backend for Connection {
                 .and_then(|vm| vm.metadata.uid.as_ref())
                 .is_some_and(|uid| !unlisted.contains(uid))
         };
-        let members: BTreeSet<_> = members.iter().filter(is_there).cloned().collect();
+        let members = match members.iter().all(|name| is_there(&name)) {
+            true => Cow::Borrowed(members),
+            false => Cow::Owned(members.iter().filter(is_there).cloned().collect()),
+        };
         drop(vms);
         if let Some(group) = self.groups.get(&format!("{}/{}", id.namespace, id.name)) {
             return self.list(&group, &members).await;

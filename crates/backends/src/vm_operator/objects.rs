@@ -1,10 +1,13 @@
 //! The fields of VM Operator's kinds that Berth reads.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    borrow::Cow,
+    collections::{BTreeMap, BTreeSet},
+};
 
 use berth_api::{Quantity, keys, partial_resource};
 use kube::ResourceExt;
-use serde::{Deserialize, de::IgnoredAny};
+use serde::{Deserialize, Deserializer, de::IgnoredAny};
 
 use crate::{cluster::Cached, hosts::Condition, steward::keep_identity};
 
@@ -99,8 +102,7 @@ pub(crate) struct Addresses {
 pub(crate) struct Members(pub BTreeSet<String>);
 
 /// What the group's placement said of members that DRS was asked about, by name.
-#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
-#[serde(from = "RawMembers")]
+#[derive(Debug, Clone, Default, PartialEq)]
 pub(crate) struct Verdicts(pub BTreeMap<String, Verdict>);
 
 #[derive(Debug, Clone, PartialEq)]
@@ -114,22 +116,43 @@ pub(crate) struct Verdict {
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct RawGroupSpec {
-    boot_order: Vec<RawMembers>,
+    boot_order: Vec<RawMembers<RawName>>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct RawMembers {
-    members: Vec<RawMember>,
+struct RawMembers<Member: Default> {
+    members: Vec<Member>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct RawMember {
+struct RawName {
+    name: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct RawMember<'a> {
     name: String,
     uid: Option<String>,
     placement: Option<RawPlacement>,
-    conditions: Vec<Condition>,
+    #[serde(borrow)]
+    conditions: Vec<RawCondition<'a>>,
+}
+
+/// Borrowed, since every change to a group brings the conditions of all its members.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct RawCondition<'a> {
+    #[serde(borrow)]
+    r#type: Cow<'a, str>,
+    #[serde(borrow)]
+    status: Cow<'a, str>,
+    #[serde(borrow)]
+    reason: Cow<'a, str>,
+    #[serde(borrow)]
+    message: Cow<'a, str>,
 }
 
 #[derive(Default, Deserialize)]
@@ -145,18 +168,19 @@ impl From<RawGroupSpec> for Members {
     }
 }
 
-impl From<RawMembers> for Verdicts {
-    fn from(raw: RawMembers) -> Self {
+impl<'de> Deserialize<'de> for Verdicts {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let verdict = |member: RawMember| {
-            let placed = member.conditions.iter().find(|condition| condition.r#type == "PlacementReady")?;
-            let zone = match (placed.status.as_str(), placed.reason.as_str()) {
+            let placed = member.conditions.into_iter().find(|condition| condition.r#type == "PlacementReady")?;
+            let zone = match (&*placed.status, &*placed.reason) {
                 ("True", _) => Ok(member.placement?.zone),
                 (_, "PendingPlacement") => return None,
-                _ => Err(placed.words()),
+                (_, reason) if placed.message.is_empty() => Err(reason.into()),
+                _ => Err(placed.message.into()),
             };
             Some((member.name, Verdict { uid: member.uid.filter(|uid| !uid.is_empty()), zone }))
         };
-        Self(raw.members.into_iter().filter_map(verdict).collect())
+        Ok(Self(RawMembers::deserialize(deserializer)?.members.into_iter().filter_map(verdict).collect()))
     }
 }
 

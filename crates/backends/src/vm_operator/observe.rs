@@ -40,7 +40,7 @@ pub(super) fn vm(id: &VmId, vm: &VirtualMachine, group: Option<&VirtualMachineGr
         zone: status.zone.clone().or(verdict.and_then(|verdict| verdict.zone.clone().ok())),
         architecture: Some(Architecture::Amd64),
         hostname: id.name.clone(),
-        provider_id: format!("vsphere://{}", status.bios_uuid),
+        provider_id: ["vsphere://", &status.bios_uuid].concat(),
         addresses,
         uid,
         ..Vm::default()

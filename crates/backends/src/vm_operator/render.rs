@@ -114,7 +114,10 @@ fn claim(request: &VmRequest, disk: &Disk, name: &str, default_class: Option<&St
 /// It has no power state, or it would drive its members'.
 pub(super) fn group_spec(members: &BTreeSet<String>) -> Value {
     let members = members.iter().map(|name| json!({"kind": "VirtualMachine", "name": name}));
-    json!({"bootOrder": [{"members": Value::from_iter(members)}]})
+    // Assigned, since `json!` would copy the list.
+    let mut spec = json!({"bootOrder": [{}]});
+    spec["bootOrder"][0]["members"] = members.collect();
+    spec
 }
 
 pub(super) fn group(id: &SharedId, members: &BTreeSet<String>) -> Value {
