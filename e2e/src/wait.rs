@@ -12,11 +12,10 @@ pub async fn eventually<T>(what: &str, patience: Duration, mut attempt: impl Asy
             Err(error) if started.elapsed() > patience => {
                 return Err(error.context(format!("gave up waiting for {what}")));
             }
+            // Most attempts list objects, which takes CPU from the programs that are being waited for.
             Err(_) => {
-                tokio::time::sleep(
-                    (started.elapsed() / 10).clamp(Duration::from_millis(50), Duration::from_millis(500)),
-                )
-                .await
+                tokio::time::sleep((started.elapsed() / 5).clamp(Duration::from_millis(100), Duration::from_secs(1)))
+                    .await
             }
             done => return done,
         }

@@ -66,6 +66,8 @@ pub(crate) async fn start(
             "--health-addr=0",
             "--diagnostics-address=0",
             "--feature-gates=ClusterTopology=true",
+            // A resync would go over every finished scenario again, and could hide a missed event.
+            "--sync-period=24h",
             "--v=0",
         ]);
         command.arg("--skip-crd-migration-phases=StorageVersionMigration,CleanupManagedFields");
