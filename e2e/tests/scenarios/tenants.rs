@@ -89,8 +89,16 @@ scenario!(l2_namesakes_share_an_infrastructure_namespace, "l2", |scene| {
         assert_eq!(pods.iter().map(namespace_of_owner).collect::<Vec<_>>(), [namespace_of_owner(&service)]);
     }
 
+    // A control-plane provider holds its object until its Machines are gone. Cluster API does not wait for them, and
+    // never finishes deleting a Machine that outlives its Cluster.
+    let hold_control_plane = async |finalizers: &[&str]| {
+        scene.api.patch("LabControlPlane", "l2-red/oak", json!({"metadata": {"finalizers": finalizers}})).await
+    };
+    hold_control_plane(&["lab.example.com/machines"]).await?;
     // The Secret is held until the last VM is gone, so a whole namespace can be deleted.
     scene.api.delete("Namespace", "l2-red").await?;
+    settles("the Machines", [""; 0], async || tenants[0].names("Machine").await).await?;
+    hold_control_plane(&[]).await?;
     settles("the namespace to go", true, async || Ok(scene.api.find("Namespace", "l2-red").await?.is_none())).await?;
     for kind in ["VirtualMachine", "Service", "Secret"] {
         let owners: Vec<_> = scene
