@@ -117,10 +117,14 @@ pub fn claim(name: &str, class: &str, mode: &str) -> Value {
     )
 }
 
-/// A volume named `SCOPE-NAME`, and a claim named `NAME` that is bound to it.
-pub fn bound_claim(scope: &str, name: &str, mode: &str, reach: Value) -> [Value; 2] {
-    let volume_name = format!("{scope}-{name}");
-    [volume(&volume_name, "", mode, reach), merged(claim(name, "", mode), json!({"spec": {"volumeName": volume_name}}))]
+/// A volume named `NAMESPACE-NAME`, and its claim. Each names the other, or any claim of no class could take the volume.
+pub fn bound_claim(namespace: &str, name: &str, mode: &str, reach: Value) -> [Value; 2] {
+    let volume_name = format!("{namespace}-{name}");
+    let reserved = json!({"spec": {"claimRef": {"namespace": namespace, "name": name}}});
+    [
+        merged(volume(&volume_name, "", mode, reach), reserved),
+        merged(claim(name, "", mode), json!({"spec": {"volumeName": volume_name}})),
+    ]
 }
 
 pub fn late_class(name: &str, changes: Value) -> Value {
@@ -153,7 +157,7 @@ pub fn spread() -> Value {
     json!({"placement": {"zonePolicy": "Spread"}})
 }
 
-/// A root disk that every host reaches. It has no class, so it must be too large to bind to another scene's volume.
+/// A root disk that every host reaches.
 pub fn root_disk() -> Value {
     json!({"rootDisk": {"size": "20Gi", "accessModes": ["ReadWriteMany"]}})
 }

@@ -133,7 +133,7 @@ impl Case {
         match self.rng.u8(..8) {
             kind @ (0 | 1) => {
                 let reach = if kind == 0 { self.terms() } else { Value::Null };
-                let [mut volume, claim] = bound_claim("pv", &name, "ReadWriteMany", reach);
+                let [mut volume, claim] = bound_claim("default", &name, "ReadWriteMany", reach);
                 if kind == 1 {
                     let key = self.pick(&[ZONE, "failure-domain.beta.kubernetes.io/zone"]);
                     volume["metadata"]["labels"] = json!({key: self.pick(&["a", "a__b", "b____c"])});

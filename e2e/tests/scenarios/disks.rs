@@ -70,6 +70,16 @@ scenario!(a_claim_that_is_not_shareable_goes_to_one_machine, "claims", |scene| {
     );
 });
 
+scenario!(a_scenes_volume_is_kept_for_its_own_claim, "reserved", |scene| {
+    let [volume, owner] = bound_claim("reserved", "ledger", "ReadWriteOncePod", json!(null));
+    let phase = async |kind, key: &str| Ok(scene.api.get(kind, key).await?.text("/status/phase").to_owned());
+    scene.apply([volume]).await?;
+    settles("the volume", "Available", async || phase("PersistentVolume", "reserved-ledger").await).await?;
+    scene.apply([claim("stranger", "", "ReadWriteOncePod"), owner]).await?;
+    settles("the volume", "Bound", async || phase("PersistentVolume", "reserved-ledger").await).await?;
+    assert_eq!(scene.api.get("PersistentVolume", "reserved-ledger").await?["spec"]["claimRef"]["name"], "ledger");
+});
+
 scenario!(a_machines_own_disks_go_with_it_and_a_claim_stays, "own-disks", |scene| {
     scene.hosts(&[("east", 64)]).await?;
     scene.apply(bound_claim("own-disks", "ledger", "ReadWriteOnce", json!(null))).await?;
