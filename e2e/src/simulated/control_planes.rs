@@ -8,7 +8,7 @@ use tokio::task::JoinSet;
 
 use super::{World, guests::run_pods};
 use crate::{
-    manifests::Object,
+    manifests::{Object, merged},
     real::{kubernetes::ApiServer, pki::Pair},
 };
 
@@ -61,7 +61,9 @@ pub(super) async fn balance(world: Arc<World>, key: String) -> Result<()> {
             cluster => share_guest(&world, &cluster).await.map(|()| world.new_address())?,
         },
     };
-    world.api.patch_status(service.text("/kind"), &key, json!({"loadBalancer": {"ingress": [{"ip": address}]}})).await
+    // On a stale Service, a plain patch would replace the address that it already has.
+    let status = merged(service["status"].clone(), json!({"loadBalancer": {"ingress": [{"ip": address}]}}));
+    world.api.advance_status(&service, &status).await
 }
 
 /// A kubeadm control plane gets an API server of its own, under its own CA. Its etcd is taken to be external,

@@ -29,16 +29,38 @@ const CONCURRENCY: usize = 16;
 /// The keys that a change of an object wakes.
 type Keys = fn(&Value) -> Vec<String>;
 
+/// One key of one loop.
+#[derive(Clone)]
+struct Reader {
+    queue: mpsc::UnboundedSender<String>,
+    key: String,
+}
+
+impl PartialEq for Reader {
+    fn eq(&self, other: &Self) -> bool {
+        self.key == other.key && self.queue.same_channel(&other.queue)
+    }
+}
+
+tokio::task_local! {
+    static READER: Reader;
+}
+
 #[derive(Default)]
 struct Shared {
     objects: BTreeMap<String, Arc<Value>>,
     subscribers: Vec<(Keys, mpsc::UnboundedSender<String>)>,
+    /// Who has looked for each object since it last changed.
+    readers: HashMap<String, Vec<Reader>>,
 }
 
 impl Shared {
     fn record(&mut self, object: Arc<Value>, exists: bool) {
         for (keys, sender) in &self.subscribers {
             keys(&object).into_iter().for_each(|key| _ = sender.send(key));
+        }
+        for reader in self.readers.remove(&object.key()).unwrap_or_default() {
+            _ = reader.queue.send(reader.key);
         }
         if exists {
             self.objects.insert(object.key(), object)
@@ -91,8 +113,14 @@ impl Mirror {
         Ok(mirror)
     }
 
+    /// A loop that calls this is woken when the object next changes, since one kind's watch can lag another's.
     pub(super) fn get(&self, key: &str) -> Option<Arc<Value>> {
-        self.0.lock().objects.get(key).cloned()
+        let mut shared = self.0.lock();
+        if let Ok(reader) = READER.try_with(Reader::clone) {
+            let readers = shared.readers.entry(key.into()).or_default();
+            readers.extend((!readers.contains(&reader)).then_some(reader));
+        }
+        shared.objects.get(key).cloned()
     }
 
     /// The object of this name in the namespace of `other`.
@@ -141,7 +169,8 @@ impl Work<'_> {
                     let key = waiting.remove(at).unwrap_or_default();
                     is_waiting.remove(&key);
                     busy.insert(key.clone());
-                    let work = act(world.clone(), key.clone());
+                    let reader = Reader { queue: sender.clone(), key: key.clone() };
+                    let work = READER.scope(reader, act(world.clone(), key.clone()));
                     running.push(async { (key, work.await) });
                 }
                 tokio::select! {
@@ -161,5 +190,25 @@ impl Work<'_> {
                 }
             }
         });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_loop_is_woken_once_by_what_it_looked_for() {
+        let (mirror, (queue, mut woken)) = (Mirror::default(), mpsc::unbounded_channel());
+        let change =
+            |name| mirror.0.lock().record(json!({"metadata": {"namespace": "oak", "name": name}}).into(), true);
+        READER.sync_scope(Reader { queue, key: "oak/vm".into() }, || {
+            assert_eq!([mirror.get("oak/claim"), mirror.get("oak/claim")], [None, None]);
+        });
+        change("other");
+        assert!(woken.is_empty());
+        change("claim");
+        change("claim");
+        assert_eq!(std::iter::from_fn(|| woken.try_recv().ok()).collect::<Vec<_>>(), ["oak/vm"]);
     }
 }
