@@ -38,6 +38,8 @@ pub const FINALIZER: &str = "berth.cluster.x-k8s.io/cleanup";
 
 /// The usual zone label of hosts and guest Nodes.
 pub const ZONE_LABEL: &str = "topology.kubernetes.io/zone";
+/// kubectl's annotation, which repeats the whole object.
+pub const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 /// The port of a guest's API server.
 pub const API_SERVER_PORT: u16 = 6443;
 

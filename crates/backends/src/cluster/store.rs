@@ -30,7 +30,7 @@ impl Cached for berth_api::capi::MachineSet {}
 pub(super) fn reduce<K: Cached>(object: &mut K) {
     let metadata = object.meta_mut();
     (metadata.generate_name, metadata.deletion_grace_period_seconds) = (None, None);
-    metadata.annotations.iter_mut().for_each(|all| _ = all.remove("kubectl.kubernetes.io/last-applied-configuration"));
+    metadata.annotations.iter_mut().for_each(|all| _ = all.remove(berth_api::keys::LAST_APPLIED));
     // Only Berth's own conditions cite a generation. Another kind's rises with fields that Berth does not read.
     if K::group(&()) != berth_api::BerthMachine::group(&()) {
         metadata.generation = None;

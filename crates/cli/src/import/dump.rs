@@ -16,7 +16,7 @@ const SERVER_FIELDS: [&str; 10] = [
 ];
 /// The first repeats the whole object, credentials included.
 const RECORDS: [&str; 5] = [
-    "kubectl.kubernetes.io/last-applied-configuration",
+    berth_api::keys::LAST_APPLIED,
     "kapp.k14s.io/original",
     "cluster.x-k8s.io/cloned-from-",
     "cluster.x-k8s.io/conversion-data",
