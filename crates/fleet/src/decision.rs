@@ -38,9 +38,8 @@ pub struct Decision {
 impl Decision {
     /// The decision stored on a machine.
     pub fn of(machine: &BerthMachine) -> Option<Self> {
-        let stored: Self = serde_json::from_str(machine.annotations().get(keys::DECISION)?).ok()?;
-        let zone = machine.annotations().get(keys::ZONE)?.clone();
-        Some(Self { zone, architecture: machine.spec.architecture?, ..stored })
+        let (zone, architecture, rest) = stored_parts(machine)?;
+        Some(Self { zone: zone.into(), architecture, ..serde_json::from_str(rest).ok()? })
     }
 
     /// The VM name of [`Decision::of`], at a fraction of the cost.
@@ -51,9 +50,8 @@ impl Decision {
             vm: Cow<'a, str>,
         }
 
-        let is_whole = machine.annotations().contains_key(keys::ZONE) && machine.spec.architecture.is_some();
-        let stored = machine.annotations().get(keys::DECISION).filter(|_| is_whole)?;
-        serde_json::from_str::<Named>(stored).ok().map(|named| named.vm)
+        let (_, _, rest) = stored_parts(machine)?;
+        serde_json::from_str::<Named>(rest).ok().map(|named| named.vm)
     }
 
     /// The merge patch that stores it. The finalizer goes with it, since a VM can follow at once.
@@ -77,6 +75,12 @@ impl Decision {
     pub fn steered_host(&self) -> Option<&str> {
         self.assignment.host.as_deref().filter(|_| self.assignment.steering != Steering::Free)
     }
+}
+
+/// The zone, the architecture and the rest as JSON. A machine that lacks any of them is undecided.
+fn stored_parts(machine: &BerthMachine) -> Option<(&str, Architecture, &str)> {
+    let annotations = machine.annotations();
+    Some((annotations.get(keys::ZONE)?, machine.spec.architecture?, annotations.get(keys::DECISION)?))
 }
 
 #[cfg(test)]

@@ -134,15 +134,18 @@ fn survey_site<'a>(
         .iter()
         .map(|&tenant| ClusterOutcome { tenant: tenant.clone(), input: outcome.inputs.len(), pools: Vec::new() })
         .collect();
+    let overfull: BTreeMap<_, _> = tenants
+        .iter()
+        .map(|tenant| (tenant.namespace(), LazyCell::new(|| OverfullSets::find(management, tenant.namespace()))))
+        .collect();
     for (position, (demand, pool)) in demands.into_iter().zip(&input.pools).enumerate() {
         let tenant = demand.tenant;
-        let overfull = LazyCell::new(|| OverfullSets::find(management, tenant.namespace()));
         let can_start = |member: &Member| {
             mode == Mode::Preview
                 || (member.bootstrap_secret.is_some()
                     && tenant.cluster.status.initialization.infrastructure_provisioned
                     && !is_paused(&*member.machine, Some(&tenant.cluster))
-                    && !(pool.zoning == Zoning::Spread && overfull.include(member)))
+                    && !(pool.zoning == Zoning::Spread && overfull[tenant.namespace()].include(member)))
         };
         let cluster = clusters.iter_mut().find(|cluster| cluster.tenant.cluster.metadata == tenant.cluster.metadata);
         if let Some((cluster, planned)) = cluster.zip(plan.pool(&pool.id)) {
