@@ -76,7 +76,7 @@ documented! {
         /// The bootstrap Secret has no `value`, or a `format` other than cloud-config and, on KubeVirt, ignition.
 /// Correct it.
         InvalidBootstrapData,
-        /// New pools are planned after two quiet seconds, and a Spread pool once its surplus is gone. Nothing to do.
+        /// New pools are planned after two quiet seconds, and a MachineSet once its surplus is gone. Nothing to do.
         WaitingForPlan,
         /// The Service has no address. Install a load balancer, use another Service type, or give the endpoint yourself.
         WaitingForEndpoint,

@@ -113,7 +113,7 @@ pub(crate) struct Roster {
     pub template_name: Option<String>,
     /// Oldest first.
     pub members: Vec<Member>,
-    /// Machines that are wanted and do not exist yet.
+    /// Machines that are wanted and are no members yet.
     pub future: u32,
 }
 
@@ -269,7 +269,8 @@ fn rosters(management: &Management, cluster: &Cluster, mut machines: Vec<&Arc<Ma
             pool.future += u32::from(is_staying && machine.is_none() && kind == PoolKind::Machine);
             pool.failure_domain = owner.spec.failure_domain().filter(|_| kind == PoolKind::Machine).map(Into::into);
             machine.iter().for_each(|machine| pool.template = Ok(machine.spec.clone()));
-        } else if is_staying {
+        } else if is_staying && machine.is_some() {
+            // The BerthMachines' watch can lag. Until then a Machine must hold its room as a future one.
             pool.future = pool.future.saturating_sub(1);
         }
         let Some(machine) = machine else { continue };

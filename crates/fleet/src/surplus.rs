@@ -1,9 +1,10 @@
 //! A MachineSet whose controller's cache is behind makes too many Machines, and then deletes some with no regard to
-//! zones. If a Spread pool gave them all a zone, the survivors could share one, so its new machines wait instead.
+//! their places. Placed, they would take other pools' room, and a Spread pool's survivors could share one zone. So
+//! the set's new machines wait, and the pool holds room for only as many as it wants.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::{Management, Member, owner_named};
+use crate::{Management, Member, demand::Demand, owner_named};
 
 /// The MachineSets of one namespace that have more Machines than they want.
 pub(crate) struct OverfullSets<'a>(BTreeSet<&'a str>);
@@ -25,7 +26,16 @@ impl<'a> OverfullSets<'a> {
         Self(sizes.into_keys().collect())
     }
 
-    pub(crate) fn include(&self, member: &Member) -> bool {
+    pub(crate) fn defer(&self, demand: &mut Demand) {
+        let deferred = demand.unseated.extract_if(.., |(member, _)| self.include(member)).count() as u32;
+        if deferred > 0 {
+            let present = (demand.seated.len() + demand.unseated.len() + demand.waiting.len()) as u32;
+            demand.roster.future =
+                (demand.roster.future + deferred).min(demand.roster.replicas.saturating_sub(present));
+        }
+    }
+
+    fn include(&self, member: &Member) -> bool {
         owner_named(&*member.owner, "MachineSet").is_some_and(|set| self.0.contains(set))
     }
 }

@@ -1,13 +1,10 @@
 //! Plans every Cluster on one set of hosts together.
 
-use std::{
-    cell::LazyCell,
-    collections::{BTreeMap, BTreeSet},
-};
+use std::collections::{BTreeMap, BTreeSet};
 
 use berth_api::Architecture;
 use berth_backends::{Inventory, cluster::key_of};
-use berth_placement::{Host, Input, Zoning, plan};
+use berth_placement::{Host, Input, plan};
 
 use crate::{
     ClusterOutcome, Management, Member, Outcome, Tenant, claims, demand::Demand, is_paused, outcome, pending,
@@ -94,7 +91,7 @@ fn survey_site<'a>(
     mode: Mode,
     outcome: &mut Outcome,
 ) {
-    let (mut census, mut demands) = (Census::new(management), Vec::new());
+    let (mut census, mut overfull, mut demands) = (Census::new(management), BTreeMap::new(), Vec::new());
     for tenant in tenants {
         let records =
             management.groups.get(tenant.namespace(), tenant.name()).map_or(&[][..], |group| &group.spec.pools);
@@ -109,7 +106,11 @@ fn survey_site<'a>(
                 roster.imagine_future(tenant.namespace());
             }
             let recorded = records.get(&(roster.kind, roster.name.as_str())).copied();
-            demands.push(Demand::new(&site, vm_names, tenant, roster, recorded));
+            let demand = demands.push_mut(Demand::new(&site, vm_names, tenant, roster, recorded));
+            if mode == Mode::Reconcile && !demand.unseated.is_empty() {
+                let sets = overfull.entry(tenant.namespace());
+                sets.or_insert_with_key(|namespace| OverfullSets::find(management, namespace)).defer(demand);
+            }
         }
         if !tenant.inventory.abilities().has_hosts {
             trials::review(&mut demands[first..]);
@@ -134,18 +135,13 @@ fn survey_site<'a>(
         .iter()
         .map(|&tenant| ClusterOutcome { tenant: tenant.clone(), input: outcome.inputs.len(), pools: Vec::new() })
         .collect();
-    let overfull: BTreeMap<_, _> = tenants
-        .iter()
-        .map(|tenant| (tenant.namespace(), LazyCell::new(|| OverfullSets::find(management, tenant.namespace()))))
-        .collect();
     for (position, (demand, pool)) in demands.into_iter().zip(&input.pools).enumerate() {
         let tenant = demand.tenant;
         let can_start = |member: &Member| {
             mode == Mode::Preview
                 || (member.bootstrap_secret.is_some()
                     && tenant.cluster.status.initialization.infrastructure_provisioned
-                    && !is_paused(&*member.machine, Some(&tenant.cluster))
-                    && !(pool.zoning == Zoning::Spread && overfull[tenant.namespace()].include(member)))
+                    && !is_paused(&*member.machine, Some(&tenant.cluster)))
         };
         let cluster = clusters.iter_mut().find(|cluster| cluster.tenant.cluster.metadata == tenant.cluster.metadata);
         if let Some((cluster, planned)) = cluster.zip(plan.pool(&pool.id)) {

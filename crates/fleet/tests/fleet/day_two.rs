@@ -78,7 +78,7 @@ fn a_spread_pool_shrinks_evenly_unless_it_is_autoscaled() {
 }
 
 #[test]
-fn a_spread_pool_decides_nothing_while_its_set_has_machines_to_shed() {
+fn a_pool_decides_nothing_while_its_set_has_machines_to_shed() {
     let (new, dropped, draining) = ((false, false), (true, false), (true, true));
     for (case, policy, wanted, machines, decided) in [
         ("as many as it wants", "Spread", Some(2), &[new, new][..], 2),
@@ -86,7 +86,7 @@ fn a_spread_pool_decides_nothing_while_its_set_has_machines_to_shed() {
         ("the surplus is not gone yet", "Spread", Some(2), &[new, new, dropped], 0),
         ("a drain is not waited for", "Spread", Some(2), &[new, new, draining], 2),
         ("the set is not known", "Spread", None, &[new, new, new], 3),
-        ("in one zone, any may survive", "SingleZone", Some(2), &[new, new, new], 3),
+        ("in one zone, the surplus would take others' room", "SingleZone", Some(2), &[new, new, new], 0),
     ] {
         let mut objects = Objects::cluster(false);
         objects.host("h1", "a", 64);
@@ -95,8 +95,7 @@ fn a_spread_pool_decides_nothing_while_its_set_has_machines_to_shed() {
         objects.0.extend(wanted.map(|wanted| object("MachineSet", "web-1", json!({"replicas": wanted}))));
         for (number, &(is_deleting, has_node)) in machines.iter().enumerate() {
             let [_, owner] = objects.machine("web", &format!("m{number}"));
-            owner["metadata"]["ownerReferences"] =
-                json!([{"apiVersion": "cluster.x-k8s.io/v1beta2", "kind": "MachineSet", "name": "web-1", "uid": "u"}]);
+            owner["metadata"]["ownerReferences"] = owned_by_set("web-1");
             owner["metadata"]["deletionTimestamp"] = json!(is_deleting.then_some("2026-01-01T00:00:00Z"));
             owner["spec"]["bootstrap"] = json!({"dataSecretName": "data"});
             owner["status"] = json!({"nodeRef": has_node.then(|| json!({"name": "n"}))});

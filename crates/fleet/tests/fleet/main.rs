@@ -1,6 +1,7 @@
 //! The deciding code, from objects to decisions.
 #![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
 
+mod arrivals;
 mod day_two;
 mod frozen;
 mod histories;

@@ -109,6 +109,10 @@ pub(crate) fn object(kind: &str, name: &str, spec: Value) -> Value {
     json!({"apiVersion": version, "kind": kind, "metadata": {"name": name, "namespace": "red"}, "spec": spec})
 }
 
+pub(crate) fn owned_by_set(name: &str) -> Value {
+    json!([{"apiVersion": "cluster.x-k8s.io/v1beta2", "kind": "MachineSet", "name": name, "uid": "u"}])
+}
+
 pub(crate) fn id(pool: &str) -> PoolId {
     let kind = if pool == "cp" { "ControlPlane" } else { "MachineDeployment" };
     PoolId { namespace: "red".into(), cluster: "oak".into(), name: pool.into(), kind: kind.into() }
