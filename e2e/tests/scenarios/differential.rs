@@ -231,62 +231,62 @@ impl Case {
     }
 }
 
-scenario!(
-    eligible_always_agrees_with_the_real_scheduler,
-    "differential",
-    alone | lab | lab.manager_args = vec!["--namespace=differential".into()],
-    |scene| {
-        let cases: Vec<_> = (0..CASES).map(Case::new).collect();
-        let create_all = async |sets: Vec<Vec<Value>>| {
-            let create = async |objects: Vec<Value>| {
-                for object in &objects {
-                    scene.api.create(object).await?;
-                }
-                anyhow::Ok(())
-            };
-            futures::stream::iter(sets).map(create).buffer_unordered(8).try_collect::<()>().await
-        };
-        create_all(cases.iter().map(|case| case.world.clone()).collect()).await?;
-        for kind in ["PersistentVolumeClaim", "PersistentVolume"] {
-            let pending = async || {
-                Ok(scene
-                    .api
-                    .list(kind, "", "")
-                    .await?
-                    .iter()
-                    .filter(|object| object["status"]["phase"] == "Pending")
-                    .count())
-            };
-            settles("volumes and claims to settle", 0, pending).await?;
-        }
-        create_all(cases.iter().flat_map(|case| (0..HOSTS).map(|host| case.probe(host))).collect()).await?;
+fn with_only_the_scheduler_at_work(lab: &mut Settings) {
+    (lab.runs_cluster_api, lab.has_vm_operator) = (false, false);
+    lab.manager_args = vec!["--namespace=differential".into()];
+}
 
-        let mut verdicts = Vec::new();
-        for case in &cases {
-            verdicts.extend(case.berths_answer(&scene.dir).await?);
-        }
-        let eligible = verdicts.iter().filter(|verdict| verdict["eligible"] == true).count();
-        assert!(
-            verdicts.len() == cases.len() * HOSTS && (200..700).contains(&eligible),
-            "{eligible} of {} hosts are eligible",
-            verdicts.len()
-        );
-        let disagreements = async || {
-            let pods = scene.api.list("Pod", "default", "probe").await?;
-            let schedulers_answer = |host: &str| {
-                let pod = pods.iter().find(|pod| pod.label("probe") == host)?;
-                if pod.text("/spec/nodeName") == host {
-                    Some(true)
-                } else {
-                    (pod.condition("PodScheduled")["reason"] == "Unschedulable").then_some(false)
-                }
-            };
-            Ok(verdicts
-                .iter()
-                .filter(|verdict| schedulers_answer(verdict.text("/name")) != verdict["eligible"].as_bool())
-                .cloned()
-                .collect::<Vec<_>>())
+scenario!(eligible_always_agrees_with_the_real_scheduler, "differential", alone with_only_the_scheduler_at_work, |scene| {
+    let cases: Vec<_> = (0..CASES).map(Case::new).collect();
+    let create_all = async |sets: Vec<Vec<Value>>| {
+        let create = async |objects: Vec<Value>| {
+            for object in &objects {
+                scene.api.create(object).await?;
+            }
+            anyhow::Ok(())
         };
-        settles("the scheduler to agree", Vec::<Value>::new(), disagreements).await?;
+        futures::stream::iter(sets).map(create).buffer_unordered(8).try_collect::<()>().await
+    };
+    create_all(cases.iter().map(|case| case.world.clone()).collect()).await?;
+    for kind in ["PersistentVolumeClaim", "PersistentVolume"] {
+        let pending = async || {
+            Ok(scene
+                .api
+                .list(kind, "", "")
+                .await?
+                .iter()
+                .filter(|object| object["status"]["phase"] == "Pending")
+                .count())
+        };
+        settles("volumes and claims to settle", 0, pending).await?;
     }
-);
+    create_all(cases.iter().flat_map(|case| (0..HOSTS).map(|host| case.probe(host))).collect()).await?;
+
+    let mut verdicts = Vec::new();
+    for case in &cases {
+        verdicts.extend(case.berths_answer(&scene.dir).await?);
+    }
+    let eligible = verdicts.iter().filter(|verdict| verdict["eligible"] == true).count();
+    assert!(
+        verdicts.len() == cases.len() * HOSTS && (200..700).contains(&eligible),
+        "{eligible} of {} hosts are eligible",
+        verdicts.len()
+    );
+    let disagreements = async || {
+        let pods = scene.api.list("Pod", "default", "probe").await?;
+        let schedulers_answer = |host: &str| {
+            let pod = pods.iter().find(|pod| pod.label("probe") == host)?;
+            if pod.text("/spec/nodeName") == host {
+                Some(true)
+            } else {
+                (pod.condition("PodScheduled")["reason"] == "Unschedulable").then_some(false)
+            }
+        };
+        Ok(verdicts
+            .iter()
+            .filter(|verdict| schedulers_answer(verdict.text("/name")) != verdict["eligible"].as_bool())
+            .cloned()
+            .collect::<Vec<_>>())
+    };
+    settles("the scheduler to agree", Vec::<Value>::new(), disagreements).await?;
+});
