@@ -30,6 +30,14 @@ pub(super) fn set_condition(object: &mut Value, kind: &str, mut condition: Value
         condition["type"] = kind.into();
         conditions.push(condition);
     }
+    // The real virt-controller's patches expect both times. It would accept nulls, but a merge patch drops those.
+    for condition in &mut conditions {
+        for time in ["lastProbeTime", "lastTransitionTime"] {
+            if condition[time].is_null() {
+                condition[time] = object["metadata"]["creationTimestamp"].clone();
+            }
+        }
+    }
     conditions.sort_by_key(|condition| condition.text("/type").to_owned());
     object["status"]["conditions"] = conditions.into();
 }
