@@ -130,35 +130,45 @@ async fn upgrade_provider(scene: &Scene) -> Result<()> {
     scene.clusterctl(&["upgrade", "apply", "--infrastructure", &format!("berth:{newer}")], &image).await?;
     let deployment = scene.api.get("Deployment", "berth-system/berth-manager").await?;
     assert_eq!(deployment.text("/spec/template/spec/containers/0/image"), image[0].1);
-    scene.crash_manager().await
+    scene.crash_manager().await?;
+    settles("its caches", true, async || Ok(scene.manager_page("/readyz").await?.starts_with("HTTP/1.0 200"))).await
 }
 
-/// Leaves what a rollback leaves: CRDs and objects with fields that this release does not know.
+/// Adds the field `later` to a CRD, at `pointer` below the schema's top properties.
+async fn widen(scene: &Scene, plural: &str, pointer: &str) -> Result<()> {
+    let mut crd =
+        scene.api.get("CustomResourceDefinition", &format!("{plural}.infrastructure.cluster.x-k8s.io")).await?;
+    let schema = crd.pointer_mut(&format!("/spec/versions/0/schema/openAPIV3Schema/properties{pointer}")).unwrap();
+    berth_lab::manifests::merge(schema, json!({"properties": {"later": {"type": "string"}}}));
+    scene.api.patch("CustomResourceDefinition", crd.name(), json!({"spec": crd["spec"]})).await.map(drop)
+}
+
+/// Leaves what a rollback leaves: CRDs and objects with fields that this release does not know. Each field is set
+/// right after its CRD changes, while the manager's open watch still prunes by the old schema.
 async fn add_later_fields(scene: &Scene, machine: &str) -> Result<()> {
-    let later = json!({"properties": {"later": {"type": "string"}}});
-    let spec = "/spec/versions/0/schema/openAPIV3Schema/properties/spec";
-    for (plural, pointer) in [
-        ("virtualmachinegroups", format!("{spec}/properties/pools/items")),
-        ("berthclusters", spec.into()),
-        ("berthmachines", spec.replace("ies/spec", "ies/status")),
-    ] {
-        let mut crd =
-            scene.api.get("CustomResourceDefinition", &format!("{plural}.infrastructure.cluster.x-k8s.io")).await?;
-        berth_lab::manifests::merge(crd.pointer_mut(&pointer).unwrap(), later.clone());
-        scene.api.patch("CustomResourceDefinition", crd.name(), json!({"spec": crd["spec"]})).await?;
-    }
-    let pools = [merged(
-        scene.get("VirtualMachineGroup", &scene.id).await?["spec"]["pools"][0].take(),
-        json!({"later": "kept"}),
-    )];
-    settles("the later fields", ["kept"; 3], async || {
-        scene.api.patch("VirtualMachineGroup", &scene.key(&scene.id), json!({"spec": {"pools": pools}})).await?;
-        scene.api.patch("BerthCluster", &scene.key(&scene.id), json!({"spec": {"later": "kept"}})).await?;
-        scene
-            .api
-            .patch_status("BerthMachine", &scene.key(machine), json!({"later": "kept", "conditions": null}))
-            .await?;
-        later_fields(scene, machine).await
+    let (api, cluster) = (&scene.api, &scene.key(&scene.id));
+    let is_kept = async |field: usize| Ok(later_fields(scene, machine).await?[field] == "kept");
+
+    widen(scene, "berthmachines", "/status").await?;
+    settles("the machine's later field", true, async || {
+        api.patch_status("BerthMachine", &scene.key(machine), json!({"later": "kept", "conditions": null})).await?;
+        is_kept(2).await
+    })
+    .await?;
+
+    widen(scene, "berthclusters", "/spec").await?;
+    settles("the cluster's later field", true, async || {
+        api.patch("BerthCluster", cluster, json!({"spec": {"later": "kept"}})).await?;
+        is_kept(1).await
+    })
+    .await?;
+
+    let record = scene.get("VirtualMachineGroup", &scene.id).await?["spec"]["pools"][0].take();
+    let pools = [merged(record, json!({"later": "kept"}))];
+    widen(scene, "virtualmachinegroups", "/spec/properties/pools/items").await?;
+    settles("the group's later field", true, async || {
+        api.patch("VirtualMachineGroup", cluster, json!({"spec": {"pools": pools}})).await?;
+        is_kept(0).await
     })
     .await
 }

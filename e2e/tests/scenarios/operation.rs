@@ -9,10 +9,6 @@ use berth_lab::{
 };
 use rustix::process::Signal;
 use serde_json::{Value, json};
-use tokio::{
-    io::{AsyncReadExt, AsyncWriteExt},
-    net::TcpStream,
-};
 
 use crate::{
     objects::*,
@@ -24,20 +20,11 @@ fn one_share_on_kubevirt_alone(lab: &mut Settings) {
     lab.manager_args = ["--namespace=share", "--watch-filter=blue", "--log-level=trace"].map(String::from).into();
 }
 
-/// The status line and body of one of the manager's diagnostics.
-async fn page(scene: &Scene, path: &str) -> Result<String> {
-    let mut stream = TcpStream::connect(std::fs::read_to_string(scene.dir.join("manager.address"))?.trim()).await?;
-    stream.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes()).await?;
-    let mut answer = String::new();
-    stream.read_to_string(&mut answer).await?;
-    Ok(answer)
-}
-
 async fn is_probed_and_measured(scene: &Scene) -> Result<()> {
     let deployment = scene.api.get("Deployment", "berth-system/berth-manager").await?;
     for probe in ["liveness", "readiness"] {
         let path = deployment.text(&format!("/spec/template/spec/containers/0/{probe}Probe/httpGet/path"));
-        assert!(page(scene, path).await?.starts_with("HTTP/1.0 200"), "{probe}");
+        assert!(scene.manager_page(path).await?.starts_with("HTTP/1.0 200"), "{probe}");
     }
     let pod = object(
         "v1",
@@ -56,14 +43,16 @@ async fn is_probed_and_measured(scene: &Scene) -> Result<()> {
         ])
         .await?;
     settles("the exposure", true, async || {
-        Ok(page(scene, "/metrics")
+        Ok(scene
+            .manager_page("/metrics")
             .await?
             .contains(r#"berth_quorum_at_risk{namespace="share",cluster="share",loss="host"} 1"#))
     })
     .await?;
     let unplaced = r#"berth_unplaced_machines{namespace="share",cluster="share",kind="MachineDeployment",pool="huge",reason="NeverFits"} 2"#;
-    settles("the unplaced machines", true, async || Ok(page(scene, "/metrics").await?.contains(unplaced))).await?;
-    let metrics = page(scene, "/metrics").await?;
+    settles("the unplaced machines", true, async || Ok(scene.manager_page("/metrics").await?.contains(unplaced)))
+        .await?;
+    let metrics = scene.manager_page("/metrics").await?;
     for series in [
         "berth_leader 1",
         r#"berth_zone_skew{namespace="share",cluster="share",kind="MachineDeployment",pool="web"} 0"#,
@@ -79,7 +68,7 @@ async fn is_probed_and_measured(scene: &Scene) -> Result<()> {
         assert!(metrics.contains(&format!("# TYPE {} ", name.trim_end_matches("_total"))), "an alert reads {name}");
     }
     scene.api.delete("MachineDeployment", "share/huge").await?;
-    settles("the series to go", false, async || Ok(page(scene, "/metrics").await?.contains("huge"))).await
+    settles("the series to go", false, async || Ok(scene.manager_page("/metrics").await?.contains("huge"))).await
 }
 
 scenario!(a_manager_keeps_to_its_share_survives_a_crash_and_then_rests, "share", alone one_share_on_kubevirt_alone, |scene| {

@@ -9,6 +9,10 @@ use berth_lab::{
 };
 use rustix::process::Signal;
 use serde_json::{Value, json};
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::TcpStream,
+};
 
 use crate::objects::{self, SCENE};
 
@@ -176,6 +180,17 @@ impl Scene {
         eventually("a decision", PATIENCE, attempt).await
     }
 
+    /// Replaces the group's records, and waits until Berth has seen that, since its watches keep no common order.
+    pub(crate) async fn edit_records(&self, pools: Value) -> Result<()> {
+        let edited =
+            self.api.patch("VirtualMachineGroup", &self.key(&self.id), json!({"spec": {"pools": pools}})).await?;
+        settles("Berth to see the edit", true, async || {
+            let group = self.get("VirtualMachineGroup", &self.id).await?;
+            Ok(group.condition("Ready")["observedGeneration"].as_u64() >= edited["metadata"]["generation"].as_u64())
+        })
+        .await
+    }
+
     /// Waits until an object of `kind` has a condition with this reason, and returns the condition's message.
     pub(crate) async fn says(&self, kind: &str, condition: &str, reason: &str) -> Result<String> {
         let attempt = async || {
@@ -239,6 +254,15 @@ impl Scene {
     pub(crate) async fn restart_manager_with(&self, args: &str) -> Result<()> {
         std::fs::write(self.dir.join("manager.args"), args)?;
         self.crash_manager().await
+    }
+
+    /// The status line and body of one of the manager's diagnostics.
+    pub(crate) async fn manager_page(&self, path: &str) -> Result<String> {
+        let mut stream = TcpStream::connect(std::fs::read_to_string(self.dir.join("manager.address"))?.trim()).await?;
+        stream.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes()).await?;
+        let mut answer = String::new();
+        stream.read_to_string(&mut answer).await?;
+        Ok(answer)
     }
 
     /// Runs clusterctl on this scene's lab.

@@ -5,8 +5,8 @@ use std::{
     time::{Duration, Instant},
 };
 
-use berth_api::{ConditionType, Reason, VirtualMachineGroup, VirtualMachineGroupStatus, keys};
-use berth_backends::cluster::key_of;
+use berth_api::{ConditionType, PoolDecision, Reason, VirtualMachineGroup, VirtualMachineGroupStatus, keys};
+use berth_backends::cluster::{Scope, key_of};
 use berth_fleet::{ClusterOutcome, Health, PoolOutcome, Tenant};
 use kube::{Resource, ResourceExt};
 use serde_json::json;
@@ -39,7 +39,7 @@ pub(super) async fn record(
     group: Arc<VirtualMachineGroup>,
     pools: impl Iterator<Item = &PoolOutcome>,
 ) -> Result<Arc<VirtualMachineGroup>, Error> {
-    let records: Vec<_> = pools.filter_map(|pool| pool.record.clone()).collect();
+    let mut records: Vec<_> = pools.filter_map(|pool| pool.record.clone()).collect();
     // A group that the user wrote, or that was restored, must still go and move with its Cluster.
     let is_owned =
         group.owner_references().iter().any(|owner| Some(&owner.uid) == tenant.cluster.metadata.uid.as_ref());
@@ -49,6 +49,11 @@ pub(super) async fn record(
     {
         return Ok(group);
     }
+    // For a moment after a CRD changes, an open watch still prunes by the old schema. So the cache may lack fields of
+    // a later release, even at the current version.
+    let stored: Vec<VirtualMachineGroup> =
+        context.server.list(&Scope::named(tenant.namespace(), tenant.name())).await?;
+    stored.iter().for_each(|stored| keep_unknown_fields(&stored.spec.pools, &mut records));
     let mut patch = json!({"spec": {"pools": records}});
     if !is_owned {
         let others = group.owner_references().iter().filter(|owner| owner.kind != "Cluster").cloned();
@@ -57,7 +62,7 @@ pub(super) async fn record(
     }
     let updated = context.server.update(&*group, patch).await?;
     context.caches.groups.remember(updated.clone());
-    let was_in = |record: &berth_api::PoolDecision| {
+    let was_in = |record: &PoolDecision| {
         group.spec.pools.iter().any(|old| (old.kind, &old.name, &old.zone) == (record.kind, &record.name, &record.zone))
     };
     let chosen: Vec<_> = records
@@ -69,6 +74,13 @@ pub(super) async fn record(
         publish(context, &updated, &Reason::Placed.because(chosen.join("; ")), false).await;
     }
     Ok(Arc::new(updated))
+}
+
+fn keep_unknown_fields(stored: &[PoolDecision], records: &mut [PoolDecision]) {
+    for old in stored.iter().filter(|old| !old.unknown.is_empty()) {
+        let same_pool = records.iter_mut().filter(|record| (record.kind, &record.name) == (old.kind, &old.name));
+        same_pool.for_each(|record| record.unknown = old.unknown.clone());
+    }
 }
 
 /// `seen` is `None` for a paused group, of which only the Paused condition is kept up.
