@@ -5,6 +5,7 @@
 
 mod assessment;
 mod capacity;
+mod census;
 mod claims;
 mod decision;
 mod demand;
@@ -13,6 +14,7 @@ mod fence;
 mod findings;
 mod management;
 mod marks;
+mod member;
 mod membership;
 mod moves;
 mod outcome;
@@ -34,10 +36,10 @@ pub use decision::Decision;
 pub use evacuation::{Evacuation, Order, Way};
 pub use fence::{Refence, refence};
 pub use management::{Management, is_paused, owner_named};
+pub use member::Member;
 pub use membership::Membership;
 pub use outcome::{ClusterOutcome, Outcome, PoolOutcome, Seat, SeatState};
 pub use rebalance::{Move, rebalance};
 pub use rehearsal::{Action, Blockage, Forecast, Rehearsal, Step};
-pub use roster::Member;
 pub use survey::{Mode, Policy, survey};
 pub use tenant::{Tenant, vm_id, vm_namespace};

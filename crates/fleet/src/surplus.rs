@@ -2,20 +2,25 @@
 //! their places. Placed, they would take other pools' room, and a Spread pool's survivors could share one zone. So
 //! the set's new machines wait, and the pool holds room for only as many as it wants.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use berth_api::capi::Machine;
 
 use crate::{Management, Member, demand::Demand, owner_named};
 
-/// The MachineSets of one namespace that have more Machines than they want.
+/// The MachineSets of one Cluster that have more Machines than they want.
 pub(crate) struct OverfullSets<'a>(BTreeSet<&'a str>);
 
 impl<'a> OverfullSets<'a> {
-    pub(crate) fn find(management: &'a Management, namespace: &str) -> Self {
+    pub(crate) fn find(management: &Management, namespace: &str, machines: &[&'a Arc<Machine>]) -> Self {
         // A Machine that is leaving still weighs on its zone, so it counts. A healthy one does not, since its drain
         // may need the very machine that would wait for it.
-        let counted = management
-            .machines
-            .in_namespace(namespace)
+        let counted = machines
+            .iter()
+            .copied()
             .filter(|machine| machine.metadata.deletion_timestamp.is_none() || machine.status.is_unhealthy);
         let mut sizes: BTreeMap<&str, u32> = BTreeMap::new();
         for set in counted.filter_map(|machine| owner_named(&**machine, "MachineSet")) {

@@ -7,8 +7,8 @@ use berth_backends::{Inventory, cluster::key_of};
 use berth_placement::{Host, Input, plan};
 
 use crate::{
-    ClusterOutcome, Management, Member, Outcome, Tenant, claims, demand::Demand, is_paused, outcome, pending,
-    relations, roster::Census, surplus::OverfullSets, trials, vm_names::VmNames,
+    ClusterOutcome, Management, Member, Outcome, Tenant, census::Census, claims, demand::Demand, is_paused, outcome,
+    pending, relations, surplus::OverfullSets, trials, vm_names::VmNames,
 };
 
 /// Which machines get a decision.
@@ -91,13 +91,13 @@ fn survey_site<'a>(
     mode: Mode,
     outcome: &mut Outcome,
 ) {
-    let (mut census, mut overfull, mut demands) = (Census::new(management), BTreeMap::new(), Vec::new());
+    let (mut census, mut demands) = (Census::new(management), Vec::new());
     for tenant in tenants {
         let records =
             management.groups.get(tenant.namespace(), tenant.name()).map_or(&[][..], |group| &group.spec.pools);
         let records: BTreeMap<_, _> =
             records.iter().map(|record| ((record.kind, record.name.as_str()), record)).collect();
-        let first = demands.len();
+        let (first, mut overfull) = (demands.len(), None);
         for mut roster in census.rosters(&tenant.cluster) {
             if tenant.cluster.metadata.deletion_timestamp.is_some() {
                 roster.future = 0;
@@ -108,8 +108,8 @@ fn survey_site<'a>(
             let recorded = records.get(&(roster.kind, roster.name.as_str())).copied();
             let demand = demands.push_mut(Demand::new(&site, vm_names, tenant, roster, recorded));
             if mode == Mode::Reconcile && !demand.unseated.is_empty() {
-                let sets = overfull.entry(tenant.namespace());
-                sets.or_insert_with_key(|namespace| OverfullSets::find(management, namespace)).defer(demand);
+                let find = || OverfullSets::find(management, tenant.namespace(), census.machines(&tenant.cluster));
+                overfull.get_or_insert_with(find).defer(demand);
             }
         }
         if !tenant.inventory.abilities().has_hosts {

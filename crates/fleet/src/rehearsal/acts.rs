@@ -20,11 +20,8 @@ use super::{
     cluster_api::{self, Change},
 };
 use crate::{
-    Decision, Member, Order, Outcome, PoolOutcome, SeatState, Tenant, Way, assess,
-    moves::Moves,
-    refence,
-    roster::{Census, Roster},
-    vm_id,
+    Decision, Member, Order, Outcome, PoolOutcome, SeatState, Tenant, Way, assess, census::Census, moves::Moves,
+    refence, roster::Roster, vm_id,
 };
 
 impl Rehearsal {

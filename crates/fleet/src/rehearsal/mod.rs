@@ -19,7 +19,7 @@ use berth_placement::{Disk, Host, PoolId, Resources};
 use kube::ResourceExt;
 use stage::Stage;
 
-use crate::{Management, Member, Mode, Outcome, Policy, Tenant, assess, quorum::Quorum, roster::Census, survey};
+use crate::{Management, Member, Mode, Outcome, Policy, Tenant, assess, census::Census, quorum::Quorum, survey};
 
 /// A fleet in make-believe.
 pub struct Rehearsal {
