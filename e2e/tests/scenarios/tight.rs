@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use berth_lab::{Settings, manifests::Object};
+use berth_planted::Fleet;
 use fastrand::Rng;
 use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::json;
@@ -11,37 +12,22 @@ use crate::{
     scene::{Scene, settles},
 };
 
-/// Builds hosts around a hidden placement, with only the launchers' overhead on top. Returns the number of machines.
+/// Its hosts have only the launchers' overhead on top of their machines. Returns the number of machines.
 async fn plant(scene: &Scene, seed: u64) -> Result<usize> {
-    let rng = &mut Rng::with_seed(seed);
     let sizes = if seed.is_multiple_of(2) { [16, 32, 64] } else { [16, 24, 56] };
-    let (mut pools, mut hosts) = (Vec::new(), 0);
-    for zone in &["a", "b", "c", "d"][..rng.usize(3..=4)] {
-        let here: Vec<_> = (0..rng.u8(1..=3)).map(|_| (rng.u32(2..=6), sizes[rng.usize(..3)])).collect();
-        let mut machines: Vec<u32> = here.iter().flat_map(|&(count, gib)| vec![gib; count as usize]).collect();
-        rng.shuffle(&mut machines);
-        while !machines.is_empty() {
-            let mebibytes: u32 =
-                machines.drain(..rng.usize(2..=4).min(machines.len())).map(|gib| gib * 1024 + 320).sum();
-            hosts += 1;
-            scene
-                .host(
-                    &format!("h{hosts}"),
-                    zone,
-                    0,
-                    json!({"status": {"allocatable": {"memory": format!("{mebibytes}Mi")}}}),
-                )
-                .await?;
-        }
-        pools.extend(here);
+    let fleet = Fleet::plant(&mut Rng::with_seed(seed), &sizes, 3);
+    for (number, host) in (1..).zip(&fleet.hosts) {
+        let memory = format!("{}Mi", host.room(|gib| gib * 1024 + 320));
+        scene.host(&format!("h{number}"), host.zone, 0, json!({"status": {"allocatable": {"memory": memory}}})).await?;
     }
-    rng.shuffle(&mut pools);
     // The Cluster comes last, so that a slow run cannot split the pools between two plans.
-    for (number, (count, gib)) in pools.iter().enumerate() {
-        scene.pool(&format!("{}-{number}", scene.id), *count, json!({"memory": format!("{gib}Gi")})).await?;
+    for (number, pool) in fleet.pools.iter().enumerate() {
+        scene
+            .pool(&format!("{}-{number}", scene.id), pool.count, json!({"memory": format!("{}Gi", pool.size)}))
+            .await?;
     }
     scene.cluster(json!({})).await?;
-    Ok(pools.iter().map(|(count, _)| *count as usize).sum())
+    Ok(fleet.machines())
 }
 
 async fn starts_whole(scene: &Scene, machines: usize) -> Result<()> {

@@ -1,6 +1,7 @@
 //! Machines come one by one, late or in surplus. No early decision may strand a later machine.
 
 use berth_fleet::{Mode, Outcome, Policy, survey};
+use berth_planted::Fleet;
 use fastrand::Rng;
 use serde_json::{Value, json};
 
@@ -10,27 +11,22 @@ fn find<'a>(objects: &'a mut Objects, kind: &str, name: &str) -> &'a mut Value {
     objects.0.iter_mut().find(|object| object["kind"] == kind && object["metadata"]["name"] == name).unwrap()
 }
 
-/// Hosts built around a hidden placement, with room for nothing else. Returns the pool of each machine too.
+/// Hosts with only the launchers' overhead on top of their machines. Returns the pool of each machine too.
 fn planted(rng: &mut Rng) -> (Objects, Vec<String>) {
     let (mut objects, mut machines) = (Objects::cluster(false), Vec::new());
     let sizes = if rng.bool() { [16, 32, 64] } else { [16, 24, 56] };
-    for zone in &["a", "b", "c", "d"][..rng.usize(3..=4)] {
-        let mut loads = Vec::new();
-        for _ in 0..rng.u8(1..=3) {
-            let (pool, count, gib) = (format!("p{}", rng.u32(..)), rng.usize(2..=6), sizes[rng.usize(..3)]);
-            objects.pool(&pool, count as u32, json!({}));
-            objects.0.push(object("MachineSet", &pool, json!({"replicas": count})));
-            find(&mut objects, "BerthMachineTemplate", &pool)["spec"]["template"]["spec"]["memory"] =
-                format!("{gib}Gi").into();
-            loads.extend(vec![gib * 1024 + 320; count]);
-            machines.extend(vec![pool; count]);
-        }
-        rng.shuffle(&mut loads);
-        while !loads.is_empty() {
-            let mebibytes: u32 = loads.drain(..rng.usize(2..=4).min(loads.len())).sum();
-            objects.host(&format!("{zone}{}", loads.len()), zone, 0)["status"]["allocatable"]["memory"] =
-                format!("{mebibytes}Mi").into();
-        }
+    let fleet = Fleet::plant(rng, &sizes, 3);
+    for (number, planted) in fleet.pools.iter().enumerate() {
+        let pool = format!("p{number}");
+        objects.pool(&pool, planted.count, json!({}));
+        objects.0.push(object("MachineSet", &pool, json!({"replicas": planted.count})));
+        find(&mut objects, "BerthMachineTemplate", &pool)["spec"]["template"]["spec"]["memory"] =
+            format!("{}Gi", planted.size).into();
+        machines.extend(vec![pool; planted.count as usize]);
+    }
+    for (number, host) in fleet.hosts.iter().enumerate() {
+        objects.host(&format!("h{number}"), host.zone, 0)["status"]["allocatable"]["memory"] =
+            format!("{}Mi", host.room(|gib| gib * 1024 + 320)).into();
     }
     objects.0.push(object("VirtualMachineGroup", "oak", json!({"clusterName": "oak"})));
     rng.shuffle(&mut machines);

@@ -1,39 +1,31 @@
-//! Fleets built backwards from a hidden placement, so that a whole one is known to exist.
+//! Fleets with little or no room to spare, for which a whole placement is known to exist.
 
 use berth_placement::*;
+use berth_planted::Fleet;
 use fastrand::Rng;
 
 use crate::builders::*;
 
 struct Kind {
-    sizes: &'static [i64],
-    most_pools_a_zone: usize,
+    sizes: &'static [u32],
+    most_pools_a_zone: u8,
     resource: &'static str,
-    spare_percent: i64,
+    spare_percent: u32,
 }
 
 fn planted(seed: u64, kind: &Kind) -> (Input, usize) {
-    let rng = &mut Rng::with_seed(seed);
-    let (mut hosts, mut wanted) = (Vec::new(), Vec::new());
-    for zone in &["a", "b", "c", "d"][..rng.usize(3..=4)] {
-        let pools = rng.usize(1..=kind.most_pools_a_zone);
-        let pools: Vec<_> = (0..pools).map(|_| (rng.u32(2..=6), kind.sizes[rng.usize(..kind.sizes.len())])).collect();
-        let mut machines: Vec<_> = pools.iter().flat_map(|&(count, size)| vec![size; count as usize]).collect();
-        rng.shuffle(&mut machines);
-        while !machines.is_empty() {
-            let load: i64 = machines.drain(..rng.usize(2..=4).min(machines.len())).sum();
-            let allocatable = Resources::from([(kind.resource, load * (100 + kind.spare_percent) / 100)]);
-            hosts.push(Host { allocatable, ..host(&format!("h{}", hosts.len()), zone, 0) });
-        }
-        wanted.extend(pools);
-    }
-    rng.shuffle(&mut wanted);
-    let pools = wanted.iter().enumerate().map(|(at, &(count, size))| {
-        shaped(Pool { surge: 1, ..pool(&format!("p{at}"), count, 0) }, |shape| {
-            shape.request = Resources::from([(kind.resource, size)])
+    let fleet = Fleet::plant(&mut Rng::with_seed(seed), kind.sizes, kind.most_pools_a_zone);
+    let amount = |amount: u32| Resources::from([(kind.resource, amount.into())]);
+    let hosts = fleet.hosts.iter().enumerate().map(|(at, planted)| Host {
+        allocatable: amount(planted.room(|size| size) * (100 + kind.spare_percent) / 100),
+        ..host(&format!("h{at}"), planted.zone, 0)
+    });
+    let pools = fleet.pools.iter().enumerate().map(|(at, planted)| {
+        shaped(Pool { surge: 1, ..pool(&format!("p{at}"), planted.count, 0) }, |shape| {
+            shape.request = amount(planted.size)
         })
     });
-    (input(hosts, pools), wanted.iter().map(|(count, _)| *count as usize).sum())
+    (input(hosts, pools), fleet.machines())
 }
 
 #[test]
