@@ -210,18 +210,8 @@ impl Api {
         )
     }
 
-    /// Writes the status if it differs.
+    /// The same for the status. With no such check, a stale read could give a running Pod a second address.
     pub(crate) async fn update_status(&self, object: &Value, status: &Value) -> Result<()> {
-        if object["status"] == *status {
-            return Ok(());
-        }
-        let patch = Patch::Merge(json!({"status": difference(&object["status"], status)}));
-        let request = path_of(object).patch_subresource("status", object.name(), &PatchParams::default(), &patch)?;
-        unless(404, self.0.request(request).await).map(drop)
-    }
-
-    /// The same, unless the object has changed or gone since it was read.
-    pub(crate) async fn advance_status(&self, object: &Value, status: &Value) -> Result<()> {
         if object["status"] == *status {
             return Ok(());
         }

@@ -61,9 +61,8 @@ pub(super) async fn balance(world: Arc<World>, key: String) -> Result<()> {
             cluster => share_guest(&world, &cluster).await.map(|()| world.new_address())?,
         },
     };
-    // On a stale Service, a plain patch would replace the address that it already has.
     let status = merged(service["status"].clone(), json!({"loadBalancer": {"ingress": [{"ip": address}]}}));
-    world.api.advance_status(&service, &status).await
+    world.api.update_status(&service, &status).await
 }
 
 /// A kubeadm control plane gets an API server of its own, under its own CA. Its etcd is taken to be external,

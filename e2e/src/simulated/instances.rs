@@ -137,3 +137,23 @@ fn copy_scheduling(instance: &mut Value, pod: Option<&Value>) {
         refusal.map(|refusal| json!({"status": "False", "reason": refusal["reason"], "message": refusal["message"]}));
     set_condition(instance, "PodScheduled", copy.into());
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_condition_has_both_times_and_keeps_one_that_it_had() {
+        let (created, probed) = ("2026-01-01T00:00:00Z", "2026-02-02T00:00:00Z");
+        let old = json!({"type": "Paused", "lastProbeTime": probed, "lastTransitionTime": null});
+        let mut instance = json!({"metadata": {"creationTimestamp": created}, "status": {"conditions": [old]}});
+        set_condition(&mut instance, "Ready", json!({}));
+        assert_eq!(
+            instance["status"]["conditions"],
+            json!([
+                {"type": "Paused", "lastProbeTime": probed, "lastTransitionTime": created},
+                {"type": "Ready", "lastProbeTime": created, "lastTransitionTime": created},
+            ])
+        );
+    }
+}

@@ -108,7 +108,7 @@ async fn enter(world: &World, migration: &Value, phase: &str, state: Value) -> R
         status["phaseTransitionTimestamps"] =
             migration.list("/status/phaseTransitionTimestamps").iter().cloned().chain([entered]).collect();
     }
-    world.api.advance_status(migration, &merged(migration["status"].clone(), status)).await
+    world.api.update_status(migration, &merged(migration["status"].clone(), status)).await
 }
 
 async fn schedule(world: &World, migration: &Value, instance: &Value) -> Result<()> {
@@ -127,7 +127,7 @@ async fn schedule(world: &World, migration: &Value, instance: &Value) -> Result<
         if is_over_quota || migration.is(OVER_QUOTA) {
             let mut next = migration.clone();
             set_condition(&mut next, OVER_QUOTA, is_over_quota.then(|| json!({"status": "True"})).into());
-            world.api.advance_status(migration, &next["status"]).await?;
+            world.api.update_status(migration, &next["status"]).await?;
         }
         return created;
     };

@@ -52,7 +52,7 @@ pub(super) async fn reconcile(world: Arc<World>, key: String) -> Result<()> {
             (vm.uid().into(), json!([condition("GroupLinked", true, "True", ""), placed]));
         status
     };
-    world.api.advance_status(&group, &json!({"members": Value::from_iter(listed.iter().map(status))})).await
+    world.api.update_status(&group, &json!({"members": Value::from_iter(listed.iter().map(status))})).await
 }
 
 /// Leaves a mark on the namespace for scenarios to find, once the server confirms that the name has no VM.

@@ -36,7 +36,7 @@ pub(super) async fn reconcile(world: Arc<World>, key: String) -> Result<()> {
     let spot = match prerequisite(&world, &vm).await?.map_or_else(|| place(&world, &vm, group.as_deref()), Err) {
         Ok(spot) => spot,
         Err((kind, message)) => {
-            api.advance_status(&vm, &json!({"conditions": [condition(kind, false, "NotReady", &message)]})).await?;
+            api.update_status(&vm, &json!({"conditions": [condition(kind, false, "NotReady", &message)]})).await?;
             // A change of the group wakes its members. Anything else is tried again.
             return if message.to_lowercase().contains("group") { Ok(()) } else { bail!(message) };
         }
@@ -51,7 +51,7 @@ pub(super) async fn reconcile(world: Arc<World>, key: String) -> Result<()> {
         "zone": spot.zone,
         "nodeName": spot.host,
     });
-    api.advance_status(&vm, &status).await
+    api.update_status(&vm, &status).await
 }
 
 /// A finalizer, the zone that it is in, and its group as an owner.
