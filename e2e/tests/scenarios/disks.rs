@@ -72,12 +72,18 @@ scenario!(a_claim_that_is_not_shareable_goes_to_one_machine, "claims", |scene| {
 
 scenario!(a_scenes_volume_is_kept_for_its_own_claim, "reserved", |scene| {
     let [volume, owner] = bound_claim("reserved", "ledger", "ReadWriteOncePod", json!(null));
-    let phase = async |kind, key: &str| Ok(scene.api.get(kind, key).await?.text("/status/phase").to_owned());
+    let read = async |field| Ok(scene.api.get("PersistentVolume", "reserved-ledger").await?.text(field).to_owned());
     scene.apply([volume]).await?;
-    settles("the volume", "Available", async || phase("PersistentVolume", "reserved-ledger").await).await?;
-    scene.apply([claim("stranger", "", "ReadWriteOncePod"), owner]).await?;
-    settles("the volume", "Bound", async || phase("PersistentVolume", "reserved-ledger").await).await?;
-    assert_eq!(scene.api.get("PersistentVolume", "reserved-ledger").await?["spec"]["claimRef"]["name"], "ledger");
+    settles("the volume", "Available", async || read("/status/phase").await).await?;
+    // The binder's first answer to a claim is to bind it, or to say why it cannot.
+    scene.apply([claim("stranger", "", "ReadWriteOncePod")]).await?;
+    settles("the binder to refuse the stranger", true, async || {
+        Ok(scene.all("Event").await?.iter().any(|event| event["reason"] == "FailedBinding"))
+    })
+    .await?;
+    scene.apply([owner]).await?;
+    settles("the volume", "Bound", async || read("/status/phase").await).await?;
+    assert_eq!(read("/spec/claimRef/name").await?, "ledger");
 });
 
 scenario!(a_machines_own_disks_go_with_it_and_a_claim_stays, "own-disks", |scene| {

@@ -140,11 +140,7 @@ scenario!(s10_a_new_zone_steers_new_machines_and_running_ones_keep_theirs, "s10"
     let before = scene.get(INSTANCE, &first).await?;
     assert_eq!(scene.zone_of("web").await?, "east");
     let record = json!([{"kind": "MachineDeployment", "name": "web", "zone": "north", "architecture": "amd64"}]);
-    let edited = scene.api.patch(GROUP, "s10/s10", json!({"spec": {"pools": record}})).await?;
-    settles("Berth to see the edit", edited["metadata"]["generation"].clone(), async || {
-        Ok(scene.get(GROUP, "s10").await?["status"]["conditions"][0]["observedGeneration"].clone())
-    })
-    .await?;
+    scene.edit_records(record).await?;
     scene.edit_pool("web", json!({"replicas": 2})).await?;
     scene.runs_as("web", "h1:1 h2:1").await?;
     scene.available(2).await?;

@@ -173,8 +173,7 @@ scenario!(an_edit_of_the_group_steers_new_machines_and_a_lost_group_is_rebuilt, 
     scene.cluster(json!({})).await?;
     scene.pool("web", 1, json!({})).await?;
     scene.runs_as("web", "h1:1").await?;
-    let pools = json!([{"kind": "MachineDeployment", "name": "web", "zone": "west"}]);
-    scene.api.patch("VirtualMachineGroup", "steer/steer", json!({"spec": {"pools": pools}})).await?;
+    scene.edit_records(json!([{"kind": "MachineDeployment", "name": "web", "zone": "west"}])).await?;
     scene.edit_pool("web", json!({"replicas": 3})).await?;
     scene.runs_as("web", "h1:1 h3:2").await?;
 
