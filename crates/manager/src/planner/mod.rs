@@ -70,6 +70,7 @@ pub(crate) async fn reconcile(context: Arc<Context>, site: String) -> Result<(),
     }
     let policy = Policy { chooses_zones: context.options.chooses_zones(), shunned_zones };
     let (management, started) = (context.caches.snapshot(), Instant::now());
+    remember(&context, &site, |memory| memory.pace.start_run(started));
     let groups = management.groups.clone();
     let decide = move || {
         let outcome = survey(&management, &tenants, Mode::Reconcile, &policy);
@@ -91,7 +92,7 @@ pub(crate) async fn reconcile(context: Arc<Context>, site: String) -> Result<(),
     let held = remember(&context, &site, |memory| {
         memory.is_sated =
             pools().all(|(_, pool)| pool.finding.reason == Reason::Placed && is_all(pool, SeatState::Running));
-        memory.pace.spend(effort, pools().map(|(_, pool)| pool.seats.len()).sum(), Instant::now());
+        memory.pace.end_run(effort, pools().map(|(_, pool)| pool.seats.len()).sum());
         memory.status_written.retain(|group, _| groups.by_key(group).is_some());
         memory.arrivals.hold(newcomers.map(|(_, pool)| pool.id.clone()), Instant::now())
     });

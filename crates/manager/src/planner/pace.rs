@@ -3,7 +3,7 @@
 
 use std::time::{Duration, Instant};
 
-/// Each run owes a rest this many times as long as it took.
+/// A run owes a rest this many times as long as a run takes.
 const REST_RATIO: u32 = 400;
 /// A hard search must not delay a small fleet, so a run owes at most a second, and this for each machine.
 const REST_PER_MACHINE: Duration = Duration::from_millis(1);
@@ -16,6 +16,8 @@ pub(crate) struct Pace {
     of_all: Debt,
     of_urgent: Debt,
     is_urgent: bool,
+    /// The rest that the next run will owe.
+    price: Duration,
 }
 
 impl Pace {
@@ -25,13 +27,18 @@ impl Pace {
         if is_urgent { &self.of_urgent } else { &self.of_all }.rest(now)
     }
 
-    pub(crate) fn spend(&mut self, effort: Duration, machines: usize, now: Instant) {
-        let longest = Duration::from_secs(1) + REST_PER_MACHINE.saturating_mul(machines as u32);
-        let rest = (effort * REST_RATIO).min(longest);
-        self.of_all.add(rest, now);
+    /// A run is charged as it starts, at the last one's price. Otherwise a change that arrived while it ran would
+    /// find nothing owed, and start another at once.
+    pub(crate) fn start_run(&mut self, now: Instant) {
+        self.of_all.add(self.price, now);
         if std::mem::take(&mut self.is_urgent) {
-            self.of_urgent.add(rest, now);
+            self.of_urgent.add(self.price, now);
         }
+    }
+
+    pub(crate) fn end_run(&mut self, effort: Duration, machines: usize) {
+        let longest = Duration::from_secs(1) + REST_PER_MACHINE.saturating_mul(machines as u32);
+        self.price = (effort * REST_RATIO).min(longest);
     }
 }
 
@@ -57,12 +64,20 @@ mod tests {
 
     const HARD: Duration = Duration::from_secs(1);
 
+    /// Nothing is owed, and runs are known to be hard.
+    fn rested(machines: usize) -> Pace {
+        let mut pace = Pace::default();
+        pace.end_run(HARD, machines);
+        pace
+    }
+
     #[test]
     fn a_burst_is_free_and_what_follows_is_paid_for_up_to_a_limit() {
-        let (mut pace, now) = (Pace::default(), Instant::now());
-        (0..9).for_each(|_| pace.spend(HARD, 0, now));
+        let (mut pace, now) = (rested(0), Instant::now());
+        (0..9).for_each(|_| pace.start_run(now));
         let mut rest_after = |millis, machines| {
-            pace.spend(Duration::from_millis(millis), machines, now);
+            pace.end_run(Duration::from_millis(millis), machines);
+            pace.start_run(now);
             pace.ask(false, now).as_millis()
         };
         assert_eq!(
@@ -74,21 +89,36 @@ mod tests {
 
     #[test]
     fn an_urgent_run_waits_only_for_other_urgent_ones() {
-        let (mut pace, now) = (Pace::default(), Instant::now());
-        (0..20).for_each(|_| pace.spend(HARD, 0, now));
+        let (mut pace, now) = (rested(0), Instant::now());
+        (0..20).for_each(|_| pace.start_run(now));
         for _ in 0..11 {
             assert_eq!(pace.ask(true, now), Duration::ZERO);
-            pace.spend(HARD, 0, now);
+            pace.start_run(now);
         }
         assert_eq!(pace.ask(true, now), Duration::from_secs(1));
     }
 
     #[test]
+    fn in_a_stream_a_change_during_a_run_waits_a_whole_rest() {
+        for is_urgent in [true, false] {
+            let (mut pace, mut now) = (rested(3000), Instant::now());
+            let waits = [(); 7].map(|()| {
+                now += pace.ask(is_urgent, now);
+                pace.start_run(now);
+                let during_the_run = pace.ask(is_urgent, now);
+                pace.end_run(HARD, 3000);
+                during_the_run.as_secs()
+            });
+            assert_eq!(waits, [0, 0, 2, 4, 4, 4, 4], "urgent: {is_urgent}");
+        }
+    }
+
+    #[test]
     fn a_large_fleet_that_gains_a_machine_every_few_seconds_never_waits() {
-        let (mut pace, start) = (Pace::default(), Instant::now());
+        let (mut pace, start) = (rested(3000), Instant::now());
         for now in (0..100).map(|step| start + Duration::from_secs(4 * step)) {
             assert_eq!(pace.ask(true, now), Duration::ZERO);
-            pace.spend(HARD, 3000, now);
+            pace.start_run(now);
         }
     }
 }
