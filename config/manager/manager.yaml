@@ -20,7 +20,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: manager
-          image: localhost/berth-manager:v0.2.0
+          image: localhost/berth-manager:v0.3.0
           args: [--leader-elect, --diagnostics-port=8080, --log-format=json]
           env:
             - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}

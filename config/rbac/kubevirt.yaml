@@ -15,7 +15,7 @@ rules:
     verbs: [list, watch, create, delete]
   - apiGroups: [cdi.kubevirt.io]
     resources: [datavolumes]
-    verbs: [get, list, watch, delete]
+    verbs: [get, list, watch, patch, delete]
   # The API server authorizes the first, and virt-api then the second.
   - apiGroups: [subresources.kubevirt.io]
     resources: [virtualmachineinstances/evacuate, virtualmachineinstances/evacuate/cancel]
@@ -31,4 +31,9 @@ rules:
     verbs: [get, list, watch, create, patch, delete]
   - apiGroups: [""]
     resources: [persistentvolumeclaims]
+    verbs: [get, list, watch]
+  # Its uid tells this cluster from any other.
+  - apiGroups: [""]
+    resources: [serviceaccounts]
+    resourceNames: [default]
     verbs: [get, list, watch]

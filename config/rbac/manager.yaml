@@ -30,18 +30,19 @@ rules:
   - apiGroups: [infrastructure.cluster.x-k8s.io]
     resources: [berthclusters, berthmachines]
     verbs: [list, watch, patch]
+  # To give a restored object its owner again takes the right to delete it.
   - apiGroups: [infrastructure.cluster.x-k8s.io]
     resources: [virtualmachinegroups]
-    verbs: [list, watch, create, patch]
+    verbs: [list, watch, create, patch, delete]
   - apiGroups: [infrastructure.cluster.x-k8s.io]
     resources: [berthclusters/status, berthmachines/status, berthmachinetemplates/status, virtualmachinegroups/status]
     verbs: [patch]
   - apiGroups: [ipam.cluster.x-k8s.io]
     resources: [ipaddressclaims]
-    verbs: [list, watch, create, delete]
+    verbs: [list, watch, create, patch, delete]
   - apiGroups: [ipam.cluster.x-k8s.io]
     resources: [ipaddresses]
-    verbs: [get]
+    verbs: [get, patch]
   # A claim's reference to its machine has blockOwnerDeletion, as the IPAM contract asks.
   - apiGroups: [infrastructure.cluster.x-k8s.io]
     resources: [berthmachines/finalizers]
@@ -58,6 +59,16 @@ rules:
   - apiGroups: [events.k8s.io]
     resources: [events]
     verbs: [create]
+  # To delete the objects of the cloud-provider flavor with their Cluster. Berth works without these three.
+  - apiGroups: [apps]
+    resources: [deployments]
+    verbs: [list, delete]
+  - apiGroups: [""]
+    resources: [configmaps, serviceaccounts]
+    verbs: [list, delete]
+  - apiGroups: [rbac.authorization.k8s.io]
+    resources: [rolebindings, roles]
+    verbs: [list, delete]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

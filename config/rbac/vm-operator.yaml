@@ -5,10 +5,10 @@ metadata:
   name: berth-vm-operator
 rules:
   - apiGroups: [vmoperator.vmware.com]
-    resources: [virtualmachines, virtualmachinesetresourcepolicies]
+    resources: [virtualmachinesetresourcepolicies]
     verbs: [get, list, watch, create, delete]
   - apiGroups: [vmoperator.vmware.com]
-    resources: [virtualmachinegroups, virtualmachineservices]
+    resources: [virtualmachinegroups, virtualmachines, virtualmachineservices]
     verbs: [get, list, watch, create, patch, delete]
   - apiGroups: [vmoperator.vmware.com]
     resources: [virtualmachineclasses]
@@ -24,8 +24,10 @@ rules:
     resources: [events]
     verbs: [list, watch]
   - apiGroups: [""]
-    resources: [secrets]
+    resources: [persistentvolumeclaims, secrets]
     verbs: [get, list, watch, create, patch, delete]
+  # Its uid tells this cluster from any other.
   - apiGroups: [""]
-    resources: [persistentvolumeclaims]
-    verbs: [get, list, watch, create, delete]
+    resources: [serviceaccounts]
+    resourceNames: [default]
+    verbs: [get, list, watch]

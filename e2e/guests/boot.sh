@@ -38,6 +38,11 @@ mount_disk() {
     read_only "$shared" "$root/var/lib/containerd${shared#"$store"}"
   done
 
+  if [ -n "${DATA_DISK:-}" ]; then
+    mkdir -p "$DATA_DISK" "$root/data"
+    mount --bind "$DATA_DISK" "$root/data"
+  fi
+
   # cloud-init reads a drive's files from here too, and not every kernel reads ISO 9660.
   mkdir -p "$root/var/lib/cloud/seed"
   read_only "$DISK/seed" "$root/var/lib/cloud/seed"

@@ -2,6 +2,7 @@
 # Runs one guest until it ends, and then removes its cgroups. SIGTERM pulls the plug. The lab sets these:
 #   IMAGES    what hack/guests has installed     VERSION   the node image in it
 #   DISK      the guest's writable files         LOGS      its /var/log
+#   DATA_DISK its /data, if it has one
 #   NAME      a name for its cgroups             PID_FILE  gets the id of its systemd
 #   BRIDGE, LINK, ADDRESS, MAC, GATEWAY, POD_SUBNET        its network; with an empty ADDRESS, cloud-init sets it up
 set -euo pipefail

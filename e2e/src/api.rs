@@ -35,8 +35,12 @@ const KINDS: [(&str, &str); 21] = [
     ),
     ("apps/v1", "Deployment"),
     ("apiextensions.k8s.io/v1", "*CustomResourceDefinition"),
-    ("admissionregistration.k8s.io/v1", "*MutatingWebhookConfiguration *ValidatingWebhookConfiguration"),
-    ("rbac.authorization.k8s.io/v1", "*ClusterRole *ClusterRoleBinding"),
+    (
+        "admissionregistration.k8s.io/v1",
+        "*MutatingWebhookConfiguration *ValidatingWebhookConfiguration *ValidatingAdmissionPolicy \
+         *ValidatingAdmissionPolicyBinding",
+    ),
+    ("rbac.authorization.k8s.io/v1", "*ClusterRole *ClusterRoleBinding Role RoleBinding"),
     ("policy/v1", "PodDisruptionBudget"),
     ("storage.k8s.io/v1", "*StorageClass *VolumeAttachment"),
     ("cluster.x-k8s.io/v1beta2", "Cluster Machine MachineDeployment MachineHealthCheck MachineSet"),
@@ -274,6 +278,12 @@ impl Api {
             .map(drop)
     }
 
+    /// Starts deleting an object as Argo CD does, so that it outlasts what it owns.
+    pub async fn delete_in_foreground(&self, kind: &str, key: &str) -> Result<()> {
+        let (namespace, name) = split(key);
+        plain(self.0.request(path(&known(kind), namespace).delete(name, &DeleteParams::foreground())?).await).map(drop)
+    }
+
     /// Deletes this very object, at once if `now`.
     pub(crate) async fn remove(&self, object: &Value, now: bool) -> Result<()> {
         if object.is_deleting() && !now {
@@ -295,7 +305,7 @@ impl Api {
     }
 
     /// Whether a user has the right that these resource attributes describe.
-    pub(crate) async fn allows(&self, user: &str, attributes: Value) -> Result<bool> {
+    pub async fn allows(&self, user: &str, attributes: Value) -> Result<bool> {
         let spec = json!({"user": user, "resourceAttributes": attributes});
         let reviews = path(&resource("authorization.k8s.io/v1", "SubjectAccessReview"), "");
         let request = reviews.create(&PostParams::default(), json!({"spec": spec}).to_string().into_bytes())?;

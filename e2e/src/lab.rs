@@ -1,6 +1,7 @@
 //! Brings the lab up and takes it down.
 
 use std::{
+    collections::BTreeSet,
     fs,
     path::{Path, PathBuf},
     sync::Arc,
@@ -104,6 +105,17 @@ impl Lab {
     /// The administrator's kubeconfig.
     pub fn kubeconfig(&self) -> PathBuf {
         self.programs.programs.dir.join("kubeconfig")
+    }
+
+    /// The requests that the manager's own account has been refused for lack of a right.
+    pub fn refused_requests(&self) -> Result<BTreeSet<String>> {
+        let log = fs::read_to_string(self.programs.programs.dir.join("audit.log"))?;
+        let events = log.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
+        let refused = events.filter(|event| {
+            event.text("/user/username") == "system:serviceaccount:berth-system:berth-manager"
+                && event["annotations"]["authorization.k8s.io/decision"] == "forbid"
+        });
+        Ok(refused.map(|event| format!("{} {}", event.text("/verb"), event.text("/objectRef/resource"))).collect())
     }
 
     /// Returns only if a part of the lab fails.

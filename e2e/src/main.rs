@@ -125,6 +125,8 @@ async fn run(command: Command, settings: Settings) -> Result<ExitCode> {
             tokio::select! {
                 status = child.status() => {
                     let has_passed = status.context("cannot run the command")?.success();
+                    let refused = lab.refused_requests()?;
+                    anyhow::ensure!(refused.is_empty(), "the manager's roles lack a right: {refused:?}");
                     Ok(if has_passed { ExitCode::SUCCESS } else { ExitCode::FAILURE })
                 }
                 error = lab.failure() => Err(error),

@@ -178,6 +178,11 @@ pub fn root_disk() -> Value {
     json!({"rootDisk": {"size": "20Gi", "accessModes": ["ReadWriteMany"]}})
 }
 
+/// A disk that is made with its machine, and that every host reaches.
+pub fn data_disk() -> Value {
+    json!({"disks": [{"name": "data", "size": "10Gi", "accessModes": ["ReadWriteOnce"]}]})
+}
+
 pub fn hotplugged(claim: &str) -> Value {
     json!({"persistentVolumeClaim": {"claimName": claim, "hotpluggable": true}})
 }

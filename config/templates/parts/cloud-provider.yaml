@@ -1,4 +1,4 @@
-# The KubeVirt cloud provider runs beside the VMs. These objects do not go with the Cluster; delete them by label.
+# The KubeVirt cloud provider runs beside the VMs. Berth deletes these objects with the Cluster, by their name and label.
 apiVersion: v1
 kind: ServiceAccount
 metadata:

@@ -144,6 +144,12 @@ pub struct MachineStatus {
     pub is_unavailable: bool,
     /// A scale-down removes it before the healthy ones.
     pub is_unhealthy: bool,
+    /// Cluster API sees that its Node is ready.
+    pub is_node_ready: bool,
+    /// Its Node has stopped reporting, or the guest cluster cannot be asked.
+    pub is_node_silent: bool,
+    /// A MachineHealthCheck has found fault with it. That stays on record while it is deleted.
+    pub has_failed_check: bool,
     /// What its deletion waits for in the guest: Pods and their budgets, or volumes.
     pub drain_wait: Option<String>,
 }
@@ -166,14 +172,19 @@ struct Condition {
 
 impl From<RawMachineStatus> for MachineStatus {
     fn from(raw: RawMachineStatus) -> Self {
-        let is_false =
-            |name: &str| raw.conditions.iter().any(|condition| condition.r#type == name && condition.status == "False");
+        let has = |name: &str, status: &str| {
+            raw.conditions.iter().any(|condition| condition.r#type == name && condition.status == status)
+        };
+        let is_false = |name: &str| has(name, "False");
         let is_of_drain = |condition: &&Condition| {
             condition.r#type == "Deleting" && ["DrainingNode", "WaitingForVolumeDetach"].contains(&&*condition.reason)
         };
         Self {
             drain_wait: raw.conditions.iter().find(is_of_drain).map(|condition| condition.message.clone()),
             has_node: raw.node_ref.is_some(),
+            is_node_ready: has("NodeReady", "True"),
+            is_node_silent: raw.node_ref.is_some() && has("NodeReady", "Unknown"),
+            has_failed_check: is_false("HealthCheckSucceeded"),
             is_outdated: is_false("UpToDate"),
             is_unavailable: raw
                 .conditions

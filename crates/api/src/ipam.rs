@@ -7,6 +7,7 @@ use crate::{self as berth_api, capi::Reference, partial_resource};
 
 partial_resource! {
     pub struct IPAddressClaim("ipam.cluster.x-k8s.io", "v1beta2", "ipaddressclaims", NamespaceResourceScope) {
+        spec: ClaimSpec,
         status: ClaimStatus,
     }
 }
@@ -15,6 +16,12 @@ partial_resource! {
     pub struct IPAddress("ipam.cluster.x-k8s.io", "v1beta2", "ipaddresses", NamespaceResourceScope) {
         spec: AddressSpec,
     }
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ClaimSpec {
+    pub pool_ref: Reference,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Deserialize)]

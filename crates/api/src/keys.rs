@@ -34,6 +34,12 @@ pub const FAILED_STARTS: &str = "berth.cluster.x-k8s.io/failed-starts";
 pub const DISMISSALS: &str = "berth.cluster.x-k8s.io/dismissed-evictions";
 /// Annotation on a BerthMachine with an ephemeral boot disk: the uid of the one instance that may be its Node.
 pub const INSTANCE: &str = "berth.cluster.x-k8s.io/instance";
+/// Annotation on a BerthMachine: the outage that has struck its VM, as JSON, until its Node is back.
+pub const OUTAGE: &str = "berth.cluster.x-k8s.io/outage";
+/// Annotation on a data disk that has outlasted its machine. Berth neither deletes it nor gives it to another.
+pub const KEPT: &str = "berth.cluster.x-k8s.io/kept";
+/// Annotation on a VM that Berth has halted, since its machine was replaced while its site was gone.
+pub const STRANDED: &str = "berth.cluster.x-k8s.io/stranded";
 /// Annotation on a VM whose readiness probe is Berth's, not the user's.
 pub const OWN_PROBE: &str = "berth.cluster.x-k8s.io/api-server-probe";
 /// Label on a guest Node: the host of its VM.
@@ -56,20 +62,29 @@ pub const SITES: &str = "berth.cluster.x-k8s.io/sites";
 pub const SERVICE_SITE: &str = "berth.cluster.x-k8s.io/service-site";
 /// The user's annotation on a BerthCluster: the kubeconfig Secrets of sites that are gone for good, with commas between.
 pub const GONE_SITES: &str = "berth.cluster.x-k8s.io/gone-sites";
+/// Annotation on a BerthCluster: each external site's identity, and what became of a declaration that it is gone, as
+/// JSON. It is on the VirtualMachineGroup if another controller manages the BerthCluster.
+pub const SITE_RECORDS: &str = "berth.cluster.x-k8s.io/site-records";
+/// The user's annotation on a BerthCluster: the identities of rebuilt sites, with commas between.
+pub const ACCEPT_SITES: &str = "berth.cluster.x-k8s.io/accept-sites";
 /// Annotation on a BerthCluster: the name of the Service that it has taken over from CAPK.
 pub const ADOPTED_SERVICE: &str = "berth.cluster.x-k8s.io/adopted-service";
 /// Annotation on a BerthCluster while `berth adopt` is at work on its Cluster.
 pub const ADOPTING: &str = "berth.cluster.x-k8s.io/adopting";
-/// Annotation on a VM: its addresses from pools, with commas between them.
+/// Annotation on a VM: its addresses from pools, with commas between them. On an IPAddressClaim: the one that it holds.
 pub const ADDRESSES: &str = "berth.cluster.x-k8s.io/addresses";
+/// Annotation on an IPAddressClaim that has been restored: the address that it held first, which its VM still has.
+pub const FIRST_ADDRESS: &str = "berth.cluster.x-k8s.io/first-address";
 /// Annotation on an IPAddressClaim: the name of the VM that has its address.
 pub const VM: &str = "berth.cluster.x-k8s.io/vm";
 
-/// Holds a BerthMachine until its VM is gone, and a BerthCluster until its machines and Service are.
+/// Holds a BerthMachine and its addresses until its VM is gone, and a BerthCluster until its machines and Service are.
 pub const FINALIZER: &str = "berth.cluster.x-k8s.io/cleanup";
 
 /// The usual zone label of hosts and guest Nodes.
 pub const ZONE_LABEL: &str = "topology.kubernetes.io/zone";
+/// The taint by which someone says that a host is off.
+pub const OUT_OF_SERVICE: &str = "node.kubernetes.io/out-of-service";
 /// kubectl's annotation, which repeats the whole object.
 pub const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 /// The usual port of a guest's API server.

@@ -28,8 +28,10 @@ mod passthrough;
 mod placement;
 mod quantity;
 mod reason;
+pub mod records;
 mod schema;
 mod site;
+mod site_records;
 mod spelling;
 mod vm_operator;
 
@@ -47,5 +49,6 @@ pub use quantity::{InvalidQuantity, Quantity, Rounding};
 pub use reason::{ConditionType, Finding, Reason};
 pub use schema::{Initialization, TemplateMetadata};
 pub use site::SiteName;
+pub use site_records::{Contact, SiteRecord, SiteRecords};
 pub use spelling::did_you_mean;
 pub use vm_operator::{NetworkReference, VmOperatorClusterOptions, VmOperatorOptions, ZoneChoice};

@@ -36,6 +36,11 @@ documented! {
         HostsVisible,
         /// BerthCluster, if it has several sites or has declared one gone. Each of them answers, and none is declared gone.
         SitesAvailable,
+        /// BerthCluster, if it has an external site. Berth knows the identity of each, so it would notice a Secret that
+        /// leads to another cluster.
+        SitesIdentified,
+        /// BerthCluster, only while there are any. A site that was gone has returned with VMs whose machines were replaced.
+        StrandedVMs,
         /// BerthCluster, once its control plane is initialized. Berth can watch the guest cluster's Nodes.
         GuestReachable,
         /// BerthCluster, on KubeVirt. It updates running VMs, so a tight plan can be enforced with pins.
@@ -46,6 +51,12 @@ documented! {
         VersionSupported,
         /// BerthMachine, on KubeVirt. The running instance has its zone, architecture and disk fences, and no pin.
         Fenced,
+        /// BerthMachine, only while false. Berth has health checks skip the Machine, during and just after an outage.
+        Remediable,
+        /// BerthMachine, only while false. The IPAM provider may give one of the VM's addresses to someone else.
+        AddressesHeld,
+        /// BerthMachine, only while false. Berth cannot write the providerID or the labels of the guest's Node.
+        NodeUpdated,
         /// VirtualMachineGroup. Control-plane machines have a host each, and Spread pools are even over zones.
         Spread,
         /// BerthMachine. The VM can live-migrate, and a host could take it now.
@@ -104,9 +115,23 @@ documented! {
         InvalidKubeconfig,
         /// The infrastructure cluster does not answer, refuses Berth, or lacks the backend's kinds. Berth keeps trying.
         InfrastructureUnavailable,
-        /// The site is listed in the annotation `berth.cluster.x-k8s.io/gone-sites`. It gets no new machines, and while it
-        /// does not answer, its Machines are deleted and go without their VMs. Remove its zones, and then the annotation.
+        /// The kubeconfig Secret leads to another cluster than before, so Berth treats the site as one that does not answer.
+        /// Correct the Secret or, if the site has been rebuilt, accept it with the annotation in the message.
+        SiteChanged,
+        /// The site's account may not read the ServiceAccount `default`, by which Berth knows a site. Apply the tenant role again.
+        IdentityUnreadable,
+        /// The site is listed in the annotation `berth.cluster.x-k8s.io/gone-sites`, and has been silent for
+        /// `--dead-host-timeout`. Its Machines are deleted and go without their VMs. Remove its zones.
         SiteGone,
+        /// The site has answered since it was listed in `berth.cluster.x-k8s.io/gone-sites`, so that no longer counts. Remove
+        /// it from the list. To declare it gone once more, then add it again.
+        DeclarationLapsed,
+        /// Berth has halted the VMs in the message, and kept their disks. Save what you need, and delete them.
+        ReplacedVMsHalted,
+        /// An event: one of Berth's annotations cannot be read, so Berth has dropped it or written it anew. Find out what edits it.
+        RecordUnreadable,
+        /// An event: one of Berth's annotations disagrees with the VM, so Berth has gone by the VM. A restore can cause that.
+        RecordContradicted,
         /// Berth's Service reaches the VMs of one site only. Give the endpoint yourself, use a hosted control plane, or set
         /// `controlPlane: false` on the zones of the other sites.
         ControlPlaneSpansSites,
@@ -161,6 +186,12 @@ documented! {
         /// The IPAM provider has refused a claim, has given an address that cannot be used, or has not answered for a
         /// minute. Check that the pool exists and has room, and that its provider runs.
         AddressNotAllocated,
+        /// The IPAM provider has given the machine an address that another VM still has, so no VM is made. Delete the other
+        /// VM's Machine, or that VM if it has none.
+        AddressConflict,
+        /// A claim of a VM that exists has been deleted, or now has another address. Berth gives the VM's address to no other
+        /// of its VMs. Replace the Machine when you can.
+        AddressNotHeld,
         /// The VM exists and is not running yet. The message has the platform's own status.
         VMStarting,
         /// VM Operator has not placed, made or powered on the VM, and has not refused it either. The message is its own: it
@@ -188,7 +219,7 @@ documented! {
         /// The VM is paused, by someone or by an error of its disk. Unpause it.
         VMPaused,
         /// The VM's host does not answer. Bring it back or, once you are sure that it is off, give its Node the taint
-        /// `node.kubernetes.io/out-of-service`. A MachineHealthCheck replaces the Machine.
+        /// `node.kubernetes.io/out-of-service`. A MachineHealthCheck replaces the Machine meanwhile, unless it has a data disk.
         HostDown,
         /// More Machines are unhealthy than a MachineHealthCheck may replace at once. Delete them yourself.
         RemediationLimited,
@@ -251,9 +282,12 @@ documented! {
         /// As many of the pool's machines are down as `drain-max-unavailable` allows. The drain goes on when one has its Node
         /// again. If it lasts, mend the machine in the message.
         WaitingForPool,
-        /// To replace the machine would delete its data disks. Save them, then set `drain-replace` to `Always` on its pool, or
-        /// delete the Machine.
+        /// The machine has data disks, so neither a drain nor an outage replaces it. Save them, then set `drain-replace` to
+        /// `Always` on its pool, or delete the Machine.
         DisksWouldBeLost,
+        /// An event: the machine was deleted in an outage or by a health check, so its data disks stay. Save what you need, and
+        /// delete them.
+        DisksKept,
         /// The machine could only be replaced, and its pool has `drain-replace: Never`. Change that, or delete the Machine.
         ReplacementForbidden,
         /// A drain annotation of the pool cannot be read, so none of its machines is taken down. Correct it.

@@ -126,26 +126,36 @@ impl BerthCluster {
         }
     }
 
-    /// Whether the user has declared a site gone for good. The management cluster cannot be.
-    pub fn is_gone(&self, site: &SiteName) -> bool {
-        let listed = self.annotations().get(keys::GONE_SITES).zip(self.spec.infrastructure_of(site));
-        listed.is_some_and(|(list, site)| list.split(',').any(|name| name.trim() == site.kubeconfig_secret_name))
+    /// Whether the user has listed a site as gone for good. The management cluster cannot be.
+    pub fn lists_as_gone(&self, site: &SiteName) -> bool {
+        let external = self.spec.infrastructure_of(site);
+        external.is_some_and(|external| self.lists(keys::GONE_SITES, &external.kubeconfig_secret_name))
+    }
+
+    /// Whether one of the user's annotations has `item` among its comma-separated ones.
+    pub(crate) fn lists(&self, key: &str, item: &str) -> bool {
+        self.annotations().get(key).is_some_and(|list| list.split(',').any(|listed| listed.trim() == item))
     }
 
     /// Says which site `why` is about, and what follows from it, unless that is the only site.
     pub fn outage(&self, site: &SiteName, why: &Finding) -> Finding {
         let label = self.spec.site_label(site);
-        if self.is_gone(site) {
-            return Reason::SiteGone.because(format!("site {label} is declared gone"));
+        let is_only_site = site.is_default() && self.spec.declared_sites().iter().all(SiteName::is_default);
+        if is_only_site || [Reason::SiteGone, Reason::SiteChanged].contains(&why.reason) {
+            return why.clone();
         }
-        match site.is_default() && self.spec.declared_sites().iter().all(SiteName::is_default) {
-            true => why.clone(),
-            false => why.reason.because(format!(
-                "site {label}: {}; if it will not return, list it in the BerthCluster's annotation {}",
-                why.message,
-                keys::GONE_SITES
-            )),
-        }
+        let advice = match self.lists_as_gone(site) {
+            true => {
+                "it is listed as gone, which counts once its silence has lasted, unless it has answered since".into()
+            }
+            false => format!("if it will not return, list it in the BerthCluster's annotation {}", keys::GONE_SITES),
+        };
+        why.reason.because(format!("site {label}: {}; {advice}", why.message))
+    }
+
+    /// What is said of a site that counts as gone.
+    pub fn gone(&self, site: &SiteName) -> Finding {
+        Reason::SiteGone.because(format!("site {} is declared gone", self.spec.site_label(site)))
     }
 
     /// Where the Service is, or would be made.

@@ -8,17 +8,25 @@ use berth_model::{Inventory, Manifests, ObjectKey, RunStrategy, SharedId, Vm, Vm
 use berth_placement::Selector;
 use berth_runtime::RequestError;
 
+use crate::{SiteIdentity, Stranding};
+
 /// A connection to one infrastructure cluster. Every method is safe to repeat after a crash at any point.
 #[async_trait]
 pub trait Backend: Send + Sync {
     /// The present snapshot, or why there is none.
     fn inventory(&self) -> Result<Arc<dyn Inventory>, Unavailable>;
-    /// Asks the server. False means that it confirmed that the machine has no VM; an outage is an error.
+    /// `None` for the management cluster, which cannot be mistaken for another.
+    fn identity(&self) -> Option<&SiteIdentity>;
+    /// Asks the server. False means that it confirmed that the machine has no VM, of any name; an outage is an error.
     async fn exists(&self, id: &VmId) -> Result<bool, Error>;
     /// Creates the VM and what it needs, unless it exists.
     async fn create(&self, id: &VmId, manifests: &Manifests, user_data: &[u8]) -> Result<(), Error>;
-    /// Goes on deleting what is provably the machine's. Returns what is still there.
+    /// Goes on deleting what is provably the machine's, but for disks that are kept. Returns what is still there.
     async fn delete(&self, id: &VmId) -> Result<Option<String>, Error>;
+    /// Makes the machine's data disks outlast its VM. Returns the names of those that were not kept already.
+    async fn keep_data_disks(&self, id: &VmId) -> Result<Vec<String>, Error>;
+    /// Halts the stranded VMs of the Cluster that `id` names, and returns the names of all that there are.
+    async fn halt_stranded(&self, id: &SharedId, stranding: &Stranding<'_>) -> Result<Vec<String>, Error>;
     /// Keeps the Service in front of a control plane, and returns its address once it has one: the wanted one, if
     /// it has that among others.
     async fn expose(&self, id: &SharedId, frontend: &Frontend) -> Result<Option<String>, Error>;
@@ -33,8 +41,8 @@ pub trait Backend: Send + Sync {
     async fn keep_group(&self, _id: &SharedId, _members: &BTreeSet<String>) -> Result<(), Error> {
         Err(Error::Unable("keep a group"))
     }
-    /// Deletes the load balancers that a cloud provider has made for the cluster called `name`, unless another of that
-    /// name has VMs there.
+    /// Deletes the load balancers that a cloud provider has made for the cluster called `name`, unless a cluster of that
+    /// name still has VMs there.
     async fn remove_load_balancers(&self, _id: &SharedId, _name: &str) -> Result<(), Error> {
         Ok(())
     }

@@ -28,6 +28,8 @@ pub struct Creation {
     pub proof: Proof,
     /// The `namespace/name` of that, if the object says.
     pub owner: Option<ObjectKey>,
+    /// It is a data disk that Berth has made outlast its machine.
+    pub is_kept: bool,
 }
 
 /// The value of the label that says whose an object is.
@@ -68,6 +70,7 @@ impl<S: Source> Search<'_, S> {
                 api_version: K::api_version(&()).into(),
                 proof,
                 owner: owner(object),
+                is_kept: object.annotations().contains_key(keys::KEPT),
             }));
         }
         Ok(store.is_some())

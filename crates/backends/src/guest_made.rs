@@ -30,7 +30,10 @@ impl OwningClient {
             return Ok(());
         }
         let vms: Vec<VirtualMachine> = self.server.list(&here.labelled(&named)).await?;
-        if vms.iter().all(|vm| has_label(vm, keys::CLUSTER, &id.cluster)) {
+        let is_finished = |vm: &VirtualMachine| {
+            vm.metadata.deletion_timestamp.is_some() || vm.annotations().contains_key(keys::STRANDED)
+        };
+        if vms.iter().all(|vm| has_label(vm, keys::CLUSTER, &id.cluster) && is_finished(vm)) {
             for balancer in &balancers {
                 self.server.delete(balancer, DeleteParams::background()).await?;
             }

@@ -33,7 +33,15 @@ impl Node {
     }
 
     pub(crate) fn outage(&self) -> Option<Outage> {
-        self.is_down().then(|| Outage { host: name_of(self).into(), since: self.status.down_since.clone() })
+        self.is_down().then(|| Outage {
+            host: name_of(self).into(),
+            since: self.status.since.clone(),
+            is_fenced: self.has_taint(keys::OUT_OF_SERVICE),
+        })
+    }
+
+    pub(crate) fn up_since(&self) -> Option<Time> {
+        self.status.since.clone().filter(|_| !self.is_down())
     }
 
     pub(crate) fn has_taint(&self, key: &str) -> bool {
@@ -63,7 +71,8 @@ pub(crate) struct NodeSpec {
 pub(crate) struct NodeStatus {
     allocatable: Resources,
     down: bool,
-    down_since: Option<Time>,
+    /// When it last went down or came up.
+    since: Option<Time>,
 }
 
 #[derive(Default, Deserialize)]
@@ -92,14 +101,12 @@ impl Condition {
 
 impl From<RawNodeStatus> for NodeStatus {
     fn from(raw: RawNodeStatus) -> Self {
-        // Hand-written files have no conditions, or an unquoted `true`.
-        let is_down =
-            |condition: &&Condition| condition.r#type == "Ready" && !condition.status.eq_ignore_ascii_case("true");
-        let outage = raw.conditions.iter().find(is_down);
+        let ready = raw.conditions.iter().find(|condition| condition.r#type == "Ready");
         Self {
             allocatable: resources(raw.allocatable.as_ref().unwrap_or(&raw.capacity), Rounding::Down),
-            down: outage.is_some(),
-            down_since: outage.and_then(|condition| condition.last_transition_time.clone()),
+            // Hand-written files have no conditions, or an unquoted `true`.
+            down: ready.is_some_and(|condition| !condition.status.eq_ignore_ascii_case("true")),
+            since: ready.and_then(|condition| condition.last_transition_time.clone()),
         }
     }
 }

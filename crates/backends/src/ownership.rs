@@ -155,13 +155,34 @@ impl OwningClient {
             .filter(|object| has_label(object, keys::MACHINE, &id.machine)))
     }
 
-    /// Deletes it in the foreground, so that it outlasts what it owns. Returns its description while it exists.
-    pub(crate) async fn remove<K: Cached>(&self, id: &VmId, name: &str) -> Result<Option<String>, Error> {
-        let Some(object) = self.get_if_ours::<K>(id, name).await? else { return Ok(None) };
-        if object.meta().deletion_timestamp.is_none() {
-            self.server.delete(&object, DeleteParams::foreground()).await?;
+    /// The machine's VM or instance, by the server's word. The cache gives its name, since the one on record may be wrong.
+    pub(crate) async fn find<K: Cached>(&self, cache: &Cache<K>, id: &VmId) -> Result<Option<K>, Error> {
+        if let Some(found) = self.get_if_ours(id, &id.name).await? {
+            return Ok(Some(found));
         }
-        Ok(Some(describe(&object)))
+        let cached = cache.store();
+        let other = cached.labelled(&id.namespace, keys::MACHINE, &id.machine).find(|one| name_of(*one) != id.name);
+        match other {
+            Some(other) => self.get_if_ours(id, name_of(other)).await,
+            None => Ok(None),
+        }
+    }
+
+    /// It is an error if the disk is one that an earlier machine of the same name has left.
+    pub(crate) fn refuse_kept<K: Cached>(&self, disk: &K, id: &VmId) -> Result<(), Error> {
+        if !disk.annotations().contains_key(keys::KEPT) {
+            return Ok(());
+        }
+        self.await_end(disk, Change::Machine(id.owner.clone()));
+        Err(Error::NameTaken { object: describe(disk), owner: "an earlier machine, whose data it keeps".into() })
+    }
+
+    /// Deletes it in the foreground, so that it outlasts what it owns. Returns its description.
+    pub(crate) async fn remove<K: Cached>(&self, object: &K) -> Result<String, Error> {
+        if object.meta().deletion_timestamp.is_none() {
+            self.server.delete(object, DeleteParams::foreground()).await?;
+        }
+        Ok(describe(object))
     }
 
     /// Creates the Secret with `data` under `key`, or refreshes the one that an earlier attempt left.
@@ -187,10 +208,20 @@ impl OwningClient {
         Ok(())
     }
 
+    /// The Secret is found by its label, since the VM's name on record may be wrong.
     pub(crate) async fn delete_user_data(&self, id: &VmId) -> Result<(), Error> {
-        if let Some(secret) = self.get_if_ours::<Secret>(id, &names::user_data_name(&id.name)).await? {
-            self.server.delete(&secret, DeleteParams::background()).await?;
+        let secrets = match self.get_if_ours::<Secret>(id, &names::user_data_name(&id.name)).await? {
+            Some(secret) => vec![secret],
+            None => self.server.list(&machines_scope(id)).await?,
+        };
+        for secret in &secrets {
+            self.server.delete(secret, DeleteParams::background()).await?;
         }
         Ok(())
     }
+}
+
+/// Selects what has been made for one machine.
+pub(crate) fn machines_scope(id: &VmId) -> Scope {
+    Scope::of(Some(&id.namespace)).labelled(&format!("{}={}", keys::MACHINE, id.machine))
 }

@@ -6,20 +6,33 @@ use berth_api::BackendKind;
 use berth_model::{Inventory, Source};
 use berth_runtime::Server;
 
-use crate::{Backend, Listener, SiteCaches, kubevirt, ownership::OwningClient, vm_operator};
+use crate::{Backend, Listener, SiteCaches, SiteIdentity, kubevirt, ownership::OwningClient, vm_operator};
 
-/// Starts watching, for VMs in `namespace`, or in all. Only this backend's kinds are asked for.
+/// Where a connection's VMs are.
+#[derive(Debug, Clone, Copy)]
+pub enum Extent<'a> {
+    /// In the management cluster: in this namespace, or in all.
+    Local(Option<&'a str>),
+    /// In this namespace of another cluster.
+    External(&'a str),
+}
+
+/// Starts watching. Only this backend's kinds are asked for.
 pub fn connect(
     kind: BackendKind,
     server: Server,
     site: &SiteCaches,
-    namespace: Option<&str>,
+    extent: Extent,
     listener: Listener,
 ) -> Arc<dyn Backend> {
     let client = OwningClient::new(server, listener);
+    let (namespace, identity) = match extent {
+        Extent::Local(namespace) => (namespace, None),
+        Extent::External(namespace) => (Some(namespace), Some(SiteIdentity::watch(&client, namespace))),
+    };
     match kind {
-        BackendKind::VmOperator => Arc::new(vm_operator::Connection::start(client, namespace)),
-        _ => Arc::new(kubevirt::Connection::start(client, site, namespace)),
+        BackendKind::VmOperator => Arc::new(vm_operator::Connection::start(client, identity, namespace)),
+        _ => Arc::new(kubevirt::Connection::start(client, identity, site, namespace)),
     }
 }
 

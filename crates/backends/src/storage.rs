@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use berth_api::{Finding, LabelSelector, Reason, Rounding, partial_resource};
+use berth_api::{Finding, LabelSelector, Reason, Rounding, keys, partial_resource};
 use berth_model::{Cached, ObjectKey, Store, name_of, namespace_of, selects};
 use berth_placement::{Disk, FreeVolume, Labels, Requirement, Selector, SelectorTerm, VolumeRequest, volume_reach};
 use kube::ResourceExt;
@@ -49,7 +49,7 @@ impl Cached for PersistentVolume {
 impl Cached for PersistentVolumeClaim {
     fn trim(&mut self) {
         self.annotations_mut()
-            .retain(|key, _| [SELECTED_NODE, ACCESSIBLE_ZONES, REQUESTED_ZONES].contains(&key.as_str()));
+            .retain(|key, _| [SELECTED_NODE, ACCESSIBLE_ZONES, REQUESTED_ZONES, keys::KEPT].contains(&key.as_str()));
     }
 }
 

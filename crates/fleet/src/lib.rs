@@ -22,6 +22,7 @@ pub use disruption::{
     drain::Order,
     evacuation::{Evacuation, Stage, Task, Way},
     make_room::{Room, advise_on_room, make_room},
+    outage::{Exposure, Response, Sight},
     rebalance::{Move, rebalance},
 };
 pub use pipeline::plan_region;
@@ -31,12 +32,12 @@ pub use planning::{
     region::{Mode, Policy, ZoneId},
 };
 pub use pools::{
-    addresses::{WantedAddress, is_claim_of},
+    addresses::{WantedAddress, held_address, is_claim_of, reclaim, why_not_held},
     control_planes::ControlPlanes,
     decision::Decision,
     management::{Management, is_paused, owner_named},
     member::Member,
-    site::{Site, region_leaders, vm_id, vm_namespace},
+    site::{Site, find_vm, region_leaders, vm_id, vm_namespace},
     tenant::{Tenant, api_server_port},
     trouble::{OUT_OF_SERVICE, problem},
 };

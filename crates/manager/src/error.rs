@@ -40,6 +40,11 @@ impl Error {
         matches!(self, Self::Backend(berth_backends::Error::NameTaken { .. }))
     }
 
+    /// Whether it is worth showing on an object. A conflict, or an object that has just gone, is settled by the next pass.
+    pub(crate) fn is_lasting(&self) -> bool {
+        !matches!(self, Self::Request(error) if error.is_conflict() || error.is_not_found())
+    }
+
     pub(crate) fn finding(&self, if_name_taken: Reason) -> Finding {
         let reason = match self {
             _ if self.is_name_taken() => if_name_taken,

@@ -6,6 +6,7 @@
 //! - `planner`, for each infrastructure cluster, or several that Clusters join: the zone of every pool and the place of every machine;
 //! - `machine`, for each BerthMachine: its VM and its guest Node.
 
+mod addresses;
 mod cluster;
 mod error;
 mod guests;

@@ -97,6 +97,14 @@ impl Conditions {
         self.list.clone()
     }
 
+    /// For a condition that is there only while it has something to tell.
+    pub(crate) fn set_or_remove(&mut self, kind: ConditionType, holds: bool, finding: Option<Finding>) {
+        match finding {
+            Some(finding) => self.set_to(kind, holds, finding),
+            None => self.remove(kind),
+        }
+    }
+
     pub(crate) fn announce(&mut self, finding: Finding) {
         self.news.push((finding, false));
     }

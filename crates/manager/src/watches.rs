@@ -47,10 +47,8 @@ impl Watches {
             templates: self.watch(all(), tasks, replan_namespace::<BerthMachineTemplate>),
             deployments: self.watch(all(), tasks, on_deployment),
             address_claims: self.watch(all().labelled(keys::MACHINE).optional(), tasks, on_address_claim),
-            sets: self.watch(all(), tasks, |queues, set: &MachineSet| {
-                queues.replan(&sibling(set, &set.spec.cluster_name), LAZY)
-            }),
-            groups: self.watch(all(), tasks, |queues, group: &VirtualMachineGroup| queues.replan(&key_of(group), LAZY)),
+            sets: self.watch(all(), tasks, on_set),
+            groups: self.watch(all(), tasks, on_group),
         }
     }
 
@@ -83,6 +81,30 @@ fn on_berth_cluster(queues: &Queues, berth_cluster: &BerthCluster) {
     }
 }
 
+fn on_group(queues: &Queues, group: &VirtualMachineGroup) {
+    let cluster = key_of(group);
+    queues.replan(&cluster, LAZY);
+    // The records of a BerthCluster that another controller manages are kept on its group.
+    let berth_clusters = queues.caches.berth_clusters_of(&cluster);
+    for managed in berth_clusters.iter().filter(|berth_cluster| berth_cluster.manager().is_some()) {
+        queues.berth_clusters.wake(&key_of(&**managed));
+    }
+}
+
+/// A pool's annotation `drain-replace` decides whether its machines wait out an outage.
+fn wake_machines_in_outage(queues: &Queues, pool: &impl Resource) {
+    let machines = queues.caches.berth_machines.store();
+    let nearby = machines.in_namespace(namespace_of(pool));
+    for machine in nearby.filter(|machine| machine.annotations().contains_key(keys::OUTAGE)) {
+        queues.machines.wake(&key_of(&**machine));
+    }
+}
+
+fn on_set(queues: &Queues, set: &MachineSet) {
+    queues.replan(&sibling(set, &set.spec.cluster_name), LAZY);
+    wake_machines_in_outage(queues, set);
+}
+
 fn on_address_claim(queues: &Queues, claim: &IPAddressClaim) {
     claimant(claim).iter().for_each(|machine| queues.machines.wake(machine));
     // A deletion may be waiting for it to go.
@@ -94,6 +116,7 @@ fn on_address_claim(queues: &Queues, claim: &IPAddressClaim) {
 
 fn on_control_plane(queues: &Queues, control_plane: &ControlPlane) {
     replan_namespace(queues, control_plane);
+    wake_machines_in_outage(queues, control_plane);
     // The Service follows its port.
     for berth_cluster in queues.caches.berth_clusters.store().in_namespace(namespace_of(control_plane)) {
         queues.berth_clusters.wake(&key_of(&**berth_cluster));
@@ -105,6 +128,7 @@ fn on_deployment(queues: &Queues, deployment: &MachineDeployment) {
     if let Some(region) = queues.links.region_of_cluster(&sibling(deployment, &deployment.spec.cluster_name)) {
         queues.sites.wake_within(&region, URGENT);
     }
+    wake_machines_in_outage(queues, deployment);
 }
 
 /// Templates and control planes do not say which Cluster uses them.

@@ -32,6 +32,8 @@ pub trait Inventory: Send + Sync {
     fn needs(&self, blueprint: &Blueprint) -> Result<Needs, Finding>;
     /// The VM, if the snapshot has it and it is the machine's own.
     fn vm(&self, id: &VmId) -> Option<Vm>;
+    /// The name of the machine's VM, whatever name `id` has. It looks at every VM of the namespace.
+    fn name_of_vm(&self, id: &VmId) -> Option<String>;
     /// Exactly what `Backend::create` is given, so that a preview is what will happen.
     fn render(&self, request: &VmRequest) -> Manifests;
     /// What that VM would be once it ran on `host`, for a rehearsal.
@@ -123,6 +125,11 @@ pub trait Inventory: Send + Sync {
     /// Whether the snapshot has the Multus network that a VM in `namespace` calls `name`.
     fn has_network(&self, _namespace: &str, _name: &str) -> bool {
         false
+    }
+    /// Another machine's VM in the namespace of `id` that was given `address`, and is on this Multus network or, with
+    /// none, on the pod network.
+    fn vm_with_address(&self, _id: &VmId, _multus: Option<&str>, _address: IpAddr) -> Option<String> {
+        None
     }
     /// Whether any two hosts differ in their CPU.
     fn cpus_differ(&self) -> bool {

@@ -6,7 +6,10 @@ use imbl::OrdMap;
 use kube::Resource;
 use serde::de::DeserializeOwned;
 
-use crate::key::{ObjectKey, name_of, namespace_of};
+use crate::{
+    key::{ObjectKey, name_of, namespace_of},
+    labels::has_label,
+};
 
 /// A kind that can be kept in a [`Store`].
 pub trait Cached:
@@ -82,6 +85,16 @@ impl<K: Cached> Store<K> {
     /// The objects of one namespace, by name.
     pub fn in_namespace(&self, namespace: &str) -> impl Iterator<Item = &Arc<K>> + use<'_, K> {
         self.0.get(namespace).into_iter().flat_map(OrdMap::values)
+    }
+
+    /// The objects of one namespace whose label `key` is `value`.
+    pub fn labelled<'a>(
+        &'a self,
+        namespace: &str,
+        key: &'a str,
+        value: &'a str,
+    ) -> impl Iterator<Item = &'a K> + use<'a, K> {
+        self.in_namespace(namespace).map(|object| &**object).filter(move |object| has_label(*object, key, value))
     }
 
     /// The objects of one namespace whose names start with `prefix`.

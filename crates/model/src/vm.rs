@@ -29,6 +29,8 @@ pub struct Vm {
     pub instance: Option<Instance>,
     /// Set while the host of its last instance is known to be down.
     pub outage: Option<Outage>,
+    /// When the host of its last instance last became ready.
+    pub host_up_since: Option<Time>,
     /// Set while it counts as running only because a migration explains why it is not ready.
     pub switch: Option<Switch>,
     /// It cannot start until its cluster's group lists it.
@@ -68,6 +70,11 @@ pub struct Vm {
 }
 
 impl Vm {
+    /// Whether a disk that would be deleted with it holds data.
+    pub fn has_data_disk(&self) -> bool {
+        self.own_disks.iter().any(|disk| !disk.is_boot)
+    }
+
     /// Whether it is not about to start, and nothing would be lost with it if it has never run.
     pub fn is_disposable(&self) -> bool {
         let is_idle =
@@ -145,6 +152,8 @@ pub struct Outage {
     pub host: String,
     /// Since when, if that is known.
     pub since: Option<Time>,
+    /// Someone has said that it is off, by the taint `out-of-service` or by deleting its Node.
+    pub is_fenced: bool,
 }
 
 /// The moment in which a migration hands a guest from one host to the next.
@@ -168,6 +177,8 @@ pub struct Instance {
     pub uid: String,
     /// The host that it was given.
     pub host: Option<String>,
+    /// When it was made.
+    pub created: Option<Time>,
     /// Its guest has been started, whatever happened since.
     pub has_run: bool,
     /// It will not run, or not again.

@@ -40,6 +40,8 @@ pub(crate) struct Boot<'a> {
     pub instance_uid: &'a str,
     /// Names its root disk, which is made on first use.
     pub disk: &'a str,
+    /// Names the disk that it finds at `/data`, if it has one.
+    pub data_disk: Option<&'a str>,
     pub version: &'a str,
     pub address: Ipv4Addr,
     /// Of its one interface, if the VM names it.
@@ -114,6 +116,7 @@ impl Hypervisor {
             .env("IMAGES", &self.images)
             .env("VERSION", boot.version)
             .env("DISK", disk)
+            .envs(boot.data_disk.map(|name| ("DATA_DISK", self.disk(name))))
             .env("LOGS", dir.join("logs").join(&program))
             .env("NAME", format!("berth-lab-{}-{}", std::process::id(), boot.instance_uid))
             .env("PID_FILE", &pid_file);

@@ -9,7 +9,7 @@ use kube::runtime::{WatchStreamExt, watcher};
 use serde_json::{Value, json};
 
 use super::{
-    meta::{OWNER, has_kubeadm, infrastructure_machine},
+    meta::{OWNER, has_kubeadm, infrastructure_machine, now},
     world::{Booted, World},
 };
 use crate::{
@@ -23,7 +23,8 @@ const CONTROL_PLANE: &str = "node-role.kubernetes.io/control-plane";
 const HANGS: &str = "lab.example.com/hangs";
 
 fn conditions(is_ready: bool) -> Value {
-    let ready = json!({"type": "Ready", "status": if is_ready { "True" } else { "Unknown" }});
+    let ready =
+        json!({"type": "Ready", "status": if is_ready { "True" } else { "Unknown" }, "lastTransitionTime": now()});
     ["MemoryPressure", "DiskPressure", "PIDPressure"]
         .into_iter()
         .map(|kind| json!({"type": kind, "status": "False"}))

@@ -49,7 +49,10 @@ pub(super) async fn taint(world: Arc<World>, key: String) -> Result<()> {
 /// A bound Pod runs as soon as its Secrets exist. It ends as soon as it is deleted, unless a real guest runs in it.
 pub(super) async fn run_pod(world: Arc<World>, key: String) -> Result<()> {
     let Some(pod) = world.pods.get(&key).filter(|pod| !pod.text("/spec/nodeName").is_empty()) else { return Ok(()) };
-    let host = world.nodes.get(&format!("/{}", pod.text("/spec/nodeName"))).unwrap_or_default();
+    let Some(host) = host_of(&world, &pod).await? else {
+        // The Pod collector removes the Pods of a Node that has been deleted.
+        return world.api.remove(&pod, true).await;
+    };
     if is_down(&host) {
         return mourn(&world, &pod, &host).await;
     }
@@ -63,6 +66,15 @@ pub(super) async fn run_pod(world: Arc<World>, key: String) -> Result<()> {
         "Pending" => start(&world, &pod).await,
         "Running" if !pod.is("Ready") => probe(&world, &pod).await,
         _ => Ok(()),
+    }
+}
+
+/// The mirror may lag, so only the server can say that a Node does not exist.
+async fn host_of(world: &World, pod: &Value) -> Result<Option<Arc<Value>>> {
+    let name = pod.text("/spec/nodeName");
+    match world.nodes.get(&format!("/{name}")) {
+        Some(host) => Ok(Some(host)),
+        None => Ok(world.api.find("Node", name).await?.map(Arc::new)),
     }
 }
 

@@ -16,6 +16,7 @@ const RELEASE: &str = "ipam.cluster.x-k8s.io/ReleaseAddress";
 pub(super) async fn allocate(world: Arc<World>, key: String) -> Result<()> {
     let (api, Some(claim)) = (&world.api, world.address_claims.get(&key)) else { return Ok(()) };
     let cluster = world.clusters.beside(&claim, claim.text("/spec/clusterName"));
+    // Like the real one, it deletes the address whatever else holds the claim. One that lingers still counts as taken.
     match cluster {
         Some(cluster) if cluster["spec"]["paused"] == true => return Ok(()),
         _ if claim.is_deleting() => {

@@ -46,14 +46,20 @@ pub(super) async fn boot(world: Arc<World>, key: String) -> Result<()> {
         return Ok(());
     };
     let drive = drive(&world, &instance).await?;
-    let root = instance.list("/spec/volumes").first().and_then(claim_of);
-    let claim = root.map(|(name, _)| world.claims.beside(&instance, name).context("its disk is gone")).transpose()?;
+    let claim_in = |volume: Option<&Value>| {
+        let find = |(name, _)| world.claims.beside(&instance, name).context("its disk is gone");
+        volume.and_then(claim_of).map(find).transpose()
+    };
+    let volumes = instance.list("/spec/volumes");
+    let claim = claim_in(volumes.first())?;
+    let data = claim_in(volumes.iter().find(|volume| volume["name"] == "data"))?;
     let guest = hypervisor.power_on(&Boot {
         name: key.replace('/', "."),
         hostname: instance["spec"]["hostname"].as_str().unwrap_or(instance.name()),
         vm_uid: instance.text("/metadata/ownerReferences/0/uid"),
         instance_uid: instance.uid(),
         disk: claim.as_ref().unwrap_or(&instance).uid(),
+        data_disk: data.as_ref().map(|data| data.uid()),
         version: &version(&world, hypervisor, &instance)?.map_err(anyhow::Error::msg)?,
         address: address(&instance, &drive)?,
         mac_address: instance["spec"]["domain"]["devices"]["interfaces"][0]["macAddress"].as_str(),

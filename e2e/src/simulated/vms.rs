@@ -48,6 +48,10 @@ pub(super) async fn reconcile(world: Arc<World>, key: String) -> Result<()> {
                 json!({"apiVersion": "cdi.kubevirt.io/v1beta1", "kind": "DataVolume", "metadata": metadata}),
             ))
             .await?;
+        } else if let Some(orphan) = disk.as_deref().filter(|disk| disk.list("/metadata/ownerReferences").is_empty()) {
+            // A disk that has no owner is adopted for as long as a template names it.
+            let adopted = merged(orphan.clone(), json!({"metadata": {"ownerReferences": vm.as_owner()}}));
+            api.update(orphan, &adopted).await?;
         }
         phases.push(disk.map(|disk| disk.text("/status/phase").to_owned()).unwrap_or_default());
     }

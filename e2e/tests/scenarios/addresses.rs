@@ -8,9 +8,10 @@ use berth_lab::manifests::{Object, merged};
 use serde_json::{Value, json};
 
 use crate::{
-    actions::out_of_service,
+    actions::{INSTANCE, out_of_service},
     objects::*,
     platform::Platform::KubeVirt,
+    records::erase,
     scene::{Scene, settles},
 };
 
@@ -99,4 +100,61 @@ scenario!(a_static_address_migrates_with_its_vm_and_outlasts_a_machine_on_a_dead
     scene.retire("static").await?;
     scene.has_none("IPAddressClaim").await?;
     KubeVirt.leaves_nothing(scene).await?;
+});
+
+/// One running machine, which has the only address of its pool. Returns its name and its claim's.
+async fn with_the_only_address(scene: &Scene, address: &str) -> Result<(String, String)> {
+    scene.hosts(&[("east", 64)]).await?;
+    scene.apply([vlan(None), address_pool("all", &[address])]).await?;
+    scene.cluster(json!({})).await?;
+    scene.pool(&scene.id, 1, on_vlan([from_pool("all", None)])).await?;
+    scene.available(1).await?;
+    Ok((scene.machine_of(&scene.id).await?, scene.names("IPAddressClaim").await?.remove(0)))
+}
+
+scenario!(a_cluster_that_is_deleted_in_the_foreground_holds_its_addresses_until_its_vms_are_gone, "argo", |scene| {
+    let (machine, _) = with_the_only_address(scene, "127.8.4.10").await?;
+    scene.set_ready("h1", "Unknown").await?;
+    scene.says("BerthMachine", "Ready", "HostDown").await?;
+    scene.api.delete_in_foreground("Cluster", &scene.key("argo")).await?;
+    let is_let_go = async || Ok(scene.all("IPAddress").await?.iter().all(Object::is_deleting));
+    settles("the address to be deleted", true, is_let_go).await?;
+    settles("the bootstrap data to go", None, async || {
+        scene.api.find("Secret", &scene.key(&format!("{machine}-userdata"))).await
+    })
+    .await?;
+    assert_eq!(scene.names(INSTANCE).await?, [machine]);
+    assert_eq!(Vec::from_iter(scene.allocated().await?), ["127.8.4.10"]);
+
+    scene.edit_host("h1", out_of_service()).await?;
+    for kind in ["IPAddress", "IPAddressClaim", "BerthMachine", "BerthCluster", "Cluster"] {
+        scene.has_none(kind).await?;
+    }
+    KubeVirt.leaves_nothing(scene).await?;
+});
+
+scenario!(an_address_whose_claim_is_deleted_goes_to_no_other_vm, "twice", |scene| {
+    let (first, claim) = with_the_only_address(scene, "127.8.5.10").await?;
+    scene.api.delete("IPAddressClaim", &scene.key(&claim)).await?;
+    assert!(scene.says("BerthMachine", "AddressesHeld", "AddressNotHeld").await?.contains(&claim));
+    scene.edit_pool("twice", json!({"replicas": 2})).await?;
+    scene.says("BerthMachine", "Ready", "AddressPoolExhausted").await?;
+
+    // Another provider would let the address go at once, whatever holds its object.
+    erase(scene, "IPAddress", &claim).await?;
+    let message = scene.says("BerthMachine", "Ready", "AddressConflict").await?;
+    assert!(message.contains("127.8.5.10") && message.contains(&first), "{message}");
+    // With the claim gone too, only the VM itself tells.
+    erase(scene, "IPAddressClaim", &claim).await?;
+    settles("the conflict to be found on the VM", true, async || {
+        Ok(!scene.says("BerthMachine", "Ready", "AddressConflict").await?.contains(&claim))
+    })
+    .await?;
+    assert_eq!(scene.names("VirtualMachine").await?, [first.as_str()]);
+
+    scene.api.delete("Machine", &scene.key(&first)).await?;
+    scene.are_gone(&[first]).await?;
+    scene.runs_as("twice", "h1:1").await?;
+    scene.retire("twice").await?;
+    scene.has_none("IPAddress").await?;
 });

@@ -186,10 +186,18 @@ scenario!(a_cluster_on_other_infrastructure_is_adopted_and_goes_back, "way-back"
     scene
         .apply([bootstrap, infra, control_plane, former.clone(), merged(owner, template_of("KubevirtCluster"))])
         .await?;
-    scene.apply(capk_pool("way-back", "way-back", 1, vms)).await?;
+    let [mut template, deployment] = capk_pool("way-back", "way-back", 1, vms);
+    let storage = json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}});
+    template["spec"]["template"]["spec"]["virtualMachineTemplate"]["spec"]["dataVolumeTemplates"] =
+        json!([{"metadata": {"name": "ledger"}, "spec": {"source": {"blank": {}}, "storage": storage}}]);
+    scene.apply([template, deployment]).await?;
     scene.available(1).await?;
     let service = vms.get("Service", "way-back-lb").await?;
 
+    let (status, refusal) = scene.berth(&["adopt", "way-back", "--apply"]).await?;
+    assert_eq!((status, refusal["blockers"].to_string().contains("data disk ledger")), (1, true), "{refusal:#}");
+    assert_eq!(scene.names("BerthMachineTemplate").await?, [""; 0]);
+    scene.api.patch("MachineDeployment", &scene.key("way-back"), annotated(DRAIN_REPLACE, "Always")).await?;
     let (status, report) = scene.berth(&["adopt", "way-back", "--apply"]).await?;
     assert_eq!((status, &report["adopted"]), (0, &json!(true)), "{report:#}");
     assert_eq!(kinds_of_machines(scene).await?, ["BerthMachine"]);

@@ -13,6 +13,7 @@ use serde_json::{Value, json};
 use crate::{
     objects::*,
     scene::{Scene, settles},
+    tenants::{credentials, external},
 };
 
 fn one_share_on_kubevirt_alone(lab: &mut Settings) {
@@ -115,6 +116,13 @@ scenario!(a_manager_keeps_to_its_share_survives_a_crash_and_then_rests, "share",
     }
 
     is_probed_and_measured(scene).await?;
+    // A paused Cluster on external infrastructure must rest as well.
+    let kubeconfig = credentials(scene, "tenant", true).await?;
+    scene.apply([secret("infra", json!({"kubeconfig": kubeconfig.to_string()}))]).await?;
+    scene.apply(cluster("paused", external("share")).map(labelled)).await?;
+    settles("its guest", true, async || Ok(scene.get("BerthCluster", "paused").await?.is("GuestReachable"))).await?;
+    scene.api.patch("Cluster", "share/paused", json!({"spec": {"paused": true}})).await?;
+    scene.says("BerthCluster", "Paused", "Paused").await?;
     let is_quiet = async || {
         let before = scene.requests()?.len();
         tokio::time::sleep(Duration::from_secs(12)).await;

@@ -152,6 +152,23 @@ scenario!(a_generated_cluster_is_described_upgraded_and_deleted, "generated", |s
     KubeVirt.leaves_nothing(scene).await?;
 });
 
+scenario!(the_cloud_providers_objects_go_with_their_cluster, "ccm", |scene| {
+    let kinds = ["Deployment", "ConfigMap", "RoleBinding", "Role", "ServiceAccount"];
+    for cluster in ["ccm", "other"] {
+        let flavor = manifests::parse(&generate_as(scene, cluster, "cloud-provider").await?)?;
+        scene.apply(flavor.into_iter().filter(|object| kinds.contains(&object.text("/kind")))).await?;
+    }
+    scene.cluster(json!({"zones": [{"name": "east"}]})).await?;
+    scene.says("BerthCluster", "Ready", "Ready").await?;
+    scene.retire("ccm").await?;
+    scene.has_none("Cluster").await?;
+    for kind in kinds {
+        let mut left = scene.names(kind).await?;
+        left.retain(|name| name.ends_with("cloud-provider"));
+        assert_eq!(left, ["other-cloud-provider"], "{kind}");
+    }
+});
+
 scenario!(a_cluster_class_makes_a_cluster_and_rotates_its_template, "class", |scene| {
     create(scene, "topology").await?;
     let workers =

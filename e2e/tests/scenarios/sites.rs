@@ -17,19 +17,19 @@ use crate::{
     tenants::{credentials, external},
 };
 
-const GONE_SITES: &str = "berth.cluster.x-k8s.io/gone-sites";
+pub(crate) const GONE_SITES: &str = "berth.cluster.x-k8s.io/gone-sites";
 
 /// A site that is one zone, and the link to it.
-struct Site {
+pub(crate) struct Site {
     /// Also its Secret's.
     name: &'static str,
-    scene: Scene,
-    link: Proxy,
+    pub scene: Scene,
+    pub link: Proxy,
 }
 
 impl Site {
     /// With one host, whose zone label is the site's name or is missing.
-    async fn join(home: &Scene, name: &'static str, is_labelled: bool) -> Result<Self> {
+    pub(crate) async fn join(home: &Scene, name: &'static str, is_labelled: bool) -> Result<Self> {
         let scene = home.on_site(name).await?;
         scene.host("h1", name, 64, json!({"metadata": {"labels": {ZONE: is_labelled.then_some(name)}}})).await?;
         let link = Proxy::start(&credentials(&scene, "tenant", true).await?, Arc::new(())).await?;
@@ -37,20 +37,20 @@ impl Site {
         Ok(Self { name, scene, link })
     }
 
-    fn zone(&self) -> Value {
+    pub(crate) fn zone(&self) -> Value {
         zone_on(self.name, self.name, &self.scene.id)
     }
 }
 
 impl Scene {
-    async fn holds_secret(&self, name: &str, expected: bool) -> Result<()> {
+    pub(crate) async fn holds_secret(&self, name: &str, expected: bool) -> Result<()> {
         settles(&format!("the finalizer of Secret {name}"), expected, async || {
             Ok(!self.get("Secret", name).await?.list("/metadata/finalizers").is_empty())
         })
         .await
     }
 
-    async fn edit_cluster(&self, changes: Value) -> Result<()> {
+    pub(crate) async fn edit_cluster(&self, changes: Value) -> Result<()> {
         self.api.patch("BerthCluster", &self.key(&self.id), changes).await.map(drop)
     }
 
@@ -69,6 +69,7 @@ fn with_three_sites(lab: &mut Settings) {
 
 fn with_a_second_site(lab: &mut Settings) {
     (lab.sites, lab.has_vm_operator) = (vec!["dc2".into()], false);
+    lab.manager_args = vec!["--dead-host-timeout=5s".into()];
 }
 
 /// Stands for the user's load balancer. The lab puts the cluster's API server behind it.

@@ -139,6 +139,22 @@ scenario!(a_worker_is_born_with_its_zone_terms_module_and_disks, "vs-worker", |s
     assert!(!scene.get("PersistentVolumeClaim", "ledger").await?.is_deleting());
 });
 
+scenario!(a_silent_machine_with_data_is_spared_and_leaves_its_disk_if_it_is_deleted, "vs-silent", |scene| {
+    scene.vsphere_pool("vs-silent", 1, data_disk()).await?;
+    scene.supervisor(json!({})).await?;
+    scene.available(1).await?;
+    let machine = scene.machine_of("vs-silent").await?;
+    let disk = scene.all("PersistentVolumeClaim").await?.remove(0);
+    let silence = json!({"conditions": [{"type": "Ready", "status": "Unknown"}]});
+    scene.guest().await?.patch_status("Node", &machine, silence).await?;
+    scene.is_spared(&machine, true).await?;
+
+    scene.api.delete("Machine", &scene.key(&machine)).await?;
+    scene.are_gone(&[machine]).await?;
+    assert!(!scene.get("PersistentVolumeClaim", disk.name()).await?.is_deleting());
+    assert_eq!(scene.leftovers("PersistentVolumeClaim").await?, [disk.name()]);
+});
+
 scenario!(a_pool_that_is_refused_tries_the_next_zone_and_takes_its_disks_along, "vs-next", |scene| {
     scene.apply([zone("a", Some(0)), zone("b", Some(0)), zone("c", Some(2)), vm_class()]).await?;
     scene.cluster(VmOperator.cluster(json!({}))).await?;

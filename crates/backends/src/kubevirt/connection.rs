@@ -4,14 +4,14 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use berth_api::keys;
-use berth_model::{Inventory, Manifests, RunStrategy, Scope, SharedId, Vm, VmId, has_label, name_of, namespace_of};
+use berth_model::{Inventory, Manifests, RunStrategy, Scope, SharedId, Vm, VmId, name_of, namespace_of};
 use berth_placement::Selector;
 use berth_runtime::{Access, Cache, Commons, SharedCache};
 use kube::{ResourceExt, api::DeleteParams};
 use serde_json::json;
 
 use super::{
-    Snapshot,
+    Snapshot, data_disks,
     fields::{self, CustomResourceDefinition},
     instancetype::{
         VirtualMachineClusterInstancetype, VirtualMachineClusterPreference, VirtualMachineInstancetype,
@@ -24,7 +24,7 @@ use super::{
     state::claims,
 };
 use crate::{
-    Backend, Change, Error, Frontend, Unavailable,
+    Backend, Change, Error, Frontend, SiteIdentity, Stranding, Unavailable,
     hosts::{Node, Pod},
     ownership::{OwningClient, availability, describe, owner},
     service::Service,
@@ -65,6 +65,7 @@ impl Default for SiteCaches {
 /// A KubeVirt cluster, as seen with one set of credentials.
 pub(crate) struct Connection {
     client: OwningClient,
+    identity: Option<SiteIdentity>,
     nodes: Arc<SharedCache<Node>>,
     pods: Arc<SharedCache<Pod>>,
     claims: Arc<Cache<PersistentVolumeClaim>>,
@@ -87,7 +88,12 @@ pub(crate) struct Connection {
 
 impl Connection {
     /// Starts watching, for VMs in `namespace`, or in all.
-    pub(crate) fn start(client: OwningClient, site: &SiteCaches, namespace: Option<&str>) -> Self {
+    pub(crate) fn start(
+        client: OwningClient,
+        identity: Option<SiteIdentity>,
+        site: &SiteCaches,
+        namespace: Option<&str>,
+    ) -> Self {
         let (everywhere, here) = (|| Scope::default().optional(), || Scope::of(namespace));
         let ours = || here().labelled(keys::MACHINE);
         let vms = client.watch(ours(), |vm: &VirtualMachine| owner(vm).map(Change::Machine));
@@ -153,8 +159,24 @@ impl Connection {
             claims,
             vms,
             instances,
+            identity,
             client,
         }
+    }
+
+    /// Deletes the disks that a machine still has, unless they are kept. Returns the names of those that are not.
+    async fn remove_disks(&self, id: &VmId) -> Result<Vec<String>, Error> {
+        let claims = self.claims.store();
+        let mut going = Vec::new();
+        for claim in claims.labelled(&id.namespace, keys::MACHINE, &id.machine) {
+            match self.client.get_if_ours::<DataVolume>(id, name_of(claim)).await? {
+                Some(disk) if disk.annotations().contains_key(keys::KEPT) => continue,
+                Some(disk) => drop(self.client.remove(&disk).await?),
+                None => {}
+            }
+            going.push(claim.name_any());
+        }
+        Ok(going)
     }
 }
 
@@ -207,8 +229,17 @@ impl Backend for Connection {
         }))
     }
 
+    fn identity(&self) -> Option<&SiteIdentity> {
+        self.identity.as_ref()
+    }
+
     async fn exists(&self, id: &VmId) -> Result<bool, Error> {
-        Ok(self.client.get_if_ours(id, &id.name).await?.map(|vm| self.vms.remember(vm)).is_some())
+        if let Some(vm) = self.client.find(&self.vms, id).await? {
+            self.vms.remember(vm);
+            return Ok(true);
+        }
+        // An instance that someone has orphaned still runs.
+        Ok(self.instances.store().labelled(&id.namespace, keys::MACHINE, &id.machine).next().is_some())
     }
 
     async fn create(&self, id: &VmId, manifests: &Manifests, user_data: &[u8]) -> Result<(), Error> {
@@ -220,7 +251,11 @@ impl Backend for Connection {
         }
         let disks = manifests.vm["spec"]["dataVolumeTemplates"].as_array().into_iter().flatten();
         for name in disks.filter_map(|template| template["metadata"]["name"].as_str()) {
-            self.client.claim_name::<PersistentVolumeClaim>(id, name).await?;
+            if self.client.claim_name::<PersistentVolumeClaim>(id, name).await?.is_some()
+                && let Some(disk) = self.client.get_if_ours::<DataVolume>(id, name).await?
+            {
+                self.client.refuse_kept(&disk, id)?;
+            }
         }
         self.client.put_user_data(id, manifests, "userdata", user_data).await?;
         self.vms.remember(self.client.server.create(&manifests.vm).await?);
@@ -272,11 +307,7 @@ impl Backend for Connection {
 
     async fn abandon(&self, id: &VmId) -> Result<(), Error> {
         // What the VM owns goes with it. A disk may have been orphaned.
-        let claims = self.claims.store();
-        for claim in claims.in_namespace(&id.namespace).filter(|claim| has_label(&***claim, keys::MACHINE, &id.machine))
-        {
-            self.client.remove::<DataVolume>(id, name_of(&**claim)).await?;
-        }
+        self.remove_disks(id).await?;
         self.client.delete_user_data(id).await
     }
 
@@ -288,29 +319,32 @@ impl Backend for Connection {
         }
     }
 
+    async fn keep_data_disks(&self, id: &VmId) -> Result<Vec<String>, Error> {
+        data_disks::keep(&self.client, id).await
+    }
+
+    async fn halt_stranded(&self, id: &SharedId, stranding: &Stranding<'_>) -> Result<Vec<String>, Error> {
+        let halted = json!({"runStrategy": RunStrategy::Halted, "running": null});
+        self.client.halt_stranded::<VirtualMachine>(id, stranding, halted).await
+    }
+
     async fn delete(&self, id: &VmId) -> Result<Option<String>, Error> {
-        if let Some(left) = self.client.remove::<VirtualMachine>(id, &id.name).await? {
-            return Ok(Some(left));
+        if let Some(vm) = self.client.find(&self.vms, id).await? {
+            return self.client.remove(&vm).await.map(Some);
         }
         // An instance or a disk outlives its VM only if someone orphaned it, or the collector is behind.
-        if let Some(left) = self.client.remove::<VirtualMachineInstance>(id, &id.name).await? {
-            return Ok(Some(left));
+        if let Some(instance) = self.client.find(&self.instances, id).await? {
+            return self.client.remove(&instance).await.map(Some);
         }
-        let (claims, mut left) = (self.claims.store(), None);
-        for cached in
-            claims.in_namespace(&id.namespace).filter(|claim| has_label(&***claim, keys::MACHINE, &id.machine))
-        {
-            let name = name_of(&**cached);
-            self.client.remove::<DataVolume>(id, name).await?;
-            if left.is_none() {
-                // The cache may be behind, and a wait for a claim that is gone would end at once, again and again.
-                let claim = self.client.get_if_ours::<PersistentVolumeClaim>(id, name).await?;
-                left = claim.filter(|claim| claim.owner_references().iter().any(|owner| owner.kind == "DataVolume"));
+        for name in self.remove_disks(id).await? {
+            // The cache may be behind, and a wait for a claim that is gone would end at once, again and again.
+            let claim = self.client.get_if_ours::<PersistentVolumeClaim>(id, &name).await?;
+            if let Some(claim) =
+                claim.filter(|claim| claim.owner_references().iter().any(|one| one.kind == "DataVolume"))
+            {
+                self.client.await_end(&claim, Change::Machine(id.owner.clone()));
+                return Ok(Some(describe(&claim)));
             }
-        }
-        if let Some(claim) = left {
-            self.client.await_end(&claim, Change::Machine(id.owner.clone()));
-            return Ok(Some(describe(&claim)));
         }
         // Last, since every launcher Pod mounts it.
         self.client.delete_user_data(id).await.map(|()| None)

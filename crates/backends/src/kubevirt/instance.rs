@@ -6,7 +6,7 @@ use berth_api::{Quantity, SpreadConstraint};
 use berth_placement::{Labels, Toleration};
 use serde::Deserialize;
 
-use super::objects::{Affinity, Named, Present, Volume};
+use super::objects::{Affinity, Named, Network, Present, Volume};
 use crate::hosts::Requirements;
 
 /// What decides where a new instance can go.
@@ -23,19 +23,6 @@ pub(crate) struct Unplaced {
     pub networks: Vec<Network>,
     pub liveness_probe: Probe,
     pub readiness_probe: Probe,
-}
-
-#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
-#[serde(default)]
-pub(crate) struct Network {
-    pub pod: Present,
-    pub multus: Multus,
-}
-
-#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub(crate) struct Multus {
-    pub network_name: String,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Deserialize)]

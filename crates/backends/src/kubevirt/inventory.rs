@@ -1,17 +1,21 @@
 //! What a KubeVirt cluster answers the planner.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::IpAddr,
+};
 
 use berth_api::{Architecture, BerthMachineSpec, Finding, keys};
 use berth_model::{
-    Abilities, Blueprint, Inventory, Manifests, Needs, Store, UnknownField, Vm, VmId, VmRequest, has_label,
-    namespace_of,
+    Abilities, Blueprint, Inventory, Manifests, Needs, RunStrategy, Store, UnknownField, Vm, VmId, VmRequest,
+    has_label, namespace_of,
 };
 use berth_placement::{FreeVolume, Host, Labels, Rule, Selector};
 use kube::ResourceExt;
 
 use super::{
-    base, cpu_models, fields, needs, observe, render, rules::node_affinity, selectors::SCHEDULABLE, snapshot::Snapshot,
+    base, cpu_models, fields, needs, objects::Network, observe, render, rules::node_affinity, selectors::SCHEDULABLE,
+    snapshot::Snapshot,
 };
 use crate::hosts::{self, Node};
 
@@ -108,6 +112,31 @@ impl Inventory for Snapshot {
             .get(&id.namespace, &id.name)
             .filter(|instance| has_label(&***instance, keys::MACHINE, &id.machine));
         Some(observe::vm(self, id, vm, instance.map(|instance| &**instance)))
+    }
+
+    fn name_of_vm(&self, id: &VmId) -> Option<String> {
+        self.vms.labelled(&id.namespace, keys::MACHINE, &id.machine).next().map(ResourceExt::name_any)
+    }
+
+    fn vm_with_address(&self, id: &VmId, multus: Option<&str>, address: IpAddr) -> Option<String> {
+        let in_full = |network: &str| match network.contains('/') {
+            true => network.to_owned(),
+            false => format!("{}/{network}", id.namespace),
+        };
+        let is_same = |network: &Network| match multus {
+            Some(multus) => in_full(&network.multus.network_name) == in_full(multus),
+            None => network.pod.0,
+        };
+        let holder = self.vms.in_namespace(&id.namespace).find(|vm| {
+            // The address of a VM that Berth has halted for good has been given up.
+            let is_given_up =
+                vm.annotations().contains_key(keys::STRANDED) && vm.spec.run_strategy() == RunStrategy::Halted;
+            vm.addresses_from_pools().any(|held| held.parse() == Ok(address))
+                && vm.spec.template.spec.networks.iter().any(is_same)
+                && !has_label(&***vm, keys::MACHINE, &id.machine)
+                && !is_given_up
+        });
+        holder.map(|vm| vm.name_any())
     }
 
     fn render(&self, request: &VmRequest) -> Manifests {

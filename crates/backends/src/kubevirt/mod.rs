@@ -3,6 +3,7 @@
 mod base;
 mod connection;
 mod cpu_models;
+mod data_disks;
 mod edit;
 mod fields;
 mod instance;
@@ -27,5 +28,6 @@ mod state;
 
 pub(crate) use connection::Connection;
 pub use connection::SiteCaches;
+pub use data_disks::{data_disks, has_data_disk};
 pub(crate) use objects::{DataVolume, VirtualMachine};
 pub(crate) use snapshot::Snapshot;

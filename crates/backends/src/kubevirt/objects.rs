@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use berth_api::partial_resource;
+use berth_api::{keys, partial_resource};
 use berth_model::{Cached, RunStrategy};
 use berth_placement::{Labels, Selector, Toleration};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
@@ -57,9 +57,18 @@ partial_resource! {
     }
 }
 
+impl VirtualMachine {
+    pub(super) fn addresses_from_pools(&self) -> impl Iterator<Item = &str> {
+        self.annotations().get(keys::ADDRESSES).into_iter().flat_map(|listed| listed.split(','))
+    }
+}
+
 impl Cached for VirtualMachine {
     fn trim(&mut self) {
         keep_identity(self);
+        if self.addresses_from_pools().next().is_none() {
+            self.spec.template.spec.networks = Vec::new();
+        }
         self.spec.data_volume_templates.iter_mut().for_each(|template| template.spec = DataVolumeSpec::default());
         self.spec.template.metadata.annotations.retain(|key, _| key.starts_with("kubevirt.io/allow"));
     }
@@ -68,6 +77,7 @@ impl Cached for VirtualMachine {
 impl Cached for VirtualMachineInstance {
     fn trim(&mut self) {
         keep_identity(self);
+        self.spec.networks = Vec::new();
     }
 }
 
@@ -82,7 +92,7 @@ impl Cached for RuntimeClass {}
 
 impl Cached for DataVolume {
     fn trim(&mut self) {
-        self.annotations_mut().retain(|key, _| key.starts_with(berth_api::keys::DOMAIN));
+        self.annotations_mut().retain(|key, _| key.starts_with(keys::DOMAIN));
     }
 }
 
@@ -211,6 +221,21 @@ pub(crate) struct Placed {
     #[serde(rename = "affinity")]
     pub fence: Fence,
     pub volumes: Vec<Volume>,
+    /// Kept only for a VM that has addresses from pools.
+    pub networks: Vec<Network>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub(crate) struct Network {
+    pub pod: Present,
+    pub multus: Multus,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct Multus {
+    pub network_name: String,
 }
 
 impl Placed {

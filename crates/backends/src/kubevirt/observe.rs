@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use berth_api::keys;
-use berth_model::{AttachedDisk, Instance, OwnDisk, Vm, VmId};
+use berth_model::{AttachedDisk, Instance, Outage, Vm, VmId};
 use berth_placement::Disk;
 use kube::ResourceExt;
 use serde::Deserialize;
@@ -11,12 +11,13 @@ use serde_json::{Value, json};
 
 use super::{
     Snapshot,
+    data_disks::own_disks,
     instance::Unplaced,
     mobility,
     objects::{ClaimSource, Placed, VirtualMachine, VirtualMachineInstance, VmSpec},
     state::{claims, state},
 };
-use crate::storage::ClaimSpec;
+use crate::{hosts::Node, storage::ClaimSpec};
 
 pub(super) fn vm(snapshot: &Snapshot, id: &VmId, vm: &VirtualMachine, instance: Option<&VirtualMachineInstance>) -> Vm {
     let template = &vm.spec.template.spec;
@@ -35,7 +36,8 @@ pub(super) fn vm(snapshot: &Snapshot, id: &VmId, vm: &VirtualMachine, instance: 
         created: vm.creation_timestamp(),
         state,
         switch,
-        outage: node.and_then(|node| node.outage()),
+        outage: node.map_or_else(|| deleted_host(snapshot, instance), Node::outage),
+        host_up_since: node.and_then(Node::up_since),
         run_strategy: vm.spec.run_strategy(),
         is_ephemeral: !template.has_persistent_boot_disk(),
         survives_restart: mobility::survives_restart(vm),
@@ -54,17 +56,16 @@ pub(super) fn vm(snapshot: &Snapshot, id: &VmId, vm: &VirtualMachine, instance: 
         fence: template.fence.0.clone(),
         instance_fence: living.map(|instance| instance.spec.fence.0.clone()),
         disks: disks(snapshot, id, template, living),
-        own_disks: own_disks(vm),
+        own_disks: own_disks(&vm.spec),
         mobility: running.map(|instance| mobility::observe(snapshot, id, vm, instance, node)),
         host,
     }
 }
 
-fn own_disks(vm: &VirtualMachine) -> Vec<OwnDisk> {
-    let claims = vm.spec.data_volume_templates.iter().map(|template| template.metadata.name.as_str());
-    claims
-        .map(|claim| OwnDisk { claim: claim.into(), is_boot: vm.spec.template.spec.boot_claim() == Some(claim) })
-        .collect()
+/// For an instance whose host is not among the Nodes.
+fn deleted_host(snapshot: &Snapshot, instance: Option<&VirtualMachineInstance>) -> Option<Outage> {
+    let host = &instance?.status.node_name;
+    (snapshot.nodes.is_some() && !host.is_empty()).then(|| Outage { host: host.clone(), since: None, is_fenced: true })
 }
 
 fn of_instance(instance: &VirtualMachineInstance) -> Instance {
@@ -73,6 +74,7 @@ fn of_instance(instance: &VirtualMachineInstance) -> Instance {
     Instance {
         uid: instance.uid().unwrap_or_default(),
         host: Some(status.node_name.clone()).filter(|host| !host.is_empty()),
+        created: instance.creation_timestamp(),
         has_run: status.was_running.0 || status.phase == "Running",
         has_ended: status.has_ended(),
         is_deleting: instance.metadata.deletion_timestamp.is_some(),
@@ -117,8 +119,7 @@ fn disks(
 
 /// A guest agent also reports the guest's own bridges and tunnels, which have no name here.
 fn addresses(vm: &VirtualMachine, instance: &VirtualMachineInstance) -> Vec<String> {
-    let from_pools = vm.annotations().get(keys::ADDRESSES).into_iter().flat_map(|listed| listed.split(','));
-    let mut addresses: Vec<String> = from_pools.map(Into::into).collect();
+    let mut addresses: Vec<String> = vm.addresses_from_pools().map(Into::into).collect();
     let interfaces = instance.status.interfaces.iter().filter(|interface| !interface.name.is_empty());
     for address in interfaces.flat_map(|interface| [&interface.ip_address].into_iter().chain(&interface.ip_addresses)) {
         if !address.is_empty() && !address.starts_with("fe80:") && !addresses.contains(address) {

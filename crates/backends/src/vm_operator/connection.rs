@@ -18,8 +18,8 @@ use tokio::sync::{Mutex, RwLock};
 
 use super::{Snapshot, network, objects::*, observe, render, snapshot::warnings_of_vms};
 use crate::{
-    Backend, Change, Error, Frontend, Unavailable,
-    ownership::{OwningClient, availability, describe, owner},
+    Backend, Change, Error, Frontend, SiteIdentity, Stranding, Unavailable,
+    ownership::{OwningClient, availability, describe, machines_scope, owner},
     service::VirtualMachineService,
     storage::{PersistentVolumeClaim, REQUESTED_ZONES},
 };
@@ -29,6 +29,7 @@ type Policy = VirtualMachineSetResourcePolicy;
 /// A Supervisor, as seen with one set of credentials.
 pub(crate) struct Connection {
     client: OwningClient,
+    identity: Option<SiteIdentity>,
     vms: Arc<Cache<VirtualMachine>>,
     groups: Arc<Cache<VirtualMachineGroup>>,
     policies: Arc<Cache<Policy>>,
@@ -47,7 +48,7 @@ pub(crate) struct Connection {
 
 impl Connection {
     /// Starts watching, for VMs in `namespace`, or in all.
-    pub(crate) fn start(client: OwningClient, namespace: Option<&str>) -> Self {
+    pub(crate) fn start(client: OwningClient, identity: Option<SiteIdentity>, namespace: Option<&str>) -> Self {
         let here = || Scope::of(namespace);
         let services = client.watch_services::<VirtualMachineService>(namespace);
         let fronts = services.clone();
@@ -91,6 +92,7 @@ impl Connection {
             unlisted: Mutex::default(),
             policy_use: RwLock::default(),
             vms,
+            identity,
             client,
         }
     }
@@ -147,6 +149,7 @@ impl Connection {
             self.claims.remember(self.client.server.create(wanted).await?);
             return Ok(());
         };
+        self.client.refuse_kept(&claim, id)?;
         let zones = claim.annotations().get(REQUESTED_ZONES).map(String::as_str);
         if claim.metadata.deletion_timestamp.is_none()
             && zones == wanted["metadata"]["annotations"][REQUESTED_ZONES].as_str()
@@ -216,8 +219,12 @@ impl Backend for Connection {
         Ok(Arc::new(self.snapshot()))
     }
 
+    fn identity(&self) -> Option<&SiteIdentity> {
+        self.identity.as_ref()
+    }
+
     async fn exists(&self, id: &VmId) -> Result<bool, Error> {
-        Ok(self.client.get_if_ours(id, &id.name).await?.map(|vm| self.vms.remember(vm)).is_some())
+        Ok(self.client.find(&self.vms, id).await?.map(|vm| self.vms.remember(vm)).is_some())
     }
 
     async fn create(&self, id: &VmId, manifests: &Manifests, user_data: &[u8]) -> Result<(), Error> {
@@ -296,8 +303,23 @@ impl Backend for Connection {
         Ok(deleted?)
     }
 
+    /// The VM owns none of its claims, so a mark is enough.
+    async fn keep_data_disks(&self, id: &VmId) -> Result<Vec<String>, Error> {
+        let mut claims: Vec<PersistentVolumeClaim> = self.client.server.list(&machines_scope(id)).await?;
+        claims.retain(|claim| !claim.annotations().contains_key(keys::KEPT));
+        for claim in &claims {
+            self.client.server.update(claim, json!({"metadata": {"annotations": {keys::KEPT: ""}}})).await?;
+        }
+        Ok(claims.iter().map(ResourceExt::name_any).collect())
+    }
+
+    async fn halt_stranded(&self, id: &SharedId, stranding: &Stranding<'_>) -> Result<Vec<String>, Error> {
+        self.client.halt_stranded::<VirtualMachine>(id, stranding, json!({"powerState": "PoweredOff"})).await
+    }
+
     async fn delete(&self, id: &VmId) -> Result<Option<String>, Error> {
-        let vm = self.client.get_if_ours::<VirtualMachine>(id, &id.name).await?;
+        let vm = self.client.find(&self.vms, id).await?;
+        let id = &VmId { name: vm.as_ref().map_or_else(|| id.name.clone(), ResourceExt::name_any), ..id.clone() };
         if vm.as_ref().is_none_or(|vm| vm.metadata.deletion_timestamp.is_none()) {
             self.unlist(id, vm.as_ref().and_then(ResourceExt::uid)).await?;
         }
@@ -309,9 +331,10 @@ impl Backend for Connection {
         if let Some(left) = vm.as_ref().or(cached.as_deref()).filter(|vm| has_label(*vm, keys::MACHINE, &id.machine)) {
             return Ok(Some(describe(left)));
         }
-        let own = Scope { labels: Some(format!("{}={}", keys::MACHINE, id.machine)), ..Scope::of(Some(&id.namespace)) };
-        for claim in self.client.server.list::<PersistentVolumeClaim>(&own).await? {
-            self.client.server.delete(&claim, DeleteParams::background()).await?;
+        for claim in self.client.server.list::<PersistentVolumeClaim>(&machines_scope(id)).await? {
+            if !claim.annotations().contains_key(keys::KEPT) {
+                self.client.server.delete(&claim, DeleteParams::background()).await?;
+            }
         }
         self.delete_unused_policies(id).await?;
         self.client.delete_user_data(id).await.map(|()| None)

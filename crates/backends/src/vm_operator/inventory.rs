@@ -37,6 +37,10 @@ impl Inventory for Snapshot {
         Some(observe::vm(self, id, vm))
     }
 
+    fn name_of_vm(&self, id: &VmId) -> Option<String> {
+        self.vms.labelled(&id.namespace, keys::MACHINE, &id.machine).next().map(ResourceExt::name_any)
+    }
+
     fn render(&self, request: &VmRequest) -> Manifests {
         render::manifests(request)
     }

@@ -7,7 +7,7 @@ use std::{
 
 use anyhow::{Context, Result, bail, ensure};
 use berth_api::{BerthMachine, keys, names};
-use berth_backends::{SiteCaches, Unavailable, connect};
+use berth_backends::{Extent, SiteCaches, Unavailable, connect};
 use berth_fleet::{HeldRoom, Move, Room};
 use berth_model::{MigrationState, key_of};
 use berth_placement::node_name;
@@ -27,7 +27,7 @@ pub(super) async fn carry_out(
         tenant.berth_cluster.spec.backend,
         server.clone(),
         &SiteCaches::default(),
-        Some(&vm.id.namespace),
+        Extent::Local(Some(&vm.id.namespace)),
         Arc::new(|_| {}),
     );
     let name = names::migration_name(&vm.id.name, &format!("{:?}", std::time::SystemTime::now()));

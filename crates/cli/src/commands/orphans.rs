@@ -11,13 +11,13 @@ use serde::Serialize;
 
 use super::Answer;
 use crate::{
-    terminal::{self, Format, PLAIN, counted, paragraph},
+    terminal::{self, BAD, Format, PLAIN, counted, paragraph},
     world::{Holdings, Selection},
 };
 
 const EXAMPLES: &str = "\
-It deletes nothing, and ends with status 1 if it finds any. Another management cluster's objects look like
-leftovers from here, as after `clusterctl move`.
+It deletes nothing, and ends with status 1 if it finds any or cannot search a site. Another management
+cluster's objects look like leftovers from here, as after `clusterctl move`.
 
 Examples:
   berth orphans -A
@@ -38,6 +38,8 @@ pub(crate) struct Options {
 #[derive(Serialize)]
 struct Report<'a> {
     orphans: Vec<Orphan<'a>>,
+    #[serde(skip_serializing_if = "<[_]>::is_empty")]
+    unsearched: &'a [String],
 }
 
 #[derive(Serialize)]
@@ -51,17 +53,20 @@ struct Orphan<'a> {
     owner: ObjectKey,
     #[serde(skip_serializing_if = "Option::is_none")]
     site: Option<&'a str>,
+    /// It is a data disk that Berth has kept on purpose.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    kept: bool,
 }
 
 pub(crate) async fn run(selection: &Selection, options: &Options) -> Result<Answer> {
     let holdings = Holdings::load(selection, options.infrastructure_kubeconfig.as_deref()).await?;
     ensure!(holdings.view.cluster.is_none(), "a leftover has no Cluster to be chosen by; remove --cluster");
-    let report = Report { orphans: orphans(&holdings) };
-    terminal::report(options.output, &report, || table(&report.orphans))?;
-    Ok(Answer::well_if(report.orphans.is_empty()))
+    let report = Report { orphans: orphans(&holdings), unsearched: &holdings.unsearched };
+    terminal::report(options.output, &report, || text(&report))?;
+    Ok(Answer::well_if(report.orphans.is_empty() && report.unsearched.is_empty()))
 }
 
-fn orphans(Holdings { creations, management, only, view }: &Holdings) -> Vec<Orphan<'_>> {
+fn orphans(Holdings { creations, management, only, view, .. }: &Holdings) -> Vec<Orphan<'_>> {
     let machines = management
         .berth_machines
         .iter()
@@ -84,7 +89,9 @@ fn orphans(Holdings { creations, management, only, view }: &Holdings) -> Vec<Orp
     };
     let ownerless = creations
         .iter()
-        .filter(|(site, creation)| !owners.contains(&creation.proof) && !may_be_owned(site, creation))
+        .filter(|(site, creation)| {
+            creation.is_kept || !(owners.contains(&creation.proof) || may_be_owned(site, creation))
+        })
         .map(orphan);
     let is_shown = |orphan: &Orphan| {
         let home = orphan.owner.namespace.as_str();
@@ -107,6 +114,7 @@ fn orphan((site, creation): &(Option<String>, Creation)) -> Orphan<'_> {
         name,
         owner_kind,
         site: site.as_deref(),
+        kept: creation.is_kept,
         owner: owner.clone().unwrap_or_else(|| names_in(id)),
     }
 }
@@ -117,20 +125,30 @@ fn names_in(id: &str) -> ObjectKey {
     ObjectKey::new(namespace, name)
 }
 
-fn table(orphans: &[Orphan]) -> String {
-    if orphans.is_empty() {
-        return "Found no leftovers.\n".into();
+fn text(Report { orphans, unsearched }: &Report) -> String {
+    let gaps: String = unsearched.iter().map(|gap| paragraph(BAD, &format!("Could not search {gap}"), 2)).collect();
+    match (orphans.is_empty(), gaps.is_empty()) {
+        (true, true) => "Found no leftovers.\n".into(),
+        (true, false) => gaps,
+        (false, _) => table(orphans) + &gaps,
     }
+}
+
+fn table(orphans: &[Orphan]) -> String {
     let row = |orphan: &Orphan| {
         let owner = format!("{} {}", orphan.owner_kind, orphan.owner);
         [orphan.namespace, orphan.kind, orphan.name, &owner, orphan.site.unwrap_or_default()]
             .map(|cell| (PLAIN, cell.to_owned()))
             .into()
     };
-    let advice = format!(
+    let mut advice = format!(
         "Found {}. Before you delete any, make sure that no other management cluster owns it.",
         counted(orphans.len(), "leftover")
     );
+    let kept: Vec<_> = orphans.iter().filter(|orphan| orphan.kept).map(|orphan| orphan.name).collect();
+    if !kept.is_empty() {
+        advice += &format!(" These disks hold data that Berth has kept: {}.", kept.join(", "));
+    }
     let site = if orphans.iter().any(|orphan| orphan.site.is_some()) { "SITE" } else { "" };
     terminal::table(&["NAMESPACE", "KIND", "NAME", "MISSING OWNER", site], orphans.iter().map(row))
         + "\n"

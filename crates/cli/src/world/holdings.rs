@@ -5,8 +5,8 @@ use std::{
     path::Path,
 };
 
-use anyhow::{Context, Result, ensure};
-use berth_backends::{Creation, creations};
+use anyhow::{Context, Result, anyhow, ensure};
+use berth_backends::{Creation, creations, load_identity};
 use berth_fleet::Management;
 use berth_model::{key_of, namespace_of};
 use berth_runtime::{Server, server_identity};
@@ -16,17 +16,16 @@ use super::{
     Selection, View,
     live::Live,
     read_management,
-    route::{Route, sites_of},
+    route::{Route, records_of, sites_of},
     selection::read_kubeconfig,
 };
-use crate::{
-    input::Files,
-    terminal::{Warnings, warn},
-};
+use crate::{input::Files, terminal::Warnings};
 
 pub(crate) struct Holdings {
     /// Each with the name of its site's Secret, unless it is in the management cluster or in the files of `-f`.
     pub creations: BTreeSet<(Option<String>, Creation)>,
+    /// The places that could not be searched, or not wholly, each with the reason.
+    pub unsearched: Vec<String>,
     pub management: Management,
     /// Set if only this namespace of the management cluster could be read.
     pub only: Option<String>,
@@ -48,51 +47,71 @@ impl Holdings {
             for (site, files) in own.iter().map(|(secret, files)| (Some(secret), files)).chain([(None, &files)]) {
                 all.extend(creations(files, None).await?.0.into_iter().map(|creation| (site.cloned(), creation)));
             }
-            return Ok(Self { creations: all, management, only: None, view: selection.view(None) });
+            return Ok(Self {
+                creations: all,
+                unsearched: Vec::new(),
+                management,
+                only: None,
+                view: selection.view(None),
+            });
         };
         let identity = server_identity(&config);
         let (live, view) =
             (Live { server: Server::new(config)?, files: &files }, selection.view(Some([namespace.clone()].into())));
         let (management, only) = read_management(&live, &view, &namespace).await?;
 
-        let mut search = Search { files: &files, found: BTreeSet::new(), labels: [(identity, None)].into() };
-        search.add("the management cluster", None, live.server.clone(), only).await?;
+        let mut search =
+            Search { files: &files, found: BTreeSet::new(), unsearched: Vec::new(), labels: [(identity, None)].into() };
+        search
+            .add("the management cluster", None, live.server.clone(), only)
+            .await
+            .context("the management cluster")?;
         let mut known = BTreeSet::new();
         for berth_cluster in
             management.berth_clusters.iter().filter(|found| view.shows_namespace(namespace_of(&***found)))
         {
-            let sites = sites_of(&management, berth_cluster);
-            for site in &sites {
+            let records = records_of(&management, berth_cluster);
+            for site in &sites_of(&management, berth_cluster) {
                 let label = berth_cluster.spec.site_label(site);
                 let name = format!("site {label} of BerthCluster {}", key_of(&**berth_cluster));
                 let searched = async {
-                    let route = Route::to(berth_cluster, site, &live).await.with_context(|| name.clone())?;
-                    match route.external.as_ref().filter(|_| known.insert(route.credentials())) {
-                        Some((_, config)) => {
-                            search.add_external(&name, label, config.clone(), &route.vm_namespace).await
-                        }
-                        None => Ok(()),
+                    let route = Route::to(berth_cluster, site, &live).await?;
+                    let Some((_, config)) = &route.external else { return Ok(()) };
+                    let there = Live { server: Server::new(config.clone())?, files: &files };
+                    let identity = load_identity(&there, &route.vm_namespace).await?;
+                    records
+                        .check(berth_cluster, site, identity.as_deref())
+                        .map_err(|changed| anyhow!(changed.message))?;
+                    if known.insert(route.credentials()) {
+                        search.add_external(&name, label, config.clone(), &route.vm_namespace).await?;
                     }
+                    anyhow::Ok(())
                 };
-                match searched.await {
-                    Err(error) if sites.len() > 1 => warn(&format!("{error:#}; its leftovers are missing")),
-                    searched => searched?,
+                if let Err(error) = searched.await {
+                    search.unsearched.push(format!("{name}: {error:#}"));
                 }
             }
         }
         if let Some(path) = elsewhere {
             let (config, name) = (read_kubeconfig(path, &Default::default()).await?, path.display().to_string());
-            search.add_external(&name, &name, config.clone(), &config.default_namespace).await?;
+            search.add_external(&name, &name, config.clone(), &config.default_namespace).await.context(name.clone())?;
         }
         // Owners are read again, so that a machine made meanwhile does not look like a leftover.
         let management = Management::load(&live, only).await?;
-        Ok(Self { creations: search.found, management, only: only.map(Into::into), view })
+        Ok(Self {
+            creations: search.found,
+            unsearched: search.unsearched,
+            management,
+            only: only.map(Into::into),
+            view,
+        })
     }
 }
 
 struct Search<'a> {
     files: &'a Files,
     found: BTreeSet<(Option<String>, Creation)>,
+    unsearched: Vec<String>,
     /// What each server is called, so that an object which two routes lead to is told once.
     labels: BTreeMap<String, Option<String>>,
 }
@@ -105,9 +124,9 @@ impl Search<'_> {
 
     async fn add(&mut self, name: &str, site: Option<String>, server: Server, namespace: Option<&str>) -> Result<()> {
         let live = Live { server, files: self.files };
-        let (found, is_complete) = creations(&live, namespace).await.with_context(|| name.to_owned())?;
+        let (found, is_complete) = creations(&live, namespace).await?;
         if !is_complete {
-            warn(&format!("may not list Secrets or claims in {name}, so some leftovers may be missing"));
+            self.unsearched.push(format!("{name}: may not list Secrets or claims"));
         }
         self.found.extend(found.into_iter().map(|creation| (site.clone(), creation)));
         Ok(())

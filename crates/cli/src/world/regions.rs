@@ -1,21 +1,18 @@
 //! Reads each Cluster's sites, and sorts the Clusters into the regions that are planned together.
 
-use std::{
-    collections::{BTreeMap, BTreeSet, btree_map::Entry},
-    sync::Arc,
-};
+use std::collections::{BTreeMap, BTreeSet, btree_map::Entry};
 
 use anyhow::{Error, Result};
 use berth_api::{BackendKind, Reason, SiteName};
 use berth_backends::load;
 use berth_fleet::{Management, Site, Tenant, region_leaders, vm_namespace};
-use berth_model::{Inventory, ObjectKey, key_of, name_of, namespace_of};
+use berth_model::{ObjectKey, key_of, name_of, namespace_of};
 use berth_runtime::{Server, server_identity};
 
 use super::{
     live::Live,
     references::Pair,
-    route::{Route, SiteFiles, sites_of},
+    route::{Route, SiteFiles, Snapshot, records_of, sites_of},
     selection::View,
 };
 use crate::{input::Files, terminal::Warnings};
@@ -36,8 +33,10 @@ pub(super) async fn from_files(
 ) -> Result<Regions> {
     let (mut inventories, mut tenants) = (BTreeMap::new(), Vec::new());
     for pair in pairs {
-        let (spec, mut sites) = (&pair.1.spec, Vec::new());
-        for name in sites_of(management, &pair.1).into_iter().filter(|name| !pair.1.is_gone(name)) {
+        let spec = &pair.1.spec;
+        let records = records_of(management, &pair.1);
+        let mut sites = Vec::new();
+        for name in sites_of(management, &pair.1).into_iter().filter(|name| !records.is_declared_gone(&pair.1, name)) {
             let given = own.get_key_value(spec.site_label(&name));
             let (id, files) = given.map_or((FROM_FILES, files), |(secret, files)| (secret, files));
             let inventory = match inventories.entry((spec.backend, id)) {
@@ -51,7 +50,7 @@ pub(super) async fn from_files(
                 name,
             });
         }
-        tenants.extend(Tenant::new(&management.control_planes, pair, sites, BTreeMap::new()));
+        tenants.extend(Tenant::new(management, pair, sites, BTreeMap::new()));
     }
     Ok(by_region(tenants, |tenant| {
         tenant.sites().iter().map(|site| (tenant.berth_cluster.spec.backend, site.id.clone())).collect()
@@ -68,8 +67,6 @@ fn by_region<T, Id: Ord + Clone>(clusters: Vec<T>, sites: impl Fn(&T) -> Vec<Id>
 
 /// A Cluster, with each site's route and server, or why it has none.
 type Routed = (Pair, Vec<(SiteName, Result<(Route, String)>)>);
-/// Or why it could not be read.
-type Snapshot = Result<(Server, Arc<dyn Inventory>), String>;
 type Credentials = (BackendKind, Option<(Vec<u8>, String)>);
 
 /// Reads the sites of the regions that have a Cluster which is shown.
@@ -88,7 +85,7 @@ pub(super) struct LiveSites<'a> {
 #[derive(Default)]
 struct Read {
     /// Errors are kept too, so that a site that does not answer is waited for once.
-    snapshots: BTreeMap<Credentials, Snapshot>,
+    snapshots: BTreeMap<Credentials, Result<Snapshot, String>>,
     /// Each server's id.
     ids: BTreeMap<String, String>,
     servers: Servers,
@@ -126,7 +123,7 @@ impl LiveSites<'_> {
             tenants.sort_by_key(|tenant| key_of(&*tenant.cluster));
             regions.push(tenants);
         }
-        let withheld = read.snapshots.values().flatten().flat_map(|(_, inventory)| inventory.unreadable());
+        let withheld = read.snapshots.values().flatten().flat_map(|snapshot| snapshot.inventory.unreadable());
         let withheld = Vec::from_iter(withheld.filter(|kind| *kind != "Nodes").collect::<BTreeSet<_>>());
         if !withheld.is_empty() {
             self.warnings.add(format!("may not read {}, so the plan takes no account of them", withheld.join(", ")));
@@ -142,23 +139,30 @@ impl LiveSites<'_> {
     async fn tenant(&self, (pair, routes): Routed, read: &mut Read) -> Result<Option<Tenant>> {
         let (key, mut sites, mut unreachable) = (key_of(&*pair.0), Vec::new(), BTreeMap::new());
         let has_route = routes.iter().any(|(_, route)| route.is_ok());
+        let records = records_of(self.management, &pair.1);
         for (name, route) in routes {
             let label = pair.1.spec.site_label(&name);
             let found = match route {
                 Ok((route, server)) => self.snapshot(&route, label, read).await.map(|found| (route, server, found)),
                 Err(error) => Err(format!("{error:#}")),
             };
+            let found = found
+                .map_err(|why| Reason::InfrastructureUnavailable.because(why))
+                .and_then(|found| records.check(&pair.1, &name, found.2.identity.as_deref()).map(|()| found));
             match found {
-                Ok((route, identity, (server, inventory))) => {
+                Ok((route, address, Snapshot { server, inventory, .. })) => {
                     read.servers.insert((key.clone(), name.clone()), server);
                     sites.push(Site {
-                        id: read.id_of(identity, label),
+                        id: read.id_of(address, label),
                         name,
                         vm_namespace: route.vm_namespace,
                         inventory,
                     });
                 }
-                Err(why) => _ = unreachable.insert(name, Reason::InfrastructureUnavailable.because(why)),
+                Err(_) if records.is_declared_gone(&pair.1, &name) => {
+                    _ = unreachable.insert(name.clone(), pair.1.gone(&name))
+                }
+                Err(why) => _ = unreachable.insert(name, why),
             }
         }
         for (name, why) in &unreachable {
@@ -171,10 +175,10 @@ impl LiveSites<'_> {
                 (false, _) => {}
             }
         }
-        Ok(Tenant::new(&self.management.control_planes, pair, sites, unreachable))
+        Ok(Tenant::new(self.management, pair, sites, unreachable))
     }
 
-    async fn snapshot(&self, route: &Route, label: &str, read: &mut Read) -> Snapshot {
+    async fn snapshot(&self, route: &Route, label: &str, read: &mut Read) -> Result<Snapshot, String> {
         let files = self.own.get(label).unwrap_or(self.live.files);
         match read.snapshots.entry((route.backend, route.credentials())) {
             Entry::Occupied(known) => known.get().clone(),

@@ -6,10 +6,10 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use berth_api::{BackendKind, BerthCluster, SiteName, keys, names};
-use berth_backends::load;
+use berth_api::{BackendKind, BerthCluster, SiteName, SiteRecords, keys, names};
+use berth_backends::{load, load_identity};
 use berth_fleet::{Management, owner_named, vm_namespace};
-use berth_model::{Inventory, has_label, name_of, namespace_of};
+use berth_model::{Inventory, ObjectKey, has_label, name_of, namespace_of};
 use berth_runtime::{Server, Tenancy};
 use kube::{Config, ResourceExt};
 
@@ -21,13 +21,24 @@ pub(super) type SiteFiles = BTreeMap<String, Files>;
 
 /// Those that have zones, and those on which Berth may still have objects.
 pub(super) fn sites_of(management: &Management, berth_cluster: &BerthCluster) -> BTreeSet<SiteName> {
-    let labelled = || berth_cluster.labels().get(keys::capi::CLUSTER_NAME).map(String::as_str);
-    let cluster = owner_named(berth_cluster, "Cluster").or_else(labelled).unwrap_or(name_of(berth_cluster));
+    let cluster = cluster_name(berth_cluster);
     let machines = management.berth_machines.in_namespace(namespace_of(berth_cluster)).map(|machine| &**machine);
     let mut sites =
         berth_cluster.sites_in_use(machines.filter(|machine| has_label(*machine, keys::capi::CLUSTER_NAME, cluster)));
     sites.extend(berth_cluster.held_sites().into_keys());
+    sites.extend(records_of(management, berth_cluster).awaited(berth_cluster));
     sites
+}
+
+fn cluster_name(berth_cluster: &BerthCluster) -> &str {
+    let labelled = || berth_cluster.labels().get(keys::capi::CLUSTER_NAME).map(String::as_str);
+    owner_named(berth_cluster, "Cluster").or_else(labelled).unwrap_or(name_of(berth_cluster))
+}
+
+/// What the manager remembers of a Cluster's sites. It is the manager that reports a record which cannot be read.
+pub(super) fn records_of(management: &Management, berth_cluster: &BerthCluster) -> SiteRecords {
+    let cluster = ObjectKey::new(namespace_of(berth_cluster), cluster_name(berth_cluster));
+    management.site_records(&cluster, berth_cluster).unwrap_or_default()
 }
 
 pub(super) struct Route {
@@ -61,16 +72,25 @@ impl Route {
         self.external.as_ref().map(|(kubeconfig, _)| (kubeconfig.clone(), self.vm_namespace.clone()))
     }
 
-    pub(super) async fn snapshot(
-        &self,
-        local: &Server,
-        files: &Files,
-        readable: Option<&str>,
-    ) -> Result<(Server, Arc<dyn Inventory>)> {
+    pub(super) async fn snapshot(&self, local: &Server, files: &Files, readable: Option<&str>) -> Result<Snapshot> {
         let (server, namespace) = match &self.external {
             Some((_, config)) => (Server::new(config.clone())?, Some(self.vm_namespace.as_str())),
             None => (local.clone(), readable),
         };
-        Ok((server.clone(), load(self.backend, &Live { server, files }, namespace, false).await?))
+        let live = Live { server, files };
+        let inventory = load(self.backend, &live, namespace, false).await?;
+        let identity = match self.external {
+            Some(_) => load_identity(&live, &self.vm_namespace).await?,
+            None => None,
+        };
+        Ok(Snapshot { server: live.server, inventory, identity })
     }
+}
+
+/// A live site, as one set of credentials sees it.
+#[derive(Clone)]
+pub(super) struct Snapshot {
+    pub server: Server,
+    pub inventory: Arc<dyn Inventory>,
+    pub identity: Option<String>,
 }

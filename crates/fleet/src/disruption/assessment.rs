@@ -9,6 +9,7 @@ use kube::ResourceExt;
 
 use super::{
     drain::{Order, PoolDrain},
+    evacuation::Evacuation,
     marks,
     moves::{Moves, RunningMachine},
     quorum::Quorum,
@@ -44,6 +45,9 @@ pub struct Advice {
     pub evacuation: Option<Finding>,
     /// Its eviction is to be cancelled.
     pub dismisses: bool,
+    /// The [purpose](Evacuation::purpose) of the evacuation that the hosts and the pool's settings call for now. No other is
+    /// carried out, whatever is stored.
+    pub confirmed: Option<Evacuation>,
 }
 
 /// What could go wrong for a Cluster.
@@ -126,7 +130,11 @@ pub(crate) fn direct(outcome: &Outcome) -> Assessment {
     }
     for (input, mut drain) in drains {
         for (running, order) in drain.orders(headrooms[input].as_mut()) {
+            if let Order::Begin(evacuation) | Order::Confirm(evacuation) = &order {
+                assessment.advise(running.member).confirmed = Some(evacuation.purpose());
+            }
             match order {
+                Order::Confirm(_) => {}
                 Order::Wait(finding) => assessment.advise(running.member).evacuation = Some(finding),
                 Order::Dismiss => assessment.advise(running.member).dismisses = true,
                 order => assessment.orders.push((running.member.clone(), order)),

@@ -27,6 +27,10 @@ impl<'a> Availability<'a> {
         self.going_down.contains(&place.id.as_str())
     }
 
+    pub(super) fn going_down(&self) -> usize {
+        self.going_down.len()
+    }
+
     pub(super) fn take_down(&mut self, place: &'a Place) {
         self.going_down.push(&place.id);
     }

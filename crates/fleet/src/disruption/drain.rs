@@ -26,6 +26,8 @@ const MIGRATION_ATTEMPTS: u32 = 3;
 pub enum Order {
     /// Store this.
     Begin(Evacuation),
+    /// What is stored still holds.
+    Confirm(Evacuation),
     /// Remove what is stored: its reason has gone, or it is no longer safe.
     Cancel,
     /// Nothing yet, for this reason.
@@ -106,9 +108,12 @@ impl<'a> PoolDrain<'a> {
                     Order::Cancel
                 }
                 Some(stored) if stored.takes_it_down() && (!is_drained || risk.is_some()) => Order::Cancel,
-                Some(Evacuation { way: Way::Restart | Way::Replace | Way::Migrate { failed: false, .. }, .. }) => {
-                    continue;
-                }
+                Some(stored) if stored.takes_it_down() && !self.still_allows(running, &stored.way) => Order::Cancel,
+                Some(
+                    stored @ Evacuation {
+                        way: Way::Restart | Way::Replace | Way::Migrate { failed: false, .. }, ..
+                    },
+                ) => Order::Confirm(stored),
                 _ if !is_evicted => continue,
                 _ if running.mobility.migrations.iter().any(Migration::is_under_way) => {
                     Order::Wait(Reason::Migrating.because("a migration is under way"))
@@ -125,6 +130,16 @@ impl<'a> PoolDrain<'a> {
             orders.push((running, order));
         }
         orders
+    }
+
+    /// Whether today's settings allow what was decided earlier.
+    fn still_allows(&self, running: RunningMachine, way: &Way) -> bool {
+        let Ok(policy) = &self.pool.spec.drain else { return false };
+        let is_possible = match way {
+            Way::Replace => self.may_replace(running, policy.replace).is_ok(),
+            _ => running.vm.survives_restart,
+        };
+        is_possible && self.availability.going_down() <= policy.max_unavailable as usize
     }
 
     /// `None` if the VM cannot leave that way. A migration takes nothing down, so no limit of the pool applies.
@@ -213,16 +228,8 @@ impl<'a> PoolDrain<'a> {
         })
     }
 
-    fn replace<'h>(
-        &self,
-        running: RunningMachine<'a>,
-        when: Replace,
-        headroom: Option<&Headroom<'h>>,
-    ) -> Result<Outage<'h>, Finding> {
-        let host = running.vm.host.as_deref().unwrap_or_default();
-        let refuse = |reason: Reason, why: String| {
-            Err(reason.because(format!("the VM can neither migrate off {host} nor restart, and {why}")))
-        };
+    fn may_replace(&self, running: RunningMachine, when: Replace) -> Result<(), Finding> {
+        let refuse = |reason: Reason, why: String| Err(cannot_leave(running, reason, &why));
         if !running.member.owner.owner_references().iter().any(|owner| owner.controller == Some(true)) {
             return refuse(Reason::NoReplacement, "nothing would replace its Machine".into());
         }
@@ -238,11 +245,25 @@ impl<'a> PoolDrain<'a> {
                 format!("to replace it would delete {}. Save the data, and {}", data.join(", "), self.how_to_allow());
             return refuse(Reason::DisksWouldBeLost, why);
         }
+        Ok(())
+    }
+
+    fn replace<'h>(
+        &self,
+        running: RunningMachine<'a>,
+        when: Replace,
+        headroom: Option<&Headroom<'h>>,
+    ) -> Result<Outage<'h>, Finding> {
+        self.may_replace(running, when)?;
         match headroom.map(|headroom| self.successor(running, headroom)).transpose() {
-            Err(lack) if when == Replace::WhenSafe => refuse(
-                lack.reason,
-                format!("its successor would have no place: {}. Mend that, or {}", lack.message, self.how_to_allow()),
-            ),
+            Err(lack) if when == Replace::WhenSafe => {
+                let why = format!(
+                    "its successor would have no place: {}. Mend that, or {}",
+                    lack.message,
+                    self.how_to_allow()
+                );
+                Err(cannot_leave(running, lack.reason, &why))
+            }
             found => Ok(Outage::Replace(found.ok().flatten())),
         }
     }
@@ -277,6 +298,11 @@ impl<'a> PoolDrain<'a> {
     fn how_to_allow(&self) -> String {
         format!("annotate {} with {}=Always to replace it anyway", self.owner(), keys::DRAIN_REPLACE)
     }
+}
+
+fn cannot_leave(running: RunningMachine, reason: Reason, why: &str) -> Finding {
+    let host = running.vm.host.as_deref().unwrap_or_default();
+    reason.because(format!("the VM can neither migrate off {host} nor restart, and {why}"))
 }
 
 fn begin(running: RunningMachine, way: Way) -> Order {

@@ -1,8 +1,7 @@
 //! One VM's way off a drained host, by migration, by a restart or by being replaced, and each step of it.
 
-use berth_api::{BerthMachine, keys, names};
+use berth_api::{BerthMachine, keys, names, records};
 use berth_model::{MigrationState, Mobility, Vm, VmState};
-use kube::ResourceExt;
 use serde::{Deserialize, Serialize};
 
 /// A VM's way off one host, stored on its BerthMachine before anything is done.
@@ -59,6 +58,8 @@ pub enum Stage {
 pub enum Task {
     /// The VM has left, so the record goes.
     Finish,
+    /// The record is of another run of the VM, so it goes with nothing done.
+    Discard,
     /// To this host, or to the scheduler's choice.
     StartMigration(Option<String>),
     /// Nothing, until it ends.
@@ -73,10 +74,22 @@ pub enum Task {
     DeleteMachine,
 }
 
+impl Task {
+    /// Whether it moves the VM or takes it down. The planner must first have confirmed the record for that.
+    pub fn disrupts(&self) -> bool {
+        matches!(self, Self::StartMigration(_) | Self::Restart(_) | Self::DeleteMachine)
+    }
+}
+
 impl Evacuation {
     /// The one stored on a machine.
     pub fn of(machine: &BerthMachine) -> Option<Self> {
-        serde_json::from_str(machine.annotations().get(keys::EVACUATION)?).ok()
+        records::read(machine, keys::EVACUATION).ok()?
+    }
+
+    /// What it is to do, without how far it has got.
+    pub fn purpose(&self) -> Self {
+        Self { since: 0, stage: Stage::default(), ..self.clone() }
     }
 
     /// The name of this attempt's migration.
@@ -109,7 +122,8 @@ impl Evacuation {
             (Way::Restart, Some(_)) => Task::Restart(self.stage),
             (Way::Restart, None) if vm.state == VmState::Running && has_rebooted => Task::Finish,
             (Way::Restart, None) => Task::AwaitRestart,
-            (Way::Replace, _) => Task::DeleteMachine,
+            (Way::Replace, Some(_)) => Task::DeleteMachine,
+            (Way::Replace, None) => Task::Discard,
         }
     }
 }
@@ -173,6 +187,7 @@ mod tests {
                 Task::AwaitRestart,
             ),
             ("back in its cluster", stored(Way::Restart), on("h2", "second", &[]), true, Task::Finish),
+            ("its next run is never replaced", stored(Way::Replace), on("h1", "second", &[]), false, Task::Discard),
             ("Cluster API drains it", stored(Way::Replace), on("h1", "first", &[]), false, Task::DeleteMachine),
         ] {
             assert_eq!(stored.next(&vm, has_rebooted), expected, "{case}");

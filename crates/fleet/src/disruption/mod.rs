@@ -9,6 +9,7 @@ pub(crate) mod evacuation;
 pub(crate) mod make_room;
 pub(crate) mod marks;
 pub(crate) mod moves;
+pub(crate) mod outage;
 pub(crate) mod quorum;
 pub(crate) mod rebalance;
 pub(crate) mod rollout;

@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use berth_api::{Finding, Reason, names};
+use berth_api::{Finding, Reason, keys, names};
 use berth_model::{Vm, VmState, name_of};
+use kube::ResourceExt;
 
 use super::{
     place::{Place, PlaceState, Placed},
@@ -18,7 +19,7 @@ use crate::pools::{
     management::{Management, is_paused},
     member::Member,
     reader::PoolReader,
-    site::Site,
+    site::{Site, find_vm},
     tenant::Tenant,
     trouble::{self, is_stuck},
 };
@@ -69,25 +70,36 @@ impl<'a> PoolState<'a> {
     /// Gives the machine back if it needs a place.
     fn add(&mut self, region: &Region, vm_names: &mut VmNames<'a>, member: Member) -> Option<Unplaced> {
         let tenant = self.tenant;
-        let find = |name: &str| tenant.sites().iter().find_map(|site| Some((site, site.vm(&member.machine, name)?)));
+        // The search by label is slow, and a machine that has never run has nothing to lose by a wrong record.
+        let search = || member.has_run().then(|| find_vm(tenant.sites(), &member.machine)).flatten();
         if let Some(decision) = Decision::of(&member.machine) {
-            match tenant.site(&decision.site) {
-                Ok(site) => {
-                    let vm = site.vm(&member.machine, &decision.vm);
-                    self.add_place(region, site, member, decision, vm, false);
+            let recorded = tenant.site(&decision.site).map(|site| (site, site.vm(&member.machine, &decision.vm)));
+            let is_missing =
+                recorded.as_ref().map_or(tenant.unreachable.contains_key(&decision.site), |(_, vm)| vm.is_none());
+            match recorded {
+                _ if is_missing && let Some((site, vm)) = search() => {
+                    let corrected = decision.for_vm(&site.name, &vm);
+                    self.add_place(region, site, member, corrected, Some(vm), true);
+                }
+                Ok((site, vm)) => {
+                    let is_new = member.has_run() && member.machine.annotations().contains_key(keys::LEFT_SITE);
+                    self.add_place(region, site, member, decision, vm, is_new);
                 }
                 Err(why) => self.add_unseen(member, decision, why),
             }
             return None;
         }
-        match vm_names.claim(tenant, &member) {
+        let name = vm_names.claim(tenant, &member);
+        let named =
+            |name: &String| tenant.sites().iter().find_map(|site| Some((site, site.vm(&member.machine, name)?)));
+        let found = name.as_ref().ok().and_then(named).or_else(search);
+        match name {
             // Its record was lost, so it adopts what its VM is.
-            Ok(name) if let Some((site, vm)) = find(&name) => {
+            _ if let Some((site, vm)) = found => {
                 let zone =
                     tenant.zone_of(site, vm.host.as_deref()).or(vm.zone.as_deref()).unwrap_or_default().to_owned();
                 let architecture = member.machine.spec.architecture.or(vm.architecture).unwrap_or_default();
-                let decision =
-                    Decision { vm: name, zone, site: site.name.clone(), architecture, ..Decision::default() };
+                let decision = Decision { zone, architecture, ..Decision::default() }.for_vm(&site.name, &vm);
                 self.add_place(region, site, member, decision, Some(vm), true);
             }
             _ if member.is_deleting => {}

@@ -1,24 +1,29 @@
 //! A machine's side of Cluster API's IPAM contract: which claims it needs, and what their answers mean.
 
-use std::{net::IpAddr, time::Duration};
+use std::{net::IpAddr, sync::Arc, time::Duration};
 
 use berth_api::{
-    AddressPool, BerthMachine, Finding, Reason,
+    AddressPool, BerthMachine, Finding, MachineNetwork, Reason, SiteName,
     ipam::{IPAddress, IPAddressClaim},
     keys, names,
 };
-use berth_model::{ObjectKey, StaticAddress, name_of, namespace_of};
+use berth_model::{ObjectKey, StaticAddress, Store, Vm, key_of, name_of, namespace_of};
 use ipnet::IpNet;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::{Resource, ResourceExt};
 use serde_json::{Value, json};
 
-use super::{decision::Decision, tenant::Tenant};
+use super::{
+    decision::Decision,
+    site::{Site, vm_id},
+    tenant::Tenant,
+};
 
 /// One address that a machine needs in its zone.
 pub struct WantedAddress<'a> {
     /// The name of its IPAddressClaim.
     pub claim: String,
-    network: &'a str,
+    network: &'a MachineNetwork,
     pool: &'a AddressPool,
 }
 
@@ -33,7 +38,7 @@ impl<'a> WantedAddress<'a> {
             for (position, pool) in network.addresses_from_pools.iter().enumerate() {
                 if pool.zone.as_ref().is_none_or(|only| only == zone) {
                     let claim = names::address_claim_name(name_of(machine), &network.name, position);
-                    wanted.push(Self { claim, network: &network.name, pool });
+                    wanted.push(Self { claim, network, pool });
                 }
             }
         }
@@ -50,9 +55,6 @@ impl<'a> WantedAddress<'a> {
         if let Some(filter) = tenant.berth_cluster.labels().get(keys::capi::WATCH_FILTER) {
             labels[keys::capi::WATCH_FILTER] = filter.as_str().into();
         }
-        let mut owners = Vec::from_iter(machine.controller_owner_ref(&()));
-        owners.iter_mut().for_each(|controller| controller.block_owner_deletion = Some(true));
-        owners.extend(tenant.berth_cluster.owner_ref(&()));
         let mut annotations =
             json!({keys::OWNER: ObjectKey::new(tenant.namespace(), name_of(machine)), keys::VM: decision.vm});
         if !decision.site.is_default() {
@@ -67,7 +69,8 @@ impl<'a> WantedAddress<'a> {
                 "namespace": tenant.namespace(),
                 "labels": labels,
                 "annotations": annotations,
-                "ownerReferences": owners,
+                "ownerReferences": owners(tenant, machine),
+                "finalizers": [keys::FINALIZER],
             },
             "spec": {"clusterName": tenant.name(), "poolRef": {"apiGroup": api_group, "kind": kind, "name": name}},
         })
@@ -78,7 +81,7 @@ impl<'a> WantedAddress<'a> {
         let (pool, name) = (format!("{} {}", self.pool.kind, self.pool.name), &self.claim);
         match claim.status.refusal() {
             Some(refusal) if refusal.reason == "PoolExhausted" => Reason::AddressPoolExhausted
-                .because(format!("{pool} has no free address for network {}; enlarge it", self.network)),
+                .because(format!("{pool} has no free address for network {}; enlarge it", self.network.name)),
             Some(refusal) => {
                 let words = if refusal.message.is_empty() { &refusal.reason } else { &refusal.message };
                 Reason::AddressNotAllocated.because(format!("{pool} gives IPAddressClaim {name} no address: {words}"))
@@ -107,8 +110,108 @@ impl<'a> WantedAddress<'a> {
             Ok(gateway) if gateway.is_ipv4() == host.is_ipv4() => Some(gateway),
             _ => return Err(unusable("gateway")),
         };
-        Ok(StaticAddress { network: self.network.into(), address, gateway })
+        Ok(StaticAddress { network: self.network.name.clone(), address, gateway })
     }
+
+    /// Why the machine must not use the address that it has been given. A provider may give one out again as soon as its
+    /// claim is deleted, or after a restore. The claims and the machines tell of VMs on sites that do not answer.
+    pub fn conflict(
+        &self,
+        tenant: &Tenant,
+        machine: &BerthMachine,
+        address: IpAddr,
+        claims: &Store<IPAddressClaim>,
+        machines: &Store<BerthMachine>,
+    ) -> Option<Finding> {
+        let own_claim = ObjectKey::new(namespace_of(machine), &self.claim);
+        // The contract does not say whether a pool has a namespace. Providers put this word in the kinds that have none.
+        let shares_pools = |namespace: &str| self.pool.kind.starts_with("Global") || namespace == own_claim.namespace;
+        let is_it = |text: &str| text.parse() == Ok(address);
+
+        let holds_it = |claim: &&IPAddressClaim| {
+            let mut held =
+                [keys::ADDRESSES, keys::FIRST_ADDRESS].into_iter().filter_map(|key| claim.annotations().get(key));
+            claim.spec.pool_ref.to(&self.pool.kind) == Some(&self.pool.name)
+                && shares_pools(namespace_of(*claim))
+                && held.any(|held| is_it(held))
+                && key_of(*claim) != own_claim
+        };
+        let by_claim = claims.iter().map(Arc::as_ref).find(holds_it).map(|claim| {
+            let vm = claim.annotations().get(keys::VM).map_or("", String::as_str);
+            format!("VM {vm} by IPAddressClaim {}", key_of(claim))
+        });
+        let on_site = |site: &Site| {
+            let id = vm_id(machine, &site.vm_namespace, "");
+            let vm = site.inventory.vm_with_address(&id, self.network.multus.as_deref(), address)?;
+            Some(format!("VM {vm}"))
+        };
+        let has_it = |other: &&BerthMachine| {
+            let mut pools = other.spec.networks.iter().flat_map(|network| &network.addresses_from_pools);
+            other.status.iter().flat_map(|status| &status.addresses).any(|reported| is_it(&reported.address))
+                && pools.any(|pool| pool.kind == self.pool.kind && pool.name == self.pool.name)
+                && shares_pools(namespace_of(*other))
+                && key_of(*other) != key_of(machine)
+        };
+        let by_machine =
+            || machines.iter().map(Arc::as_ref).find(has_it).map(|other| format!("the VM of {}", key_of(other)));
+        let holder = by_claim.or_else(|| tenant.sites().iter().find_map(on_site)).or_else(by_machine)?;
+        Some(Reason::AddressConflict.because(format!(
+            "{} {} has given it {address}, which is still held for {holder}; delete that VM's Machine, or the VM if it has none",
+            self.pool.kind, self.pool.name
+        )))
+    }
+}
+
+fn owners(tenant: &Tenant, machine: &BerthMachine) -> Vec<OwnerReference> {
+    let mut owners = Vec::from_iter(machine.controller_owner_ref(&()));
+    owners.iter_mut().for_each(|controller| controller.block_owner_deletion = Some(true));
+    owners.extend(tenant.berth_cluster.owner_ref(&()));
+    owners
+}
+
+/// The address that Berth holds for a claim, once it has put its finalizer on that.
+pub fn held_address(claim: &IPAddressClaim) -> Option<&str> {
+    claim.annotations().get(keys::ADDRESSES).map(String::as_str)
+}
+
+/// The merge patch for a claim of a VM that exists, if the claim has lost its owners or its finalizer, or names another VM.
+/// Its address is then read again, since a restore may have brought another.
+pub fn reclaim(claim: &IPAddressClaim, tenant: &Tenant, machine: &BerthMachine, decision: &Decision) -> Option<Value> {
+    let owners = owners(tenant, machine);
+    let has_owner = |wanted: &OwnerReference| claim.owner_references().iter().any(|owner| owner.uid == wanted.uid);
+    let is_whole = owners.iter().all(has_owner)
+        && claim.finalizers().iter().any(|finalizer| finalizer == keys::FINALIZER)
+        && claim.annotations().get(keys::VM) == Some(&decision.vm)
+        && SiteName::of(claim) == decision.site;
+    if is_whole || claim.metadata.deletion_timestamp.is_some() {
+        return None;
+    }
+    let others = claim.finalizers().iter().map(String::as_str).filter(|finalizer| *finalizer != keys::FINALIZER);
+    let finalizers: Vec<_> = others.chain([keys::FINALIZER]).collect();
+    let site = Some(&decision.site).filter(|site| !site.is_default());
+    let first = claim.annotations().get(keys::FIRST_ADDRESS).map(String::as_str).or(held_address(claim));
+    let annotations =
+        json!({keys::VM: decision.vm, keys::SITE: site, keys::ADDRESSES: null, keys::FIRST_ADDRESS: first});
+    Some(json!({"metadata": {"ownerReferences": owners, "finalizers": finalizers, "annotations": annotations}}))
+}
+
+/// Why the provider may give one of a VM's addresses to someone else. `claims` are the machine's.
+pub fn why_not_held(wanted: &[WantedAddress], claims: &[Arc<IPAddressClaim>], vm: &Vm) -> Option<Finding> {
+    let fault = |wanted: &WantedAddress| {
+        let claim = claims.iter().find(|claim| name_of(&***claim) == wanted.claim);
+        let is_another = |held: &str| !vm.addresses.is_empty() && vm.addresses.iter().all(|own| own != held);
+        let what = match claim.filter(|claim| claim.metadata.deletion_timestamp.is_none()) {
+            None => "has been deleted".to_owned(),
+            Some(claim) => format!("now has {}", held_address(claim).filter(|held| is_another(held))?),
+        };
+        Some(format!("IPAddressClaim {} {what}", wanted.claim))
+    };
+    let fault = wanted.iter().find_map(fault)?;
+    Some(Reason::AddressNotHeld.because(format!(
+        "{fault}, so its provider may give out the address of VM {} again; Berth gives it to no other VM. Replace the \
+         Machine when you can",
+        vm.id.key()
+    )))
 }
 
 /// Whether the claim was made for this very machine, and not for an earlier one of its name.

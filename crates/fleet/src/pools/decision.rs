@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use berth_api::{Architecture, BerthMachine, SiteName, keys};
+use berth_api::{Architecture, BerthMachine, Finding, SiteName, keys, records};
 use berth_model::Vm;
 use berth_placement::{Assignment, Steering};
 use kube::ResourceExt;
@@ -48,8 +48,33 @@ impl Decision {
     /// The decision stored on a machine.
     pub fn of(machine: &BerthMachine) -> Option<Self> {
         let (zone, architecture, rest) = stored_parts(machine)?;
-        let (site, left_site) = (SiteName::of(machine), SiteName::stored(machine, keys::LEFT_SITE));
+        let site = SiteName::of(machine);
+        // Only a VM that has never run is made again on another site.
+        let left_site = SiteName::stored(machine, keys::LEFT_SITE).filter(|_| machine.spec.provider_id.is_none());
         Some(Self { zone: zone.into(), site, left_site, architecture, ..serde_json::from_str(rest).ok()? })
+    }
+
+    /// The same decision, for the VM that has been found to be the machine's.
+    pub fn for_vm(self, site: &SiteName, vm: &Vm) -> Self {
+        Self { vm: vm.id.name.clone(), site: site.clone(), left_site: None, ..self }
+    }
+
+    /// What was wrong with the record on `machine`, if this decision corrects it.
+    pub fn corrects(&self, machine: &BerthMachine) -> Option<Finding> {
+        if let Err(unreadable) = records::read::<Self>(machine, keys::DECISION) {
+            return Some(unreadable);
+        }
+        let stored = Self::of(machine).filter(|_| machine.spec.provider_id.is_some())?;
+        let (key, how) = if stored.vm != self.vm {
+            (keys::DECISION, format!("it names VM {}, and the machine's is {}", stored.vm, self.vm))
+        } else if stored.site != self.site {
+            (keys::SITE, format!("VM {} is on another site", self.vm))
+        } else if machine.annotations().contains_key(keys::LEFT_SITE) {
+            (keys::LEFT_SITE, format!("VM {} has run, so it leaves no site", self.vm))
+        } else {
+            return None;
+        };
+        Some(records::contradicted(key, &how))
     }
 
     /// The VM name of [`Decision::of`], at a fraction of the cost.

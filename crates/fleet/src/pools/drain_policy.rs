@@ -1,7 +1,14 @@
 //! What a pool lets a host drain do to it. These are annotations, so that changing one rolls nothing.
 
-use berth_api::{Finding, Reason, did_you_mean, keys};
+use berth_api::{
+    Finding, PoolKind, Reason,
+    capi::{Cluster, Machine},
+    did_you_mean, keys,
+};
+use berth_model::namespace_of;
 use kube::{Resource, ResourceExt};
+
+use super::{management::Management, member::pool_of};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct DrainPolicy {
@@ -49,6 +56,28 @@ impl DrainPolicy {
         };
         Ok(policy)
     }
+}
+
+impl Management {
+    /// Whether the user has said that a Machine's data disks may go: its pool has `drain-replace: Always`, or the pool
+    /// or the Cluster is being deleted.
+    pub fn is_data_expendable(&self, cluster: &Cluster, owner: &Machine) -> bool {
+        let namespace = namespace_of(cluster);
+        let of_pool = match pool_of(cluster, owner) {
+            (PoolKind::ControlPlane, _) => self.control_planes.of(cluster).map(|pool| gives_up_data(&**pool)),
+            (PoolKind::MachineDeployment, name) => {
+                self.deployments.get(namespace, name).map(|pool| gives_up_data(&**pool))
+            }
+            (PoolKind::MachineSet, name) => self.sets.get(namespace, name).map(|pool| gives_up_data(&**pool)),
+            _ => None,
+        };
+        cluster.metadata.deletion_timestamp.is_some() || of_pool == Some(true)
+    }
+}
+
+fn gives_up_data(pool: &impl Resource) -> bool {
+    let replaces_always = DrainPolicy::of(pool, 0).is_ok_and(|policy| policy.replace == Replace::Always);
+    replaces_always || pool.meta().deletion_timestamp.is_some()
 }
 
 /// A percentage is rounded down, but only 0% allows none.

@@ -3,11 +3,11 @@
 use std::collections::BTreeSet;
 
 use berth_api::{
-    BerthCluster, BerthMachine, BerthMachineTemplate, VirtualMachineGroup,
+    BerthCluster, BerthMachine, BerthMachineTemplate, Finding, SiteRecords, VirtualMachineGroup,
     capi::{Cluster, Machine, MachineDeployment, MachineSet},
     keys,
 };
-use berth_model::{Scope, Source, Store};
+use berth_model::{ObjectKey, Scope, Source, Store};
 use kube::{Resource, ResourceExt};
 
 use super::control_planes::ControlPlanes;
@@ -48,6 +48,11 @@ impl Management {
             templates: source.load(scope()).await?.unwrap_or_default(),
             groups: source.load(scope()).await?.unwrap_or_default(),
         })
+    }
+
+    /// What Berth remembers of a Cluster's sites, or why that cannot be read.
+    pub fn site_records(&self, cluster: &ObjectKey, berth_cluster: &BerthCluster) -> Result<SiteRecords, Finding> {
+        SiteRecords::of(berth_cluster, self.groups.by_key(cluster).map(|group| &**group))
     }
 }
 

@@ -26,6 +26,14 @@ impl Site {
     }
 }
 
+/// The machine's VM by its label, on whichever site and under whichever name. That outranks any record of where it is.
+pub fn find_vm<'a>(sites: &'a [Site], machine: &BerthMachine) -> Option<(&'a Site, Vm)> {
+    sites.iter().find_map(|site| {
+        let name = site.inventory.name_of_vm(&vm_id(machine, &site.vm_namespace, ""))?;
+        Some((site, site.vm(machine, &name)?))
+    })
+}
+
 /// Names the VM of `machine`.
 pub fn vm_id(machine: &BerthMachine, vm_namespace: &str, vm_name: &str) -> VmId {
     let id = names::machine_id(namespace_of(machine), name_of(machine));

@@ -6,12 +6,13 @@ use std::{
 };
 
 use berth_api::{
-    BerthCluster, Finding, PoolKind, Reason, SiteName, Zone, capi::Cluster, control_plane::KUBEADM, keys, names,
+    BerthCluster, Finding, PoolKind, Reason, SiteName, SiteRecords, Zone, capi::Cluster, control_plane::KUBEADM, keys,
+    names,
 };
 use berth_model::{Inventory, SharedId, key_of, name_of, namespace_of};
 use berth_placement::UNNAMED_ZONE;
 
-use super::{control_planes::ControlPlanes, site::Site};
+use super::{control_planes::ControlPlanes, management::Management, site::Site};
 
 /// A Cluster, with what its credentials can see of its sites.
 #[derive(Clone)]
@@ -22,6 +23,8 @@ pub struct Tenant {
     pub berth_cluster: Arc<BerthCluster>,
     /// See [`api_server_port`].
     pub api_server_port: u16,
+    /// What Berth remembers of its sites.
+    pub site_records: SiteRecords,
     /// Never empty.
     pub(crate) sites: Vec<Site>,
     /// The sites that do not answer, and why.
@@ -43,7 +46,7 @@ pub fn api_server_port(cluster: &Cluster, control_planes: &ControlPlanes) -> u16
 impl Tenant {
     /// `None` if no site answers.
     pub fn new(
-        control_planes: &ControlPlanes,
+        management: &Management,
         (cluster, berth_cluster): (Arc<Cluster>, Arc<BerthCluster>),
         sites: Vec<Site>,
         unreachable: BTreeMap<SiteName, Finding>,
@@ -59,7 +62,8 @@ impl Tenant {
             }
         }
         let mut tenant = Self {
-            api_server_port: api_server_port(&cluster, control_planes),
+            api_server_port: api_server_port(&cluster, &management.control_planes),
+            site_records: management.site_records(&key_of(&*cluster), &berth_cluster).unwrap_or_default(),
             zone_key: spec.zone_key.clone(),
             cluster,
             berth_cluster,
@@ -147,7 +151,7 @@ impl Tenant {
         }
         let is_allowed = |zone: &&Zone| {
             (kind != PoolKind::ControlPlane || berth_cluster.takes_control_plane(zone, &self.cluster))
-                && !berth_cluster.is_gone(&berth_cluster.spec.site_of(zone))
+                && !self.site_records.is_declared_gone(berth_cluster, &berth_cluster.spec.site_of(zone))
                 && listed.as_ref().is_none_or(|listed| listed.contains(&zone.name))
         };
         Some(berth_cluster.spec.zones.iter().filter(is_allowed).map(|zone| zone.name.clone()).collect())

@@ -1,7 +1,7 @@
 //! Why a machine that has its place does not run.
 
 use berth_api::{Finding, Reason};
-use berth_model::{Vm, VmState};
+use berth_model::{RunStrategy, Vm, VmState};
 
 use super::member::Member;
 
@@ -13,8 +13,9 @@ pub const OUT_OF_SERVICE: &str =
 pub(crate) fn is_stuck(reason: Reason) -> bool {
     use Reason::*;
     let of_vm = [VMUnschedulable, VMFailed, VMStopped, VMPaused, VMLost, HostDown, NodeStartupTimeout];
-    let before_vm = [InvalidBootstrapData, InvalidSpec, VMNameTaken, AddressPoolExhausted, AddressNotAllocated];
-    let of_site = [InfrastructureUnavailable, InvalidKubeconfig, SiteGone];
+    let before_vm =
+        [InvalidBootstrapData, InvalidSpec, VMNameTaken, AddressPoolExhausted, AddressNotAllocated, AddressConflict];
+    let of_site = [InfrastructureUnavailable, InvalidKubeconfig, SiteChanged, SiteGone];
     of_vm.contains(&reason) || before_vm.contains(&reason) || of_site.contains(&reason)
 }
 
@@ -39,11 +40,23 @@ pub fn problem(vm: &Vm, has_run: bool, unplaced: Option<&Finding>) -> Option<Fin
         VmState::Stopped(_) if has_run && vm.is_ephemeral => {
             say(Reason::VMStopped, "has stopped, and its root disk went with it; delete the Machine", "")
         }
+        VmState::Stopped(_) if has_run && is_restarting(vm) => say(Reason::VMStarting, "is restarting", ""),
         VmState::Stopped(_) if has_run => say(Reason::VMStopped, "has stopped; start it, or delete the Machine", ""),
         // A new VM shows as stopped until its instance exists.
         VmState::Stopped(_) => say(Reason::VMStarting, "is starting", ""),
         VmState::Deleting if has_run => say(Reason::VMLost, "is being deleted by someone else; delete the Machine", ""),
         VmState::Deleting => say(Reason::VMStarting, "is being replaced", ""),
+    }
+}
+
+/// Whether the platform is about to make another instance of a VM that has stopped.
+fn is_restarting(vm: &Vm) -> bool {
+    let is_removed = vm.instance.as_ref().is_none_or(|instance| instance.is_deleting);
+    let has_ended = vm.instance.as_ref().is_some_and(|instance| instance.has_ended);
+    match vm.run_strategy {
+        RunStrategy::Always => is_removed || has_ended,
+        RunStrategy::Once => is_removed,
+        RunStrategy::RerunOnFailure | RunStrategy::Halted | RunStrategy::Manual => false,
     }
 }
 

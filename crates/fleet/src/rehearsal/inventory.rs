@@ -45,6 +45,10 @@ impl Inventory for ImaginedInventory {
         self.vms.get(&id.owner).cloned()
     }
 
+    fn name_of_vm(&self, id: &VmId) -> Option<String> {
+        self.vms.get(&id.owner).map(|vm| vm.id.name.clone())
+    }
+
     fn counted_machines(&self) -> BTreeMap<(&str, &str), &str> {
         self.counted().map(|(vm, host, _)| ((vm.id.namespace.as_str(), vm.id.machine.as_str()), host)).collect()
     }

@@ -1,11 +1,18 @@
 //! The loss of hosts. Berth replaces no Machine for that: a MachineHealthCheck or a person deletes it, and Berth lets it go.
 
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
+
 use berth_api::{
     Finding, PoolKind, Reason,
     capi::{Machine, MachineHealthCheck},
 };
-use berth_model::{Store, VmState, key_of, name_of, namespace_of, selects};
-use berth_placement::Host;
+use berth_model::{Store, Vm, VmState, key_of, name_of, namespace_of, selects};
+use berth_placement::{Host, node_name};
+use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 
 use super::{
@@ -13,23 +20,31 @@ use super::{
     forecast::{Action, Blockage},
 };
 use crate::{
-    disruption::quorum::Quorum,
+    disruption::{
+        outage::{Exposure, Sight},
+        quorum::Quorum,
+    },
     planning::place::Place,
     pools::{member::Member, tenant::Tenant, trouble::OUT_OF_SERVICE},
 };
 
 impl Rehearsal {
-    /// Kills hosts with their VMs, and deletes the Machines that `checks` would. One that no check selects is taken to be
-    /// deleted by hand.
+    /// Silences hosts with their VMs, and deletes the Machines that `checks` would. One that no check selects is taken to be
+    /// deleted by hand. One with a data disk waits for its host.
     pub fn lose(&mut self, is_chosen: impl Fn(&Host) -> bool, checks: &Store<MachineHealthCheck>) {
         let before = self.outcome();
         let headrooms = before.headrooms();
         let lost = self.edit_hosts(is_chosen, |host| host.down = true);
         let is_lost = |place: &Place| place.vm.as_ref().is_some_and(|vm| lost.contains(&vm.id.owner));
         for cluster in &before.clusters {
-            let places = cluster.pools.iter().flat_map(|pool| &pool.places);
+            let places = || cluster.pools.iter().flat_map(|pool| &pool.places);
+            let holds = places().filter(|place| is_lost(place));
+            let holds: BTreeMap<_, _> =
+                holds.filter_map(|place| Some((&place.id, self.hold(&cluster.tenant, place)?))).collect();
+            // A check counts no Machine that it skips.
+            let counted = places().filter(|place| !holds.contains_key(&place.id));
             let machines: Vec<_> =
-                places.filter_map(|place| Some((&*place.machine.as_ref()?.0.owner, is_lost(place)))).collect();
+                counted.filter_map(|place| Some((&*place.machine.as_ref()?.0.owner, is_lost(place)))).collect();
             let checks = checks.in_namespace(cluster.tenant.namespace());
             let checks = checks.filter(|check| check.spec.cluster_name == cluster.tenant.name());
             let checks: Vec<_> = checks.map(|check| (&**check, remediates(check, &machines))).collect();
@@ -41,21 +56,51 @@ impl Rehearsal {
                     self.quorum_lost.insert(key_of(&*cluster.tenant.cluster));
                 }
                 for place in pool.places.iter().filter(|place| is_lost(place)) {
-                    let Some((member, _)) = &place.machine else { continue };
+                    let Some(((member, _), vm)) = place.machine.as_ref().zip(place.vm.as_ref()) else { continue };
                     self.note(Action::Lose, &pool.id, member, place.host.clone());
                     let own = checks.iter().filter(|(check, _)| selects(&check.spec.selector, member.owner.labels()));
                     let check = own.max_by_key(|(_, remediates)| *remediates);
-                    let obstacle = obstacle(&cluster.tenant, member, place.host.as_deref().unwrap_or_default(), check);
+                    let host = place.host.as_deref().unwrap_or_default();
+                    let hold = holds.get(&place.id).cloned();
+                    if hold.is_some() {
+                        self.silenced.insert(vm.id.owner.clone(), (host.into(), vm.clone()));
+                    }
+                    let obstacle = hold.or_else(|| obstacle(&cluster.tenant, member, host, check));
                     if has_quorum && obstacle.is_none() {
                         self.unchecked += usize::from(check.is_none());
                         self.remove(member);
                         continue;
                     }
-                    self.stop(member, VmState::Stopped("its host was lost".into()));
+                    self.stop(member, VmState::HostDown(node_name(host).into()));
                     if has_quorum {
                         self.stranded.extend(obstacle.map(|finding| Blockage::new(member, finding)));
                     }
                 }
+            }
+        }
+    }
+
+    /// Why the manager would have health checks skip a machine whose host has just fallen silent.
+    fn hold(&self, tenant: &Tenant, place: &Place) -> Option<Finding> {
+        let ((member, _), vm) = place.machine.as_ref().zip(place.vm.as_ref())?;
+        let exposure = Exposure {
+            machine: &member.machine,
+            owner: &member.owner,
+            has_data: vm.has_data_disk(),
+            is_data_expendable: self.management.is_data_expendable(&tenant.cluster, &member.owner),
+        };
+        let silent = Vm { state: VmState::HostDown(vm.host.clone()?), ..vm.clone() };
+        let hold = exposure.respond(&Sight::Vm(&silent, &|| false), Timestamp::UNIX_EPOCH, Duration::ZERO).hold?;
+        Some(Reason::HostDown.because(hold.message))
+    }
+
+    /// The VMs that have waited for these hosts run again.
+    pub(super) fn end_outage(&mut self, is_chosen: impl Fn(&Host) -> bool) {
+        let back: BTreeSet<_> =
+            self.hosts.values().flatten().filter(|host| is_chosen(host)).map(|host| &host.name).collect();
+        for (machine, (_, vm)) in self.silenced.extract_if(.., |_, (host, _)| back.contains(host)) {
+            if let Some(stopped) = Arc::make_mut(&mut self.vms).get_mut(&machine) {
+                *stopped = vm;
             }
         }
     }

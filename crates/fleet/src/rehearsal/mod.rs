@@ -46,6 +46,8 @@ pub struct Rehearsal {
     zone_changes: Vec<ZoneChange>,
     /// By BerthMachine: what its evacuation has last waited for.
     waits: BTreeMap<ObjectKey, Finding>,
+    /// By BerthMachine: the VMs that wait for a silent host, as they were, each with that host.
+    silenced: BTreeMap<ObjectKey, (String, Vm)>,
     quorum_lost: BTreeSet<ObjectKey>,
     /// Machines that nothing would replace or move.
     stranded: Vec<Blockage>,
@@ -75,6 +77,7 @@ impl Rehearsal {
             steps: Vec::new(),
             zone_changes: Vec::new(),
             waits: BTreeMap::new(),
+            silenced: BTreeMap::new(),
             quorum_lost: BTreeSet::new(),
             already_waiting: BTreeSet::new(),
             serial: 0,
@@ -248,6 +251,7 @@ impl Rehearsal {
 
     /// Brings hosts back into service.
     pub fn restore(&mut self, is_chosen: impl Fn(&Host) -> bool) {
+        self.end_outage(&is_chosen);
         let machines = self.edit_hosts(is_chosen, |host| (host.cordoned, host.down) = (false, false));
         self.set_evicted(&machines, false);
     }

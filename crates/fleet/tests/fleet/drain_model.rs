@@ -61,20 +61,6 @@ impl World {
         Self { rng, objects, pools, hosts, drained: BTreeSet::new(), serial: 0, steps: Steps::new(), is_busy: true }
     }
 
-    fn all(&self, kind: &str) -> impl Iterator<Item = &Value> {
-        self.objects.0.iter().filter(move |object| object["kind"] == kind)
-    }
-
-    fn get(&mut self, kind: &str, name: &str) -> &mut Value {
-        self.objects.0.iter_mut().find(|object| object["kind"] == kind && object["metadata"]["name"] == name).unwrap()
-    }
-
-    fn remove(&mut self, kinds: &[&str], name: &str) {
-        let is_it =
-            |object: &Value| kinds.iter().any(|kind| object["kind"] == *kind) && object["metadata"]["name"] == name;
-        self.objects.0.retain(|object| !is_it(object));
-    }
-
     /// Something is due, and may happen now or later.
     fn happens(&mut self) -> bool {
         self.is_busy = true;
@@ -82,7 +68,7 @@ impl World {
     }
 
     fn store(&mut self, machine: &str, evacuation: Option<Evacuation>) {
-        let annotations = self.get("BerthMachine", machine)["metadata"]["annotations"].as_object_mut().unwrap();
+        let annotations = self.objects.get("BerthMachine", machine)["metadata"]["annotations"].as_object_mut().unwrap();
         match evacuation {
             Some(evacuation) => annotations.insert(keys::EVACUATION.into(), json!(evacuation).to_string().into()),
             None => annotations.remove(keys::EVACUATION),
@@ -109,12 +95,13 @@ impl World {
 
     fn run_planner(&mut self, outcome: &Outcome) -> BTreeMap<String, Reason> {
         let (pools, assessment) = (&outcome.clusters[0].pools, assess(outcome));
-        self.get("VirtualMachineGroup", "oak")["spec"]["pools"] =
+        self.objects.get("VirtualMachineGroup", "oak")["spec"]["pools"] =
             pools.iter().flat_map(|pool| &pool.record).map(|record| json!(record)).collect();
         for (member, decision) in
             pools.iter().flat_map(|pool| &pool.places).filter(|place| place.is_new).flat_map(|place| &place.machine)
         {
-            let (mut patch, machine) = (decision.patch(&member.machine), self.get("BerthMachine", &member.name));
+            let (mut patch, machine) =
+                (decision.patch(&member.machine), self.objects.get("BerthMachine", &member.name));
             machine["metadata"]["annotations"] = patch["metadata"]["annotations"].take();
             machine["spec"]["architecture"] = patch["spec"]["architecture"].take();
             self.is_busy = true;
@@ -148,30 +135,31 @@ impl World {
             let (manifests, host) = (tenant.manifests(member, &unpinned, &[]).unwrap(), place.host.as_deref());
             let foreseen = tenant.backend().foresee(&vm_id(&member.machine, "red", name), &manifests, host);
             self.objects.0.push(manifests.vm);
-            self.get("BerthMachine", name)["spec"]["providerID"] = name.into();
+            self.objects.get("BerthMachine", name)["spec"]["providerID"] = name.into();
             return self.boot(name, host.unwrap(), foreseen.mobility.unwrap().obstacle.is_none());
         };
-        let has_rebooted = self.get("Machine", name)["status"].get("nodeRef").is_some();
+        let has_rebooted = self.objects.get("Machine", name)["status"].get("nodeRef").is_some();
         match stored.next(vm, has_rebooted) {
             Task::Finish => self.store(name, None),
-            Task::StartMigration(target) => self.get(INSTANCE, name)["status"]["nodeName"] = json!(target),
+            Task::StartMigration(target) => self.objects.get(INSTANCE, name)["status"]["nodeName"] = json!(target),
             Task::Restart(Stage::Evicting) => self.store(name, Some(Evacuation { stage: Stage::Detaching, ..stored })),
             Task::Restart(Stage::Detaching) => self.store(name, Some(Evacuation { stage: Stage::Stopping, ..stored })),
             Task::Restart(Stage::Stopping) => {
-                self.remove(&[INSTANCE], name);
-                self.get("Machine", name)["status"] = json!({});
+                self.objects.remove(&[INSTANCE], name);
+                self.objects.get("Machine", name)["status"] = json!({});
             }
             Task::AwaitRestart if vm.instance.is_none() => self.boot(name, &self.schedule(&place.zone), false),
             Task::AwaitRestart => {}
             Task::DeleteMachine => {
-                self.get("Machine", name)["metadata"]["deletionTimestamp"] = "2026-01-01T00:00:00Z".into()
+                self.objects.get("Machine", name)["metadata"]["deletionTimestamp"] = "2026-01-01T00:00:00Z".into()
             }
             task => panic!("no migration fails here, yet the task is {task:?}"),
         }
     }
 
     fn schedule(&self, zone: &str) -> String {
-        let load = |host: &str| self.all(INSTANCE).filter(|instance| instance["status"]["nodeName"] == host).count();
+        let load =
+            |host: &str| self.objects.all(INSTANCE).filter(|instance| instance["status"]["nodeName"] == host).count();
         let open = self
             .hosts
             .iter()
@@ -181,8 +169,9 @@ impl World {
 
     fn boot(&mut self, name: &str, host: &str, can_migrate: bool) {
         self.serial += 1;
-        let mut instance = object(INSTANCE, name, self.get("VirtualMachine", name)["spec"]["template"]["spec"].clone());
-        instance["metadata"]["labels"] = self.get("VirtualMachine", name)["metadata"]["labels"].clone();
+        let mut instance =
+            object(INSTANCE, name, self.objects.get("VirtualMachine", name)["spec"]["template"]["spec"].clone());
+        instance["metadata"]["labels"] = self.objects.get("VirtualMachine", name)["metadata"]["labels"].clone();
         instance["metadata"]["uid"] = self.serial.to_string().into();
         let migratable = json!({"type": "LiveMigratable", "status": if can_migrate { "True" } else { "False" }});
         instance["status"] = json!({"phase": "Running", "nodeName": host, "conditions": [migratable]});
@@ -193,18 +182,18 @@ impl World {
     fn run_cluster_api(&mut self) {
         for (pool, replicas, most_down) in self.pools.clone() {
             let is_its = |machine: &&Value| machine["metadata"]["labels"][keys::capi::DEPLOYMENT_NAME] == pool;
-            let (machines, mut up): (Vec<_>, _) = (self.all("Machine").filter(is_its).cloned().collect(), 0);
+            let (machines, mut up): (Vec<_>, _) = (self.objects.all("Machine").filter(is_its).cloned().collect(), 0);
             for machine in &machines {
                 let name = machine["metadata"]["name"].as_str().unwrap();
-                let is_running = self.all(INSTANCE).any(|instance| instance["metadata"]["name"] == name);
+                let is_running = self.objects.all(INSTANCE).any(|instance| instance["metadata"]["name"] == name);
                 if machine["metadata"].get("deletionTimestamp").is_some() {
                     if self.happens() {
-                        self.remove(&["Machine", "BerthMachine", "VirtualMachine", INSTANCE], name);
+                        self.objects.remove(&["Machine", "BerthMachine", "VirtualMachine", INSTANCE], name);
                     }
                 } else if machine["status"].get("nodeRef").is_some() {
                     up += 1;
                 } else if is_running && self.happens() {
-                    self.get("Machine", name)["status"] = json!({"nodeRef": {"name": name}});
+                    self.objects.get("Machine", name)["status"] = json!({"nodeRef": {"name": name}});
                 }
             }
             assert!(self.drained.is_empty() || replicas - up <= most_down, "{} of {pool} are down", replicas - up);
@@ -219,7 +208,7 @@ impl World {
     }
 
     fn drain(&mut self, host: String) {
-        self.get("Node", &host)["spec"] = json!({"unschedulable": true});
+        self.objects.get("Node", &host)["spec"] = json!({"unschedulable": true});
         for instance in self.objects.0.iter_mut().filter(|object| object["status"]["nodeName"] == host) {
             instance["status"]["evacuationNodeName"] = host.clone().into();
         }

@@ -9,4 +9,5 @@ mod frozen;
 mod histories;
 mod make_room;
 mod objects;
+mod outage_model;
 mod supervisor;

@@ -83,6 +83,30 @@ impl Objects {
         self.0.push(object("KubeadmControlPlane", "cp", json!({"replicas": replicas, "machineTemplate": template})));
     }
 
+    pub(crate) fn all(&self, kind: &str) -> impl Iterator<Item = &Value> {
+        self.0.iter().filter(move |object| object["kind"] == kind)
+    }
+
+    pub(crate) fn names(&self, kind: &str) -> Vec<String> {
+        self.all(kind).map(|object| object["metadata"]["name"].as_str().unwrap().into()).collect()
+    }
+
+    pub(crate) fn find(&mut self, kind: &str, name: &str) -> Option<&mut Value> {
+        self.0.iter_mut().find(|object| object["kind"] == kind && object["metadata"]["name"] == name)
+    }
+
+    pub(crate) fn get(&mut self, kind: &str, name: &str) -> &mut Value {
+        self.find(kind, name).unwrap()
+    }
+
+    pub(crate) fn patch(&mut self, kind: &str, name: &str, patch: Value) {
+        json_patch::merge(self.get(kind, name), &patch);
+    }
+
+    pub(crate) fn remove(&mut self, kinds: &[&str], name: &str) {
+        self.0.retain(|object| object["metadata"]["name"] != name || kinds.iter().all(|kind| object["kind"] != *kind));
+    }
+
     pub(crate) fn load(&self) -> (Management, Vec<Tenant>) {
         let (Ok(management), Ok(snapshot)) = futures::executor::block_on(async {
             (Management::load(self, None).await, berth_backends::load(BackendKind::KubeVirt, self, None, true).await)
@@ -105,7 +129,7 @@ pub(crate) fn tenant(
 ) -> Tenant {
     let site = |name| Site { name, id: "local".into(), vm_namespace: namespace.into(), inventory: inventory.clone() };
     let sites = pair.1.spec.declared_sites().into_iter().map(site).collect();
-    Tenant::new(&management.control_planes, pair, sites, Default::default()).unwrap()
+    Tenant::new(management, pair, sites, Default::default()).unwrap()
 }
 
 pub(crate) fn object(kind: &str, name: &str, spec: Value) -> Value {

@@ -3,17 +3,18 @@
 
 use std::sync::Arc;
 
-use berth_api::{Finding, Reason, SiteName, ipam::IPAddressClaim, keys, names};
+use berth_api::{BerthMachine, Finding, Reason, SiteName, ipam::IPAddressClaim, keys, names};
 use berth_fleet::{OUT_OF_SERVICE, is_claim_of};
 use berth_model::{ObjectKey, VmId, name_of};
-use kube::{ResourceExt, api::DeleteParams};
+use kube::ResourceExt;
 
 use super::handles::Handles;
 use crate::{
+    addresses,
     error::Error,
     shared::{
         caches::{claimant, cluster_key},
-        links::ClusterLinks,
+        links::{ClusterLinks, SiteState},
     },
 };
 
@@ -31,38 +32,37 @@ pub(super) async fn release(
     let mut left = None;
     for claim in claims_of(handles, cluster).iter().map(|claim| &**claim) {
         let Some((owner, vm)) = claimant(claim).zip(claim.annotations().get(keys::VM)) else { continue };
-        if handles.caches.berth_machines.by_key(&owner).is_some_and(|machine| is_claim_of(claim, &machine)) {
+        if handles.caches.berth_machines.by_key(&owner).is_some_and(|machine| is_in_use(claim, &machine)) {
             continue;
         }
-        let site = SiteName::of(claim);
-        let link = match (links.outage(&site), links.link(&site)) {
-            (None, Some(link)) => link,
-            (outage, _) => {
-                if outage.as_ref().is_some_and(|outage| outage.reason == Reason::SiteGone) {
-                    handles.server.delete(claim, DeleteParams::background()).await?;
+        let name = SiteName::of(claim);
+        let mut wait = Reason::Deleting.because(format!("waiting for IPAddressClaim {} to go", name_of(claim)));
+        match (links.state(&name), links.link(&name)) {
+            (SiteState::Gone(_), _) => addresses::release(&handles.server, &handles.caches, claim).await?,
+            (SiteState::Up(site), Some(link)) => {
+                let id = VmId {
+                    namespace: site.vm_namespace.clone(),
+                    name: vm.clone(),
+                    machine: names::machine_id(&owner.namespace, &owner.name),
+                    cluster: names::cluster_id(&cluster.namespace, &cluster.name),
+                    owner,
+                };
+                if site.inventory.vm(&id).is_some() || link.backend.exists(&id).await? {
+                    wait.message += &format!(" after VM {}; if its host is down, {OUT_OF_SERVICE}", id.key());
+                } else {
+                    addresses::release(&handles.server, &handles.caches, claim).await?;
                 }
-                let wait = Reason::Deleting.because(format!("waiting for IPAddressClaim {} to go", name_of(claim)));
-                left = Some(outage.filter(|outage| outage.reason != Reason::SiteGone).unwrap_or(wait));
-                continue;
             }
-        };
-        let id = VmId {
-            namespace: link.vm_namespace.clone(),
-            name: vm.clone(),
-            machine: names::machine_id(&owner.namespace, &owner.name),
-            cluster: names::cluster_id(&cluster.namespace, &cluster.name),
-            owner,
-        };
-        let mut wait = format!("waiting for IPAddressClaim {} to go", name_of(claim));
-        let is_seen = link.inventory().is_ok_and(|inventory| inventory.vm(&id).is_some());
-        match claim.metadata.deletion_timestamp {
-            Some(_) => {}
-            None if is_seen || link.backend.exists(&id).await? => {
-                wait += &format!(" after VM {}; if its host is down, {OUT_OF_SERVICE}", id.key());
-            }
-            None => handles.server.delete(claim, DeleteParams::background()).await?,
+            _ => wait = links.outage(&name).unwrap_or(wait),
         }
-        left = Some(Reason::Deleting.because(wait));
+        left = Some(wait);
     }
     Ok(left)
+}
+
+/// After a deletion in the foreground, a machine that Berth has let go stays until its claims are gone.
+fn is_in_use(claim: &IPAddressClaim, machine: &BerthMachine) -> bool {
+    let is_let_go = machine.metadata.deletion_timestamp.is_some()
+        && machine.finalizers().iter().all(|finalizer| finalizer != keys::FINALIZER);
+    is_claim_of(claim, machine) && !is_let_go
 }

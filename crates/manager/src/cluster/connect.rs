@@ -5,8 +5,8 @@ use std::{
     sync::Arc,
 };
 
-use berth_api::{BerthCluster, Finding, Reason, SiteName, names};
-use berth_backends::{Backend, SiteCaches};
+use berth_api::{BerthCluster, Finding, Reason, SiteName, SiteRecords, names};
+use berth_backends::{Backend, Extent, SiteCaches};
 use berth_model::{ObjectKey, key_of, namespace_of};
 use berth_runtime::{Server, Tenancy, server_identity};
 
@@ -22,8 +22,8 @@ use crate::{
     },
 };
 
-/// Makes or refreshes a Cluster's links to the sites `in_use`, and to those that it has yet to leave. Also returns the
-/// kubeconfig Secrets that had to be read.
+/// Makes or refreshes a Cluster's links to the sites `in_use`, to those that it has yet to leave, and to those that it has
+/// given up and still looks for. Also returns the kubeconfig Secrets that had to be read.
 pub(super) async fn to_sites(
     handles: &Handles,
     cluster: &ObjectKey,
@@ -31,7 +31,11 @@ pub(super) async fn to_sites(
     in_use: &BTreeSet<SiteName>,
 ) -> Result<(Arc<ClusterLinks>, BTreeMap<SiteName, Secret>), Error> {
     let key = key_of(&**berth_cluster);
-    let (reader, known) = (Reader::Cluster(key.clone()), handles.links.held_by(cluster, &key));
+    let reader = Reader::Cluster(key.clone());
+    let known = handles.links.held_by(cluster, &key);
+    // What was last read still holds while the stored records cannot be.
+    let records = SiteRecords::of(berth_cluster, handles.caches.groups.by_key(cluster).as_deref());
+    let records = records.unwrap_or_else(|_| known.as_ref().map(|known| known.records.clone()).unwrap_or_default());
     let secret_of = |name: &SiteName| {
         Some(ObjectKey::new(&key.namespace, &berth_cluster.spec.infrastructure_of(name)?.kubeconfig_secret_name))
     };
@@ -41,8 +45,9 @@ pub(super) async fn to_sites(
         let link = known.as_ref().and_then(|known| known.sites.get(&name)).filter(|_| is_unchanged).cloned();
         (name, link)
     };
-    let wanted: BTreeMap<_, _> =
-        in_use.iter().cloned().chain(berth_cluster.held_sites().into_keys()).map(still_good).collect();
+    let names =
+        in_use.iter().cloned().chain(berth_cluster.held_sites().into_keys()).chain(records.awaited(berth_cluster));
+    let wanted: BTreeMap<_, _> = names.map(still_good).collect();
 
     let (mut sites, mut secrets) = (BTreeMap::new(), BTreeMap::new());
     for (name, link) in wanted {
@@ -58,21 +63,32 @@ pub(super) async fn to_sites(
         };
         sites.insert(name, link);
     }
-    let links = Arc::new(ClusterLinks { berth_cluster: berth_cluster.clone(), sites });
+    let silent_since = known.as_ref().map(|known| known.silent_since.clone()).unwrap_or_default();
+    let mut gone = known.map(|known| known.gone.clone()).unwrap_or_default();
+    gone.retain(|name| records.is_declared_gone(berth_cluster, name));
+    let links = ClusterLinks { berth_cluster: berth_cluster.clone(), sites, records, silent_since, gone };
+    Ok((share(handles, cluster, links), secrets))
+}
+
+/// Gives the other reconcilers a Cluster's links, and wakes them if that changes anything for them.
+pub(super) fn share(handles: &Handles, cluster: &ObjectKey, links: ClusterLinks) -> Arc<ClusterLinks> {
+    let known = handles.links.held_by(cluster, &key_of(&*links.berth_cluster));
+    let links = Arc::new(links);
     handles.links.set(cluster, links.clone());
-    if known.is_none_or(|known| identity(&known) != identity(&links)) {
+    if known.is_none_or(|known| essence(&known) != essence(&links)) {
         handles.links.regroup().iter().for_each(|region| handles.queues.sites.wake_within(region, URGENT));
         handles.queues.wake_machines_of(cluster);
         handles.queues.replan(cluster, URGENT);
         links.working().for_each(|link| handles.queues.wake_neighbours(link));
     }
-    Ok((links, secrets))
+    links
 }
 
 /// What the Cluster's machines must hear of when it changes.
-fn identity(links: &ClusterLinks) -> impl PartialEq + use<> {
+fn essence(links: &ClusterLinks) -> impl PartialEq + use<> {
     let of_site = |(name, link): (&SiteName, &Result<Link, Finding>)| {
-        (name.clone(), link.clone().map(|link| Arc::as_ptr(&link.backend).addr()), links.berth_cluster.is_gone(name))
+        let connection = link.clone().map(|link| Arc::as_ptr(&link.backend).addr());
+        (name.clone(), connection, links.outage(name), links.records.is_declared_gone(&links.berth_cluster, name))
     };
     links.sites.iter().map(of_site).collect::<Vec<_>>()
 }
@@ -80,7 +96,7 @@ fn identity(links: &ClusterLinks) -> impl PartialEq + use<> {
 fn local_link(handles: &Handles, berth_cluster: &BerthCluster) -> Result<Link, Finding> {
     let site = SiteId { backend: berth_cluster.spec.backend, server: handles.local_server.clone() };
     let backend = handles.links.backend(&site, None, |caches| {
-        Ok(start_backend(handles, (&site, caches), handles.server.clone(), handles.options.namespace()))
+        Ok(start_backend(handles, (&site, caches), handles.server.clone(), Extent::Local(handles.options.namespace())))
     })?;
     Ok(Link { backend, site, vm_namespace: namespace_of(berth_cluster).into(), berth_cluster: key_of(berth_cluster) })
 }
@@ -109,7 +125,7 @@ async fn external_link(
     let credentials = names::hash(&format!("{vm_namespace} {}", String::from_utf8_lossy(bytes)), 64);
     let backend = handles.links.backend(&site, Some(credentials), |caches| {
         let server = handles.process.tenant_server(tenancy.config).map_err(|error| invalid(&error))?;
-        Ok(start_backend(handles, (&site, caches), server, Some(&vm_namespace)))
+        Ok(start_backend(handles, (&site, caches), server, Extent::External(&vm_namespace)))
     })?;
     Ok(Link { backend, site, vm_namespace, berth_cluster: key_of(berth_cluster) })
 }
@@ -118,7 +134,7 @@ fn start_backend(
     handles: &Handles,
     (site, caches): (&SiteId, &SiteCaches),
     server: Server,
-    namespace: Option<&str>,
+    extent: Extent,
 ) -> Arc<dyn Backend> {
     // The queues hold the links, which hold the backend.
     let (queues, own_site) = (Arc::downgrade(&handles.queues), site.clone());
@@ -127,7 +143,7 @@ fn start_backend(
             queues.on_infrastructure(&own_site, change);
         }
     });
-    berth_backends::connect(site.backend, server, caches, namespace, listener)
+    berth_backends::connect(site.backend, server, caches, extent, listener)
 }
 
 /// Watches the Cluster's Nodes through the kubeconfig that Cluster API keeps for it, once there is one.

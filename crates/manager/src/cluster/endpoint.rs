@@ -70,7 +70,7 @@ pub(super) async fn serve(
         return Ok(None);
     }
     let site = berth_cluster.service_site();
-    let (None, Some(link)) = (links.outage(&site), links.link(&site)) else {
+    let (None, Some(link)) = (links.outage(&site), links.verified(&site)) else {
         return Ok(links
             .outage(&site)
             .or(Some(Reason::WaitingForEndpoint.because("the Service's site is not linked"))));

@@ -13,7 +13,7 @@ use kube::ResourceExt;
 use serde_json::{Value, json};
 
 use super::{
-    addresses,
+    addresses, cloud_provider,
     endpoint::{is_still_capks, service_id},
     handles::Handles,
 };
@@ -21,7 +21,7 @@ use crate::{
     error::Error,
     report::{UNMOVABLE, finalizer_patch},
     shared::{
-        links::{ClusterLinks, Link},
+        links::{ClusterLinks, Link, SiteState},
         secrets::Secret,
     },
 };
@@ -80,7 +80,10 @@ pub(super) async fn leave_unused_sites(
     in_use: &BTreeSet<SiteName>,
 ) -> Result<Arc<BerthCluster>, Error> {
     for name in berth_cluster.held_sites().into_keys().filter(|name| !in_use.contains(name)) {
-        if empty_site(handles, cluster, &berth_cluster, links, &name).await?.is_some() {
+        let is_alias =
+            |link: &Link| in_use.iter().filter_map(|other| links.link(other)).any(|other| other.is_same_place(link));
+        let is_still_used = links.verified(&name).is_some_and(is_alias);
+        if !is_still_used && empty_site(handles, cluster, links, &name, Scrap::LoadBalancers).await?.is_some() {
             continue;
         }
         berth_cluster = forget_namespaces(handles, &berth_cluster, |site| *site == name).await?;
@@ -123,7 +126,13 @@ pub(super) async fn dismantle(
         return Ok(Some(wait));
     }
     if !is_still_capks(handles, berth_cluster).await? {
-        let sites = links.sites.keys().map(|name| empty_site(handles, cluster, berth_cluster, links, name));
+        let is_ending =
+            handles.caches.clusters.by_key(cluster).is_none_or(|found| found.metadata.deletion_timestamp.is_some());
+        // This is first, since a cloud provider that still ran would make its load balancers again.
+        if is_ending && berth_cluster.spec.infrastructure.is_none() {
+            cloud_provider::remove(&handles.server, cluster).await?;
+        }
+        let sites = links.sites.keys().map(|name| empty_site(handles, cluster, links, name, Scrap::AllServices));
         if let Some(wait) = try_join_all(sites).await?.into_iter().flatten().next() {
             return Ok(Some(wait));
         }
@@ -131,23 +140,35 @@ pub(super) async fn dismantle(
     release(handles, berth_cluster).await.map(|()| None)
 }
 
+/// What is to be deleted on a site.
+#[derive(Clone, Copy, PartialEq)]
+enum Scrap {
+    /// For a site that is being left. The control plane's Service is never on such a site.
+    LoadBalancers,
+    AllServices,
+}
+
 /// Deletes what a Cluster with no VMs has left on a site. Returns what that waits for.
 async fn empty_site(
     handles: &Handles,
     cluster: &ObjectKey,
-    berth_cluster: &BerthCluster,
     links: &ClusterLinks,
     name: &SiteName,
+    scrap: Scrap,
 ) -> Result<Option<Finding>, Error> {
+    let berth_cluster = &links.berth_cluster;
     let is_external = berth_cluster.spec.infrastructure_of(name).is_some();
-    let outage = links.outage(name);
-    let is_gone = outage.as_ref().is_some_and(|outage| outage.reason == Reason::SiteGone);
+    let is_gone = matches!(links.state(name), SiteState::Gone(_));
     if is_gone || (is_external && berth_cluster.recorded_namespace(name).is_none()) {
         return Ok(None);
     }
-    let Some(link) = links.link(name) else { return Ok(outage) };
+    let outage = links.outage(name);
+    let Some(link) = links.verified(name) else {
+        let label = berth_cluster.spec.site_label(name);
+        return Ok(outage.or(Some(Reason::Deleting.because(format!("waiting for site {label} to answer")))));
+    };
     // It is tried even so, since a site that only lacks the backend's kinds must hold up no deletion.
-    match remove_services(handles, cluster, berth_cluster, link).await {
+    match remove_services(handles, cluster, berth_cluster, link, scrap).await {
         Err(_) if outage.is_some() => {
             handles.queues.berth_clusters.wake_within(&link.berth_cluster, OUTAGE_RETRY);
             Ok(outage)
@@ -161,13 +182,16 @@ async fn remove_services(
     cluster: &ObjectKey,
     berth_cluster: &BerthCluster,
     link: &Link,
+    scrap: Scrap,
 ) -> Result<Option<Finding>, Error> {
     let id = service_id(cluster, berth_cluster, link);
     if handles.links.namesake(cluster, link).is_none() {
         link.backend.remove_load_balancers(&id, &cluster.name).await?;
     }
-    let wait = || Reason::Deleting.because(format!("waiting for Service {}/{} to go", id.namespace, id.name));
-    Ok((!link.backend.unexpose(&id).await?).then(wait))
+    if scrap == Scrap::LoadBalancers || link.backend.unexpose(&id).await? {
+        return Ok(None);
+    }
+    Ok(Some(Reason::Deleting.because(format!("waiting for Service {}/{} to go", id.namespace, id.name))))
 }
 
 /// Records that nothing is left on some sites, so that a crash after the release of their Secrets strands nothing.

@@ -1,6 +1,6 @@
 //! What a BerthCluster says of its sites: the failure domains, and what Berth cannot do there.
 
-use berth_api::{ConditionType, FailureDomain, Finding, Reason, SiteName, Zone};
+use berth_api::{ConditionType, FailureDomain, Finding, Reason, SiteName, Zone, keys};
 use berth_fleet::{Site, Tenant, ZoneId};
 use berth_model::{Inventory, key_of};
 
@@ -35,7 +35,7 @@ pub(super) fn failure_domains(handles: &Handles, tenant: &Tenant, published: &[F
     let (unstable, withdrawn) = damping.unwrap_or_default();
     let is_lost = |zone: &Zone| match ZoneId::of(tenant, &zone.name) {
         None => true,
-        Some(_) if berth_cluster.is_gone(&spec.site_of(zone)) => true,
+        Some(_) if tenant.site_records.is_declared_gone(berth_cluster, &spec.site_of(zone)) => true,
         Some(id) if published.iter().any(|published| published.name == zone.name) => withdrawn.contains(&id),
         Some(id) => dead.contains(&zone.name) || unstable.contains(&id),
     };
@@ -49,16 +49,36 @@ pub(super) fn failure_domains(handles: &Handles, tenant: &Tenant, published: &[F
     all.into_iter().map(domain).take(MAX_FAILURE_DOMAINS).collect()
 }
 
-/// Sets `SitesAvailable`, where it says more than `Ready` does.
+/// Sets `SitesAvailable`, where it says more than `Ready` does, and `SitesIdentified`.
 pub(super) fn check_availability(links: &ClusterLinks, conditions: &mut Conditions) {
     let berth_cluster = &links.berth_cluster;
-    let gone = links.sites.keys().find(|name| berth_cluster.is_gone(name)).map(|name| {
-        let label = berth_cluster.spec.site_label(name);
-        Reason::SiteGone.because(format!("site {label} answers, but is declared gone, so it gets no new machines"))
+    let spec = &berth_cluster.spec;
+    let lapsed = links.sites.keys().find(|name| links.records.get(name).has_lapsed).map(|name| {
+        let label = spec.site_label(name);
+        Reason::DeclarationLapsed.because(format!(
+            "site {label} has answered since it was declared gone, so it is used as ever; remove it from the annotation {}",
+            keys::GONE_SITES
+        ))
     });
-    match links.sites.len() > 1 || gone.is_some() {
-        true => conditions.set(ConditionType::SitesAvailable, links.outages().into_iter().next().or(gone)),
+    match links.sites.len() > 1 || links.sites.keys().any(|name| berth_cluster.lists_as_gone(name)) {
+        true => conditions.set(ConditionType::SitesAvailable, links.outages().into_iter().next().or(lapsed)),
         false => conditions.remove(ConditionType::SitesAvailable),
+    }
+
+    let external: Vec<_> = links.sites.keys().filter(|name| spec.infrastructure_of(name).is_some()).collect();
+    let unknown: Vec<_> = external.iter().filter(|name| links.records.get(name).identity.is_none()).collect();
+    match unknown.iter().find(|name| links.state(name).up().is_some()) {
+        _ if external.is_empty() => conditions.remove(ConditionType::SitesIdentified),
+        Some(name) => {
+            let unreadable = Reason::IdentityUnreadable.because(format!(
+                "site {} does not show its ServiceAccount default, so Berth would not notice if the Secret came to lead \
+                 elsewhere; apply the tenant role there again",
+                spec.site_label(name)
+            ));
+            conditions.set(ConditionType::SitesIdentified, Some(unreadable));
+        }
+        None if unknown.is_empty() => conditions.set(ConditionType::SitesIdentified, None),
+        None => {}
     }
 }
 

@@ -1,11 +1,13 @@
 //! Reconciles a BerthCluster: its links, zones, Service and endpoint.
 
 mod addresses;
+mod cloud_provider;
 mod connect;
 mod endpoint;
 mod finalizers;
 mod handles;
 mod infrastructure;
+mod site_records;
 
 pub(crate) use handles::Handles;
 
@@ -16,16 +18,17 @@ use std::{
 
 use berth_api::{
     BerthCluster, BerthClusterStatus, ConditionType, Finding, Initialization, Reason, SiteName, capi::Cluster, keys,
+    names,
 };
 use berth_fleet::{is_paused, owner_named};
-use berth_model::{ObjectKey, name_of};
+use berth_model::{ObjectKey, key_of, name_of};
 use berth_runtime::Failure;
 use kube::ResourceExt;
 
 use crate::{
     error::Error,
     guests::Reach,
-    report::{Conditions, UNMOVABLE, finalizer_patch, write_status},
+    report::{Conditions, UNMOVABLE, finalizer_patch, publish, write_status},
     shared::{
         caches::cluster_key,
         links::ClusterLinks,
@@ -38,12 +41,11 @@ struct Observed {
     /// The Cluster's. The Cluster itself may be gone.
     key: ObjectKey,
     cluster: Option<Arc<Cluster>>,
-    links: Arc<ClusterLinks>,
     in_use: BTreeSet<SiteName>,
+    is_paused: bool,
 }
 
 pub(crate) async fn reconcile(handles: Arc<Handles>, key: ObjectKey) -> Result<(), Error> {
-    let reader = Reader::Cluster(key.clone());
     let berth_cluster = handles.caches.berth_clusters.by_key(&key).filter(|found| handles.options.selects(&**found));
     let Some((cluster_key, berth_cluster)) = berth_cluster.and_then(|found| Some((cluster_key(&*found)?, found)))
     else {
@@ -54,49 +56,72 @@ pub(crate) async fn reconcile(handles: Arc<Handles>, key: ObjectKey) -> Result<(
         connect::close(&handles, &key);
         return refuse(&handles, &cluster_key, &berth_cluster, &rightful).await;
     }
+    let cluster = handles.caches.clusters.by_key(&cluster_key);
     let mut in_use =
         berth_cluster.sites_in_use(handles.caches.machines_of(&cluster_key).iter().map(|machine| &**machine));
     in_use.extend(addresses::claims_of(&handles, &cluster_key).iter().map(|claim| SiteName::of(&**claim)));
-    let (links, secrets) = connect::to_sites(&handles, &cluster_key, &berth_cluster, &in_use).await?;
-    connect::to_guest(&handles, &cluster_key, &reader).await?;
-    let seen = Observed {
-        cluster: handles.caches.clusters.by_key(&cluster_key),
-        key: cluster_key,
-        berth_cluster,
-        links,
-        in_use,
-    };
-    let is_paused = is_paused(&*seen.berth_cluster, seen.cluster.as_deref());
-    if seen.berth_cluster.manager().is_some() {
-        return if is_paused { Ok(()) } else { addresses::release(&handles, &seen.key, &seen.links).await.map(drop) };
-    }
+    let is_paused = is_paused(&*berth_cluster, cluster.as_deref());
+    let seen = Observed { berth_cluster, key: cluster_key, cluster, in_use, is_paused };
 
     let old = seen.berth_cluster.status.clone().unwrap_or_default();
-    let (mut status, mut conditions) = (old.clone(), Conditions::new(&*seen.berth_cluster, old.conditions.clone()));
+    let mut status = old.clone();
+    let mut conditions = Conditions::new(&*seen.berth_cluster, old.conditions.clone());
     match is_paused && seen.berth_cluster.annotations().contains_key(keys::capi::BLOCK_MOVE) {
         true => conditions.set_to(ConditionType::Paused, true, Reason::Paused.because(UNMOVABLE)),
         false => conditions.set_paused(is_paused),
     }
-    let outcome = match seen.berth_cluster.metadata.deletion_timestamp {
-        _ if is_paused => Ok(None),
-        Some(_) => finalizers::dismantle(&handles, &seen.key, &seen.links).await,
-        None => provision(&handles, &seen, &secrets, &mut status, &mut conditions).await,
+    let outcome = tend(&handles, &seen, &mut status, &mut conditions).await;
+    let ready = match &outcome {
+        Ok(ready) => ready.clone(),
+        Err(error) => (!error.is_conflict()).then(|| error.finding(Reason::ServiceNameTaken)),
     };
-    if !secrets.is_empty() && (is_paused || outcome.is_err()) {
-        // A Secret may still lack its finalizer, so the next pass must read it again.
-        handles.secrets.forget(&reader);
-    }
-    match &outcome {
-        Ok(Some(finding)) => conditions.set_to(ConditionType::Ready, finding.reason == Reason::Ready, finding.clone()),
-        Err(error) if !error.is_conflict() => {
-            conditions.set(ConditionType::Ready, Some(error.finding(Reason::ServiceNameTaken)))
+    if seen.berth_cluster.manager().is_some() {
+        // Its status is another controller's, so only an event can tell.
+        if let Some(problem) = ready {
+            publish(&handles.server, &*seen.berth_cluster, &problem, true).await;
         }
-        _ => {}
+        return outcome.map(drop);
+    }
+    if let Some(ready) = ready {
+        conditions.set_to(ConditionType::Ready, ready.reason == Reason::Ready, ready);
     }
     status.conditions = conditions.list();
     write_status(&handles.server, &handles.caches.berth_clusters, &seen.berth_cluster, (&old, &status), conditions)
         .await?;
     outcome.map(drop)
+}
+
+/// Returns the Ready condition, or `None` to leave it as it is.
+async fn tend(
+    handles: &Handles,
+    seen: &Observed,
+    status: &mut BerthClusterStatus,
+    conditions: &mut Conditions,
+) -> Result<Option<Finding>, Error> {
+    let reader = Reader::Cluster(key_of(&*seen.berth_cluster));
+    let (links, secrets) = connect::to_sites(handles, &seen.key, &seen.berth_cluster, &seen.in_use).await?;
+    // Whatever stops this pass, the next must read again a Secret that still lacks its finalizer.
+    let finalizer = names::secret_finalizer(name_of(&*seen.berth_cluster));
+    let is_managed = seen.berth_cluster.manager().is_some();
+    for secret in secrets.values().filter(|secret| !is_managed && !secret.finalizers().contains(&finalizer)) {
+        handles.secrets.forget_one(&key_of(secret), &reader);
+    }
+    connect::to_guest(handles, &seen.key, &reader).await?;
+    if seen.is_paused {
+        return Ok(None);
+    }
+    let (links, stranded) = site_records::keep(handles, &seen.key, &links).await?;
+    if is_managed {
+        return addresses::release(handles, &seen.key, &links).await.map(|_| stranded);
+    }
+    // A site that does not answer may still have them.
+    if stranded.is_some() || links.records.0.values().all(|record| record.given_up_at.is_none()) {
+        conditions.set_or_remove(ConditionType::StrandedVMs, true, stranded);
+    }
+    match seen.berth_cluster.metadata.deletion_timestamp {
+        Some(_) => finalizers::dismantle(handles, &seen.key, &links).await,
+        None => provision(handles, seen, (&links, &secrets), status, conditions).await,
+    }
 }
 
 /// The Cluster's own BerthCluster, if that is another: the one that it names, else the one that has been at work.
@@ -137,7 +162,7 @@ async fn refuse(
 async fn provision(
     handles: &Handles,
     seen: &Observed,
-    secrets: &BTreeMap<SiteName, Secret>,
+    (links, secrets): (&ClusterLinks, &BTreeMap<SiteName, Secret>),
     status: &mut BerthClusterStatus,
     conditions: &mut Conditions,
 ) -> Result<Option<Finding>, Error> {
@@ -151,7 +176,7 @@ async fn provision(
             Reach::Failing(finding) => conditions.set(ConditionType::GuestReachable, Some(finding)),
         }
     }
-    let (links, outage) = (&*seen.links, seen.links.outages().into_iter().next());
+    let outage = links.outages().into_iter().next();
     infrastructure::check_availability(links, conditions);
     if links.working().next().is_none() {
         return Ok(outage);
@@ -177,6 +202,10 @@ async fn provision(
             Reason::Ready.because(format!("provisioned, with {} failure domains", status.failure_domains.len())),
         );
     }
-    let problem = conflict.or(outage.filter(|outage| outage.reason != Reason::SiteGone));
+    let held = berth_cluster.held_sites();
+    let is_needed = |name: &&SiteName| {
+        (seen.in_use.contains(name) || held.contains_key(name)) && !links.records.is_declared_gone(&berth_cluster, name)
+    };
+    let problem = conflict.or_else(|| links.sites.keys().filter(is_needed).find_map(|name| links.outage(name)));
     Ok(Some(problem.unwrap_or(Reason::Ready.because(""))))
 }

@@ -4,6 +4,7 @@ use std::{collections::HashMap, sync::Arc};
 
 use berth_model::{ObjectKey, Scope, Vm, VmState, name_of};
 use berth_runtime::{Access, Cache, Server, Tasks};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use parking_lot::Mutex;
 
 use super::node::{Node, hostname, what_it_lacks};
@@ -75,6 +76,11 @@ impl Guest {
         let exact = self.nodes.get("", &vm.hostname);
         let node = exact.or_else(|| self.nodes.store().iter().find(|node| hostname(node) == vm.hostname).cloned());
         node.filter(|node| node.spec.provider_id.is_empty() || node.spec.provider_id == vm.provider_id)
+    }
+
+    /// When the VM's Node was registered.
+    pub(crate) fn node_created(&self, vm: &Vm) -> Option<Time> {
+        self.node_of(vm)?.metadata.creation_timestamp.clone()
     }
 
     /// Whether the VM has a Node. `None` while the guest cluster cannot be watched.

@@ -7,11 +7,22 @@ use berth_fleet::{Advice, Decision};
 use berth_model::{Vm, VmState};
 use kube::ResourceExt;
 
+/// Whether Berth can act on the machine's site.
+#[derive(Clone)]
+pub(super) enum Access {
+    Up,
+    /// The wait is too brief to report.
+    Syncing,
+    Down(Finding),
+    Gone(Finding),
+    /// There is no BerthCluster to say where the site is.
+    Unknown(Finding),
+}
+
 pub(super) struct Observed {
     pub machine: Arc<BerthMachine>,
     pub is_paused: bool,
-    /// Why there is no snapshot of the infrastructure. The inner `None` is a wait too brief to report.
-    pub unreachable: Option<Option<Finding>>,
+    pub site: Access,
     /// Whether its Machine and Cluster exist.
     pub is_owned: bool,
     pub is_cluster_provisioned: bool,
@@ -27,6 +38,8 @@ pub(super) enum Step {
     /// Change nothing, not even the Ready condition.
     Rest,
     Wait(Finding),
+    /// Keep the machine's data safe until its site answers.
+    AwaitSite(Finding),
     AddFinalizer,
     CreateVm,
     /// Delete a VM that never ran, so that it can be made again under a newer decision. An edit would not do: it
@@ -56,13 +69,15 @@ pub(super) fn decide(seen: &Observed) -> Step {
         Observed { is_paused: true, .. } => Step::Rest,
         _ if is_deleting && !has_finalizer => Step::Rest,
         Observed { is_owned: false, .. } if !is_deleting => Step::Rest,
-        Observed { unreachable: Some(Some(why)), .. } if why.reason == Reason::SiteGone => match seen.decision {
+        Observed { site: Access::Gone(why), .. } => match seen.decision {
             _ if is_leaving_site => Step::ForgetLeftSite,
             _ if is_deleting => Step::RemoveFinalizer,
             Some(_) => Step::Replace(why.clone()),
             None => Step::Wait(why.clone()),
         },
-        Observed { unreachable: Some(why), .. } => why.clone().map_or(Step::Rest, Step::Wait),
+        Observed { site: Access::Syncing, .. } => Step::Rest,
+        Observed { site: Access::Down(why), .. } => Step::AwaitSite(why.clone()),
+        Observed { site: Access::Unknown(why), .. } => Step::Wait(why.clone()),
         Observed { vm: Some(vm), .. } if is_leaving_site && vm.host.is_some() && vm.state != VmState::Deleting => {
             Step::ReturnToSite
         }
@@ -118,7 +133,7 @@ mod tests {
         Observed {
             machine: Arc::new(machine),
             is_paused: false,
-            unreachable: None,
+            site: Access::Up,
             is_owned: true,
             is_cluster_provisioned: true,
             awaited_manager: None,
@@ -141,7 +156,7 @@ mod tests {
     fn each_situation_has_one_step() {
         let outage = || Reason::InfrastructureUnavailable.because("down");
         let gone = || Reason::SiteGone.because("gone");
-        let site_gone = |seen: &mut Observed| seen.unreachable = Some(Some(gone()));
+        let site_gone = |seen: &mut Observed| seen.site = Access::Gone(gone());
         let leaves_site = |seen: &mut Observed| seen.decision.as_mut().unwrap().left_site = Some(Default::default());
         let refused = || VmState::Unschedulable(String::new());
         type Change<'a> = &'a dyn Fn(&mut Observed);
@@ -151,8 +166,8 @@ mod tests {
             ("a deletion needs no Machine", &[&deleting, &|seen| seen.is_owned = false], Step::DeleteVm),
             (
                 "an outage is not an absence",
-                &[&deleting, &|seen| seen.unreachable = Some(Some(outage()))],
-                Step::Wait(outage()),
+                &[&deleting, &|seen| seen.site = Access::Down(outage())],
+                Step::AwaitSite(outage()),
             ),
             ("a site that is gone holds up no deletion", &[&deleting, &site_gone], Step::RemoveFinalizer),
             ("and its machines are replaced", &[&has_run, &site_gone], Step::Replace(gone())),
@@ -161,8 +176,8 @@ mod tests {
             ("unless it is gone", &[&leaves_site, &site_gone], Step::ForgetLeftSite),
             (
                 "an outage there is waited out",
-                &[&leaves_site, &|seen| seen.unreachable = Some(Some(outage()))],
-                Step::Wait(outage()),
+                &[&leaves_site, &|seen| seen.site = Access::Down(outage())],
+                Step::AwaitSite(outage()),
             ),
             (
                 "a VM that found a host there stays",

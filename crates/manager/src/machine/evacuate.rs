@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use berth_api::{Finding, Reason, keys};
+use berth_api::{Finding, Reason, keys, records};
 use berth_fleet::{Evacuation, Stage, Task, Way};
 use berth_model::{MigrationState, Scope};
 use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
@@ -33,23 +33,46 @@ fn time_spent(stored: &Evacuation) -> Duration {
     elapsed(Timestamp::from_second(stored.since).ok().map(Time).as_ref())
 }
 
+/// Whether a VM is on its way off its host.
+pub(super) enum Leaving {
+    No,
+    /// A record says so, and the planner has yet to check that against the hosts and the pool's settings.
+    Unconfirmed,
+    /// With the Evacuating condition.
+    Yes(Finding),
+}
+
 impl MachineVm<'_> {
-    /// Returns the Evacuating condition, if there is an evacuation.
-    pub(super) async fn evacuate(&self, progress: &mut Progress) -> Result<Option<Finding>, Error> {
+    /// `confirmed` is the evacuation that the planner calls for.
+    pub(super) async fn evacuate(
+        &self,
+        confirmed: Option<&Evacuation>,
+        progress: &mut Progress,
+    ) -> Result<Leaving, Error> {
         let stored = Evacuation::of(&progress.machine);
         self.cancel_stuck_migrations(stored.as_ref(), progress).await?;
-        let stored = Evacuation::of(&progress.machine);
-        let has_rebooted = || self.guest.is_none_or(|guest| guest.has_rebooted(self.vm));
-        let task = stored.as_ref().map(|stored| stored.next(self.vm, has_rebooted()));
-        let is_down = matches!(task, Some(Task::Restart(Stage::Stopping) | Task::AwaitRestart));
-        self.hold_off_remediation(stored.as_ref().filter(|_| is_down)).await?;
-        let Some((stored, task)) = stored.zip(task) else { return Ok(None) };
-        let say =
-            |reason: Reason, what: &str| Ok(Some(reason.because(format!("leaving host {}: {what}", stored.host))));
+        let Some(stored) = Evacuation::of(&progress.machine) else { return Ok(Leaving::No) };
+        let task = stored.next(self.vm, self.guest.is_none_or(|guest| guest.has_rebooted(self.vm)));
+        if matches!(task, Task::Restart(Stage::Stopping) | Task::AwaitRestart) {
+            self.hold_off_remediation(&stored, progress).await?;
+        }
+        let has_begun = task == Task::DeleteMachine && self.member.is_deleting;
+        if task.disrupts() && !has_begun && confirmed != Some(&stored.purpose()) {
+            return Ok(Leaving::Unconfirmed);
+        }
+        let say = |reason: Reason, what: &str| {
+            Ok(Leaving::Yes(reason.because(format!("leaving host {}: {what}", stored.host))))
+        };
         match task {
-            Task::Finish => {
+            Task::Discard if !self.member.is_deleting => {
+                let how = format!("it is for a run of the VM on host {} that is over", stored.host);
+                let why = records::contradicted(keys::EVACUATION, &how);
+                progress.correct(self.handles, keys::EVACUATION, None, &why).await?;
+                return Ok(Leaving::No);
+            }
+            Task::Finish | Task::Discard => {
                 progress.store(self.handles, keys::EVACUATION, None::<&Evacuation>).await?;
-                return Ok(None);
+                return Ok(Leaving::No);
             }
             Task::StartMigration(target) => {
                 let name = stored.migration_name(&self.vm.id.name);
@@ -81,13 +104,11 @@ impl MachineVm<'_> {
     }
 
     /// A Node that Berth has stopped is not unhealthy, unless it stays away for as long as a new one might.
-    async fn hold_off_remediation(&self, restart: Option<&Evacuation>) -> Result<(), Error> {
+    async fn hold_off_remediation(&self, restart: &Evacuation, progress: &mut Progress) -> Result<(), Error> {
         let longest = limit(self.handles.options.node_startup_timeout).unwrap_or(Duration::MAX);
-        let left = restart.and_then(|restart| longest.checked_sub(time_spent(restart)));
-        if let Some(left) = left {
-            self.look_again_in(left.min(PREPARATION_PATIENCE));
-        }
-        self.mark_owner(keys::capi::SKIP_REMEDIATION, left.is_some()).await
+        let Some(left) = longest.checked_sub(time_spent(restart)) else { return Ok(()) };
+        self.look_again_in(left.min(PREPARATION_PATIENCE));
+        progress.spare(self.handles).await
     }
 
     /// KubeVirt's own timeouts miss some, and a stuck one holds a slot that others wait for.

@@ -6,6 +6,7 @@ use berth_model::{Switch, Vm, VmId, VmState};
 use serde_json::Value;
 
 use super::{
+    evacuate::Leaving,
     progress::{MachineVm, Progress},
     single_run,
 };
@@ -15,27 +16,36 @@ use crate::{
 };
 
 impl MachineVm<'_> {
-    /// Returns the Ready condition.
+    /// Returns the Ready condition, or `None` to leave it as it is.
     pub(super) async fn follow(
         &self,
         decision: &Decision,
         advice: &Advice,
         progress: &mut Progress,
-    ) -> Result<Finding, Error> {
+    ) -> Result<Option<Finding>, Error> {
+        // This races with a health check, so nothing that can fail comes before it.
+        self.outlast_outage(decision, progress).await?;
+        if !self.check_records(progress).await? {
+            return Ok(None);
+        }
         self.publish_place(decision, progress).await?;
         describe_mobility(self.vm, advice, &mut progress.conditions);
         let doubt = self.dismiss(advice.dismisses, progress).await?;
-        let stage = self.evacuate(progress).await?;
+        let leaving = self.evacuate(advice.confirmed.as_ref(), progress).await?;
         let is_evicted = self.vm.mobility.as_ref().is_some_and(|mobility| mobility.eviction.is_some());
         let wait = if is_evicted { advice.evacuation.clone() } else { None };
-        match doubt.or(wait).or(stage) {
-            Some(stage) => progress.conditions.set_to(ConditionType::Evacuating, true, stage),
-            None => progress.conditions.remove(ConditionType::Evacuating),
+        match (doubt.or(wait), leaving) {
+            (Some(stage), _) | (None, Leaving::Yes(stage)) => {
+                progress.conditions.set_to(ConditionType::Evacuating, true, stage)
+            }
+            (None, Leaving::No) => progress.conditions.remove(ConditionType::Evacuating),
+            (None, Leaving::Unconfirmed) => {}
         }
         let fault = self.repair(progress).await?;
+        self.keep_addresses(decision, progress).await?;
         let has_run = progress.machine.spec.provider_id.is_some();
         let problem = fault.or_else(|| problem(self.vm, has_run, advice.unplaced.as_ref()));
-        Ok(problem.or_else(|| self.overdue_switch()).unwrap_or(Reason::Ready.because("")))
+        Ok(Some(problem.or_else(|| self.overdue_switch()).unwrap_or(Reason::Ready.because(""))))
     }
 
     /// Keeps the VM's fence true, and publishes where it is.

@@ -9,6 +9,8 @@ mod failed_starts;
 mod follow;
 mod handles;
 mod progress;
+mod records;
+mod remediation;
 mod repair;
 mod single_run;
 mod sites;
@@ -17,11 +19,11 @@ pub(crate) use handles::Handles;
 
 use std::{sync::Arc, time::Duration};
 
-use berth_api::{BerthMachine, ConditionType, Finding, Initialization, Reason, keys};
-use berth_fleet::{Decision, Evacuation, Member, Tenant, is_paused};
+use berth_api::{BerthMachine, BerthMachineStatus, ConditionType, Finding, Initialization, Reason, keys};
+use berth_fleet::{Decision, Evacuation, Member, Sight, Tenant, is_paused};
 use berth_model::{ObjectKey, VmId, VmState};
 use berth_runtime::Failure;
-use decide::{Observed, Step, decide};
+use decide::{Access, Observed, Step, decide};
 use kube::ResourceExt;
 use progress::{MachineVm, Progress};
 use sites::Whereabouts;
@@ -29,7 +31,11 @@ use sites::Whereabouts;
 use crate::{
     error::Error,
     report::{Conditions, elapsed, finalizer_patch, is_trouble, write_status},
-    shared::{caches::cluster_key, links::Link, secrets::Reader},
+    shared::{
+        caches::cluster_key,
+        links::{Link, SiteState},
+        secrets::Reader,
+    },
 };
 
 /// A new machine passes through several ordinary waits at once. Those that end this soon are not written.
@@ -70,19 +76,27 @@ pub(crate) async fn reconcile(handles: Arc<Handles>, key: ObjectKey) -> Result<(
         handles.node_waits.forget(&key);
     }
     if step == Step::Rest && !seen.is_paused {
+        // After a deletion in the foreground, it waits for its claims, and they wait for its VM.
+        if machine.metadata.deletion_timestamp.is_some() {
+            handles.queues.wake_berth_clusters_of(&around.cluster);
+        }
         return Ok(());
     }
     let old = machine.status.clone().unwrap_or_default();
-    let mut progress =
-        Progress { status: old.clone(), conditions: Conditions::new(&*machine, old.conditions.clone()), machine };
+    let conditions = Conditions::new(&*machine, old.conditions.clone());
+    let mut progress = Progress { status: old.clone(), conditions, machine, is_spared: false };
+    let is_site_down = matches!(step, Step::AwaitSite(_));
     let outcome = apply(&handles, step, &seen, &around, &mut progress).await;
-
-    let Progress { machine, mut status, mut conditions } = progress;
-    let ready = match &outcome {
-        Ok(ready) => ready.clone(),
-        Err(error) if error.is_conflict() => None,
-        Err(error) => Some(error.finding(Reason::VMNameTaken)),
+    let (ready, outcome) = match outcome {
+        Ok(Some(ready)) if !is_site_down => {
+            let marked = settle_remediation(&handles, &seen, &ready, &mut progress).await;
+            (Some(ready), marked)
+        }
+        Ok(ready) => (ready, Ok(())),
+        Err(error) => ((!error.is_conflict()).then(|| error.finding(Reason::VMNameTaken)), Err(error)),
     };
+
+    let Progress { machine, mut status, mut conditions, .. } = progress;
     let is_passing = ready.as_ref().is_none_or(|ready| ready.reason != Reason::Ready && !is_trouble(ready.reason));
     let is_starting = ready.as_ref().map_or(!seen.is_paused, |ready| is_part_of_starting(ready.reason));
     let grace = if is_starting { START_GRACE } else { GRACE };
@@ -91,7 +105,7 @@ pub(crate) async fn reconcile(handles: Arc<Handles>, key: ObjectKey) -> Result<(
         && let Some(wait) = grace.checked_sub(elapsed(machine.metadata.creation_timestamp.as_ref()))
     {
         handles.queues.machines.wake_within(&key, wait);
-        return outcome.map(drop);
+        return outcome;
     }
     if let Some(ready) = ready {
         conditions.set_to(ConditionType::Ready, ready.reason == Reason::Ready, ready);
@@ -104,7 +118,43 @@ pub(crate) async fn reconcile(handles: Arc<Handles>, key: ObjectKey) -> Result<(
     let is_active = !seen.is_paused && machine.metadata.deletion_timestamp.is_none();
     let running = seen.vm.as_ref().filter(|vm| vm.state == VmState::Running && is_active);
     let Some((vm, guest)) = running.zip(handles.guests.get(&around.cluster)) else { return Ok(()) };
-    guest.tend_node(vm, status.failure_domain.as_deref().unwrap_or_default(), Evacuation::of(&machine).is_some()).await
+    let zone = status.failure_domain.as_deref().unwrap_or_default();
+    let tended = guest.tend_node(vm, zone, Evacuation::of(&machine).is_some()).await;
+    report_node(&handles, &machine, &status, tended.as_ref().err()).await?;
+    tended
+}
+
+/// Lifts or sets the mark that has health checks skip the Machine, unless this pass has needed it.
+async fn settle_remediation(
+    handles: &Handles,
+    seen: &Observed,
+    ready: &Finding,
+    progress: &mut Progress,
+) -> Result<(), Error> {
+    if progress.is_spared {
+        return Ok(());
+    }
+    progress.conditions.remove(ConditionType::Remediable);
+    let has_node = handles.caches.owner_of(&progress.machine).is_some_and(|owner| owner.status.has_node);
+    let has_run = progress.machine.spec.provider_id.is_some();
+    match remediation::must_skip(ready.reason, seen.advice.unplaced.is_some(), has_run, has_node) {
+        Some(is_wanted) => progress.mark_owner(handles, keys::capi::SKIP_REMEDIATION, is_wanted).await,
+        None => Ok(()),
+    }
+}
+
+async fn report_node(
+    handles: &Handles,
+    machine: &BerthMachine,
+    old: &BerthMachineStatus,
+    failure: Option<&Error>,
+) -> Result<(), Error> {
+    let problem =
+        failure.filter(|error| error.is_lasting()).map(|error| Reason::RequestFailed.because(error.to_string()));
+    let mut conditions = Conditions::new(machine, old.conditions.clone());
+    conditions.set_or_remove(ConditionType::NodeUpdated, false, problem);
+    let new = BerthMachineStatus { conditions: conditions.list(), ..old.clone() };
+    write_status(&handles.server, &handles.caches.berth_machines, machine, (old, &new), conditions).await
 }
 
 fn is_part_of_starting(reason: Reason) -> bool {
@@ -118,18 +168,22 @@ fn observe(handles: &Handles, key: &ObjectKey, machine: Arc<BerthMachine>) -> (O
     let cluster_key = cluster_key(&*machine).unwrap_or_default();
     let cluster = caches.clusters.by_key(&cluster_key);
     let owner = caches.owner_of(&machine);
-    let (links, decision) = (handles.links.get(&cluster_key), Decision::of(&machine));
-    let Whereabouts { link, site, id } = match &links {
-        Some(links) => sites::locate(links, &machine, decision.as_ref()),
-        None => Whereabouts { link: None, site: Err(no_link(handles, &cluster_key)), id: VmId::default() },
-    };
+    let links = handles.links.get(&cluster_key);
+    let found = links.as_ref().map(|links| sites::locate(links, &machine));
+    let vm = found.as_ref().and_then(Whereabouts::vm);
+    let Whereabouts { link, site, id, decision } = found.unwrap_or_else(|| Whereabouts {
+        link: None,
+        site: SiteState::Syncing,
+        id: VmId::default(),
+        decision: Decision::of(&machine),
+    });
     if links.as_ref().zip(decision.as_ref()).is_some_and(|(links, decision)| !links.sites.contains_key(&decision.site))
     {
         // Its zone was removed just as it was decided.
         handles.queues.wake_berth_clusters_of(&cluster_key);
     }
     let owned = || {
-        let tenant = handles.caches.tenant_on(&cluster_key, links.as_ref()?, site.clone().ok()?)?;
+        let tenant = handles.caches.tenant_on(&cluster_key, links.as_ref()?, site.up()?.clone())?;
         let member = Member::new(&tenant.cluster, owner.as_ref()?, machine.clone());
         Some((tenant, member))
     };
@@ -147,8 +201,13 @@ fn observe(handles: &Handles, key: &ObjectKey, machine: Arc<BerthMachine>) -> (O
             .region_of_cluster(&cluster_key)
             .map(|region| handles.sites.advice(&region, key))
             .unwrap_or_default(),
-        vm: site.as_ref().ok().and_then(|site| site.inventory.vm(&id)),
-        unreachable: site.err(),
+        vm,
+        site: match site {
+            SiteState::Up(_) => Access::Up,
+            SiteState::Down(why) => Access::Down(why),
+            SiteState::Gone(why) => Access::Gone(why),
+            SiteState::Syncing => no_link(handles, &cluster_key).map_or(Access::Syncing, Access::Unknown),
+        },
         decision,
         machine,
     };
@@ -174,6 +233,17 @@ async fn apply(
     let id = &around.id;
     match (step, &around.link, around.owned.as_ref().zip(seen.decision.as_ref()), &seen.vm) {
         (Step::Wait(finding), ..) => Ok(Some(finding)),
+        (Step::AwaitSite(outage), ..) => {
+            let response = remediation::response(handles, &progress.machine, None, &Sight::SiteSilent);
+            remediation::hold(handles, &response, progress).await?;
+            // A hold for a restart must outlast the outage, since only the site can tell how that went.
+            let is_released =
+                response.hold.is_none() && response.record.is_some() && Evacuation::of(&progress.machine).is_none();
+            if is_released {
+                progress.mark_owner(handles, keys::capi::SKIP_REMEDIATION, false).await?;
+            }
+            Ok(Some(outage))
+        }
         (Step::AddFinalizer, ..) => set_finalizer(handles, progress, true).await,
         (Step::RemoveFinalizer, ..) => set_finalizer(handles, progress, false).await,
         (Step::CreateVm, Some(link), Some((owned, decision)), _) => {
@@ -182,7 +252,7 @@ async fn apply(
         (Step::FollowVm, Some(link), Some((owned, decision)), Some(vm)) => {
             let ((tenant, member), guest) = (owned, handles.guests.get(&around.cluster));
             let machine = MachineVm { handles, link, guest: guest.as_deref(), tenant, member, vm };
-            machine.follow(decision, &seen.advice, progress).await.map(Some)
+            machine.follow(decision, &seen.advice, progress).await
         }
         (Step::DiscardVm, Some(link), ..) => {
             tracing::info!(vm = id.name, "replacing a VM that cannot start where it was planned");

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use berth_api::{BerthMachine, BerthMachineStatus, keys};
+use berth_api::{BerthMachine, BerthMachineStatus, Finding, keys};
 use berth_fleet::{Member, Tenant};
 use berth_model::Vm;
 use kube::ResourceExt;
@@ -10,13 +10,20 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::handles::Handles;
-use crate::{error::Error, guests::Guest, report::Conditions, shared::links::Link};
+use crate::{
+    error::Error,
+    guests::Guest,
+    report::{Conditions, publish},
+    shared::links::Link,
+};
 
 /// The status being built up, and the newest version of the object.
 pub(super) struct Progress {
     pub machine: Arc<BerthMachine>,
     pub status: BerthMachineStatus,
     pub conditions: Conditions,
+    /// Something in this pass has had health checks skip the Machine.
+    pub is_spared: bool,
 }
 
 impl Progress {
@@ -25,6 +32,39 @@ impl Progress {
         handles.caches.berth_machines.remember(updated.clone());
         self.conditions.observe(&updated);
         self.machine = Arc::new(updated);
+        Ok(())
+    }
+
+    /// Has health checks skip the Machine. The end of the pass lifts that if nothing has asked for it.
+    pub(super) async fn spare(&mut self, handles: &Handles) -> Result<(), Error> {
+        self.is_spared = true;
+        self.mark_owner(handles, keys::capi::SKIP_REMEDIATION, true).await
+    }
+
+    /// Puts one of Cluster API's annotations on the Machine, or takes it off. Someone else's is left as it is.
+    pub(super) async fn mark_owner(&self, handles: &Handles, key: &str, is_wanted: bool) -> Result<(), Error> {
+        let Some(owner) = handles.caches.owner_of(&self.machine) else { return Ok(()) };
+        let value = match (owner.annotations().get(key).map(String::as_str), is_wanted) {
+            _ if owner.metadata.deletion_timestamp.is_some() => return Ok(()),
+            (None, true) => Some(keys::OWN_MARK),
+            (Some(keys::OWN_MARK), false) => None,
+            _ => return Ok(()),
+        };
+        let patch = json!({"metadata": {"annotations": {key: value}}});
+        handles.caches.machines.remember(handles.server.update(&*owner, patch).await?);
+        Ok(())
+    }
+
+    /// Replaces or removes a record that was wrong, and says what was wrong with it.
+    pub(super) async fn correct(
+        &mut self,
+        handles: &Handles,
+        key: &str,
+        text: Option<&str>,
+        why: &Finding,
+    ) -> Result<(), Error> {
+        self.update(handles, json!({"metadata": {"annotations": {key: text}}})).await?;
+        publish(&handles.server, &*self.machine, why, true).await;
         Ok(())
     }
 
@@ -53,17 +93,5 @@ pub(super) struct MachineVm<'a> {
 impl MachineVm<'_> {
     pub(super) fn look_again_in(&self, delay: Duration) {
         self.handles.queues.machines.wake_within(&self.vm.id.owner, delay);
-    }
-
-    /// Puts one of Cluster API's annotations on the Machine, or takes it off. Someone else's is left as it is.
-    pub(super) async fn mark_owner(&self, key: &str, is_wanted: bool) -> Result<(), Error> {
-        let value = match (self.member.owner.annotations().get(key).map(String::as_str), is_wanted) {
-            (None, true) => Some(keys::OWN_MARK),
-            (Some(keys::OWN_MARK), false) => None,
-            _ => return Ok(()),
-        };
-        let patch = json!({"metadata": {"annotations": {key: value}}});
-        self.handles.caches.machines.remember(self.handles.server.update(&*self.member.owner, patch).await?);
-        Ok(())
     }
 }

@@ -69,11 +69,11 @@ impl MachineVm<'_> {
             _ => None,
         };
         if beyond_repair.is_some() {
-            self.mark_owner(keys::capi::REMEDIATE_MACHINE, true).await?;
+            progress.mark_owner(self.handles, keys::capi::REMEDIATE_MACHINE, true).await?;
             return Ok(beyond_repair);
         }
         if vm.state == VmState::Running && node == Node::Registered {
-            self.mark_owner(keys::capi::REMEDIATE_MACHINE, false).await?;
+            progress.mark_owner(self.handles, keys::capi::REMEDIATE_MACHINE, false).await?;
         }
         if matches!(vm.state, VmState::Unschedulable(_)) {
             return Ok(None);

@@ -2,7 +2,7 @@
 //! data, and might run `kubeadm init` inside a live cluster.
 
 use berth_api::{BerthMachine, keys};
-use berth_model::{RunStrategy, Vm, VmState};
+use berth_model::{Instance, RunStrategy, Vm, VmState};
 use kube::ResourceExt;
 
 /// The instance to record as the one, if it has run and none is recorded.
@@ -13,6 +13,12 @@ pub(super) fn first_instance<'a>(machine: &BerthMachine, vm: &'a Vm) -> Option<&
     let instance =
         vm.instance.as_ref().filter(|instance| is_due && instance.has_run && (instance.is_deleting || !can_wait))?;
     Some(&instance.uid)
+}
+
+/// An instance that is running, though the record names another as the one.
+pub(super) fn unrecorded_instance<'a>(machine: &BerthMachine, vm: &'a Vm) -> Option<&'a Instance> {
+    let recorded = machine.annotations().get(keys::INSTANCE).filter(|_| vm.is_ephemeral)?;
+    vm.instance.as_ref().filter(|instance| instance.uid != *recorded && instance.has_run && !instance.is_deleting)
 }
 
 /// Whether its one instance has been deleted. One that has only ended is kept for its logs.
@@ -34,8 +40,6 @@ pub(super) fn correction(machine: &BerthMachine, vm: &Vm) -> Option<RunStrategy>
 
 #[cfg(test)]
 mod tests {
-    use berth_model::Instance;
-
     use super::*;
 
     #[test]

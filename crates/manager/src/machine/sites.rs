@@ -1,7 +1,7 @@
 //! Which site a machine's VM is on, and what becomes of the machine when it leaves that site or the site is gone.
 
 use berth_api::{BerthMachine, Finding, Reason, SiteName, keys, names};
-use berth_fleet::{Decision, Site, vm_id};
+use berth_fleet::{Decision, find_vm, vm_id};
 use berth_model::{Vm, VmId, name_of};
 use berth_placement::Assignment;
 use kube::{ResourceExt, api::DeleteParams};
@@ -10,41 +10,61 @@ use serde_json::json;
 use super::{handles::Handles, progress::Progress};
 use crate::{
     error::Error,
-    shared::links::{ClusterLinks, Link},
+    shared::links::{ClusterLinks, Link, SiteState},
 };
 
 pub(super) struct Whereabouts {
     pub link: Option<Link>,
-    /// Or why it does not answer. `Err(None)` is a wait too brief to report.
-    pub site: Result<Site, Option<Finding>>,
+    /// An outage is in the words for a condition.
+    pub site: SiteState,
     pub id: VmId,
+    /// The stored decision, corrected if the VM is not where that says.
+    pub decision: Option<Decision>,
+}
+
+impl Whereabouts {
+    pub(super) fn vm(&self) -> Option<Vm> {
+        self.site.up()?.inventory.vm(&self.id)
+    }
 }
 
 /// The site that the machine must deal with next.
-pub(super) fn locate(links: &ClusterLinks, machine: &BerthMachine, decision: Option<&Decision>) -> Whereabouts {
+pub(super) fn locate(links: &ClusterLinks, machine: &BerthMachine) -> Whereabouts {
+    let decision = Decision::of(machine);
     let on = |name: &SiteName, vm: &str| {
         let link = links.link(name).cloned();
-        Whereabouts {
-            site: links.site(name).map_err(|why| why.map(|why| links.berth_cluster.outage(name, &why))),
-            id: vm_id(machine, link.as_ref().map_or("", |link| &link.vm_namespace), vm),
-            link,
+        let site = match links.state(name) {
+            SiteState::Down(why) => SiteState::Down(links.berth_cluster.outage(name, &why)),
+            other => other,
+        };
+        let id = vm_id(machine, link.as_ref().map_or("", |link| &link.vm_namespace), vm);
+        Whereabouts { link, site, id, decision: decision.clone() }
+    };
+    let has_run = machine.spec.provider_id.is_some();
+    let default_name = names::vm_name(name_of(machine));
+    // Without its record, a machine that has run may be on any site that does not answer.
+    let rank = |place: &Whereabouts| match place.site {
+        SiteState::Up(_) if place.vm().is_some() => 0,
+        SiteState::Syncing | SiteState::Down(_) if has_run => 1,
+        SiteState::Up(_) => 2,
+        _ => 3,
+    };
+    let expected = match &decision {
+        Some(decision) => on(decision.left_site.as_ref().unwrap_or(&decision.site), &decision.vm),
+        None => {
+            let candidates = links.sites.keys().map(|site| on(site, &default_name));
+            candidates.min_by_key(rank).unwrap_or_else(|| on(&SiteName::default(), &default_name))
         }
     };
-    if let Some(decision) = decision {
-        return on(decision.left_site.as_ref().unwrap_or(&decision.site), &decision.vm);
+    if !has_run || expected.vm().is_some() {
+        return expected;
     }
-    // Without its record, a VM can still be found by its providerID or its default name. If it has run and is not
-    // found, it may be on a site that does not answer.
-    let (provider_id, default_name) = (machine.spec.provider_id.as_ref(), names::vm_name(name_of(machine)));
-    let names = || [&*default_name].into_iter().chain(provider_id.and_then(|id| id.rsplit('/').next()));
-    let rank = |place: &Whereabouts| match &place.site {
-        Ok(site) if site.inventory.vm(&place.id).is_some() => 0,
-        Err(why) if provider_id.is_some() && why.as_ref().is_none_or(|why| why.reason != Reason::SiteGone) => 1,
-        Ok(_) => 2,
-        Err(_) => 3,
-    };
-    let all = links.sites.keys().flat_map(|site| names().map(|name| on(site, name)));
-    all.min_by_key(rank).unwrap_or_else(|| on(&SiteName::default(), &default_name))
+    let answering = links.answering();
+    let Some((site, vm)) = find_vm(&answering, machine) else { return expected };
+    Whereabouts {
+        decision: expected.decision.map(|stored| stored.for_vm(&site.name, &vm)),
+        ..on(&site.name, &vm.id.name)
+    }
 }
 
 /// Deletes what the machine has on the site that refused it. Returns what that waits for.

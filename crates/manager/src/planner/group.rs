@@ -33,6 +33,8 @@ pub(super) struct Report<'a> {
     pub cluster: &'a ClusterOutcome,
     pub health: &'a Health,
     pub capacity: &'a BTreeMap<PoolId, u32>,
+    /// A write that this run could not make for the Cluster.
+    pub failure: Option<&'a Finding>,
 }
 
 pub(super) async fn create(handles: &Handles, tenant: &Tenant) -> Result<Arc<VirtualMachineGroup>, Error> {
@@ -122,9 +124,9 @@ pub(super) async fn report(
     let old = group.status.clone().unwrap_or_default();
     let (mut pools, mut conditions) = (old.pools.clone(), Conditions::new(group, old.conditions.clone()));
     conditions.set_paused(seen.is_none());
-    if let Some(Report { cluster, health, capacity }) = seen {
+    if let Some(Report { cluster, health, capacity, failure }) = seen {
         pools = cluster.pools.iter().map(|pool| pool.status(capacity.get(&pool.id).copied())).collect();
-        describe(cluster, health, &mut conditions);
+        describe(cluster, health, failure, &mut conditions);
         zone_changes(&old.pools, &pools).for_each(|change| conditions.announce(change));
     }
     let new = VirtualMachineGroupStatus { pools, conditions: conditions.list() };
@@ -166,12 +168,12 @@ pub(super) async fn report_outage(handles: &Handles, group: &VirtualMachineGroup
     write_status(&handles.server, &handles.caches.groups, group, (&old, &new), conditions).await
 }
 
-fn describe(cluster: &ClusterOutcome, health: &Health, conditions: &mut Conditions) {
+fn describe(cluster: &ClusterOutcome, health: &Health, failure: Option<&Finding>, conditions: &mut Conditions) {
     let ailing =
         cluster.pools.iter().map(|pool| (pool, pool.health())).find(|(_, health)| health.reason != Reason::Placed);
     let ailing =
         ailing.map(|(pool, health)| health.reason.because(format!("pool {}: {}", pool.id.name, health.message)));
-    let ailing = ailing.or_else(|| cluster.tenant.awaited_manager());
+    let ailing = failure.cloned().or(ailing).or_else(|| cluster.tenant.awaited_manager());
     conditions.set_to(ConditionType::Ready, ailing.is_none(), ailing.unwrap_or(Reason::Placed.because("")));
     conditions.set(ConditionType::Spread, cluster.pools.iter().find_map(|pool| pool.crowding.clone()));
     match cluster.evacuation() {

@@ -8,6 +8,7 @@ mod group;
 mod handles;
 mod members;
 mod orders;
+mod storing;
 mod templates;
 
 pub(crate) use handles::Handles;
@@ -18,28 +19,24 @@ use std::{
     time::{Duration, Instant},
 };
 
-use berth_api::{PoolDecision, Reason, VirtualMachineGroup};
+use berth_api::{Finding, Reason};
 use berth_fleet::{
-    Advice, ClusterOutcome, Mode, PlaceState, Policy, PoolOutcome, Tenant, ZoneId, advise_on_room, assess, is_paused,
+    Advice, ClusterOutcome, Health, Mode, PlaceState, Policy, PoolOutcome, Tenant, ZoneId, advise_on_room, assess,
     plan_region,
 };
 use berth_model::{ObjectKey, key_of};
-use berth_placement::PoolId;
 use futures::future::join_all;
 use group::Report;
 use k8s_openapi::jiff::Timestamp;
+use storing::Stored;
 
 use crate::{
     error::Error,
-    report::publish,
     shared::{caches::cluster_key, links::ClusterLinks, queues::LAZY, sites::SiteId},
 };
 
 /// How long after start-up to wait for other Clusters' links, since their machines may hold room in this region.
 const PATIENCE: Duration = Duration::from_secs(15);
-
-/// Pools that have no decision yet, with how much longer each waits for others to arrive.
-type Held = BTreeMap<PoolId, Duration>;
 
 pub(crate) async fn reconcile(handles: Arc<Handles>, site: SiteId) -> Result<(), Error> {
     let members = handles.links.sites_of(&site);
@@ -119,21 +116,39 @@ pub(crate) async fn reconcile(handles: Arc<Handles>, site: SiteId) -> Result<(),
         advice.remove(&key_of(&*member.machine));
     }
     tell_machines(&handles, &site, advice);
-    let reports = clusters.iter().zip(&assessment.health).map(|(cluster, health)| Report {
-        cluster,
-        health,
-        capacity: &capacity,
-    });
     // Marks race with Cluster API, so they go out first.
-    let (marked, ordered, applied) = tokio::join!(
+    let (marked, ordered, mut stored) = tokio::join!(
         join_all(assessment.marks.iter().map(|(member, is_wanted)| orders::mark(&handles, member, *is_wanted))),
         join_all(assessment.orders.iter().map(|(member, order)| orders::evacuate(&handles, member, order))),
-        join_all(reports.map(|report| apply(&handles, &site, report, group_of(report.cluster), &held))),
+        join_all(clusters.iter().map(|cluster| storing::store(&handles, &site, cluster, group_of(cluster), &held))),
     );
+    let written =
+        assessment.marks.iter().map(|(member, _)| member).chain(assessment.orders.iter().map(|(member, _)| member));
+    for (member, result) in written.zip(marked.into_iter().chain(ordered)) {
+        let own = |cluster: &ClusterOutcome| cluster_key(&*member.owner) == Some(key_of(&*cluster.tenant.cluster));
+        if let Err(error) = result {
+            stored[clusters.iter().position(own).unwrap_or_default()].errors.push(error);
+        }
+    }
+    tell_unstored(&handles, &site, stored.iter().flat_map(|stored| stored.unstored.clone()).collect());
 
+    let report = async |((cluster, health), stored): ((&ClusterOutcome, &Health), &Stored)| {
+        let Some(group) = &stored.group else { return Ok(()) };
+        let failure = stored.errors.iter().find_map(storing::failure);
+        if stored.is_paused {
+            group::report(&handles, &site, group, None).await
+        } else if failure.is_some() || cluster.pools.iter().all(|pool| !held.contains_key(&pool.id)) {
+            let report = Report { cluster, health, capacity: &capacity, failure: failure.as_ref() };
+            group::report(&handles, &site, group, Some(report)).await
+        } else {
+            Ok(())
+        }
+    };
+    let reports: Vec<_> = clusters.iter().zip(&assessment.health).zip(&stored).map(report).collect();
+    let reported = join_all(reports).await;
     let cut_off = cut_off.into_iter().filter_map(|(cluster, why)| Some((groups.by_key(cluster)?, why)));
-    let reported = join_all(cut_off.map(|(group, why)| group::report_outage(&handles, group, why))).await;
-    marked.into_iter().chain(ordered).chain(applied).chain(reported).collect()
+    let outages = join_all(cut_off.map(|(group, why)| group::report_outage(&handles, group, why))).await;
+    stored.into_iter().flat_map(|stored| stored.errors).map(Err).chain(reported).chain(outages).collect()
 }
 
 /// Passes a change of hosts on to the other workers, and returns the zones that are unstable and those that are withdrawn.
@@ -203,42 +218,11 @@ fn tell_machines(handles: &Handles, site: &SiteId, advice: BTreeMap<ObjectKey, A
     });
 }
 
-/// Stores the pools' decisions first, and only then the machines' that follow from them.
-async fn apply(
-    handles: &Handles,
-    site: &SiteId,
-    report @ Report { cluster, .. }: Report<'_>,
-    group: Option<Arc<VirtualMachineGroup>>,
-    held: &Held,
-) -> Result<(), Error> {
-    let owner = &*cluster.tenant.cluster;
-    let is_paused = owner.spec.paused || group.as_ref().is_some_and(|group| is_paused(&**group, None));
-    let group = match group {
-        _ if owner.metadata.deletion_timestamp.is_some() => return Ok(()),
-        Some(group) if is_paused => return group::report(handles, site, &group, None).await,
-        None if is_paused => return Ok(()),
-        Some(group) => group,
-        None => group::create(handles, &cluster.tenant).await?,
-    };
-    let pools = || cluster.pools.iter().filter(|pool| !held.contains_key(&pool.id));
-    let (earlier, group) = (group.clone(), group::record(handles, &cluster.tenant, group, pools()).await?);
-    let decisions =
-        pools().flat_map(|pool| &pool.places).filter(|place| place.is_new).filter_map(|place| place.machine.as_ref());
-    let stored = join_all(decisions.map(|(member, decision)| orders::place(handles, member, decision))).await;
-    // A refusal that is recorded may not be seen again, so it is told even if every machine's write has conflicted.
-    let has_new_refusal = |record: &PoolDecision| {
-        let old = earlier.spec.pools.iter().find(|old| (old.kind, &old.name) == (record.kind, &record.name));
-        record.refused_zones.iter().any(|zone| old.is_none_or(|old| !old.refused_zones.contains(zone)))
-    };
-    for (pool, news) in pools().filter_map(|pool| Some((pool, pool.news.as_ref()?))) {
-        if stored.iter().any(Result::is_ok) || pool.record.as_ref().is_some_and(has_new_refusal) {
-            let message = format!("Berth chooses another zone for pool {}: {}", pool.id.name, news.message);
-            publish(&handles.server, &*group, &news.reason.because(message), true).await;
-        }
-    }
-    let listed = members::keep(handles, site, cluster).await;
-    if pools().count() == cluster.pools.len() {
-        group::report(handles, site, &group, Some(report)).await?;
-    }
-    stored.into_iter().chain([listed, templates::publish(handles, cluster).await]).collect()
+fn tell_unstored(handles: &Handles, site: &SiteId, unstored: BTreeMap<ObjectKey, Finding>) {
+    handles.sites.remember(site, |memory| {
+        let old = std::mem::replace(&mut memory.unstored, unstored);
+        let all = memory.unstored.keys().chain(old.keys());
+        let changed = all.filter(|machine| memory.unstored.get(*machine) != old.get(*machine));
+        changed.for_each(|machine| handles.queues.machines.wake(machine));
+    });
 }

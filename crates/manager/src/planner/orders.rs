@@ -7,7 +7,11 @@ use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::handles::Handles;
-use crate::{error::Error, report::elapsed, shared::caches::cluster_key};
+use crate::{
+    error::Error,
+    report::{elapsed, publish},
+    shared::caches::cluster_key,
+};
 
 fn is_ours_to_change(handles: &Handles, member: &Member) -> bool {
     let machine = &*member.machine;
@@ -26,7 +30,9 @@ async fn store(handles: &Handles, member: &Member, patch: Value) -> Result<(), E
 pub(super) async fn place(handles: &Handles, member: &Member, decision: &Decision) -> Result<(), Error> {
     if is_ours_to_change(handles, member) {
         store(handles, member, decision.patch(&member.machine)).await?;
-        if Decision::of(&member.machine).is_none() {
+        if let Some(correction) = decision.corrects(&member.machine) {
+            publish(&handles.server, &*member.machine, &correction, true).await;
+        } else if Decision::of(&member.machine).is_none() {
             handles.metrics.placed(elapsed(member.owner.metadata.creation_timestamp.as_ref()));
         }
         let Decision { zone, assignment, .. } = decision;
@@ -41,7 +47,8 @@ pub(super) async fn evacuate(handles: &Handles, member: &Member, order: &Order) 
             Order::Begin(evacuation) => {
                 Some(json!(Evacuation { since: Timestamp::now().as_second(), ..evacuation.clone() }).to_string())
             }
-            Order::Cancel | Order::Wait(_) | Order::Dismiss => None,
+            Order::Cancel => None,
+            Order::Confirm(_) | Order::Wait(_) | Order::Dismiss => return Ok(()),
         };
         store(handles, member, json!({"metadata": {"annotations": {keys::EVACUATION: stored}}})).await?;
         tracing::info!(

@@ -13,7 +13,10 @@ use berth_model::{ObjectKey, has_label, key_of, namespace_of};
 use berth_runtime::{Access, Cache};
 use kube::{Resource, ResourceExt};
 
-use super::{control_planes::ControlPlaneCaches, links::ClusterLinks};
+use super::{
+    control_planes::ControlPlaneCaches,
+    links::{ClusterLinks, SiteState},
+};
 
 pub(crate) struct Caches {
     pub clusters: Arc<Cache<Cluster>>,
@@ -91,19 +94,21 @@ impl Caches {
 
     /// `None` if the Cluster or its BerthCluster is gone, or no site answers.
     pub(crate) fn tenant(&self, cluster: &ObjectKey, links: &ClusterLinks) -> Option<Tenant> {
-        let (mut sites, mut unreachable) = (Vec::new(), BTreeMap::new());
+        let mut sites = Vec::new();
+        let mut unreachable = BTreeMap::new();
         for name in links.sites.keys() {
-            match links.site(name) {
-                Ok(site) => sites.push(site),
-                Err(why) => unreachable.extend(why.map(|why| (name.clone(), why))),
+            match links.state(name) {
+                SiteState::Up(site) => sites.push(site),
+                SiteState::Down(why) | SiteState::Gone(why) => drop(unreachable.insert(name.clone(), why)),
+                SiteState::Syncing => {}
             }
         }
-        Tenant::new(&self.control_planes.store(), self.objects_of(cluster, links)?, sites, unreachable)
+        Tenant::new(&self.snapshot(), self.objects_of(cluster, links)?, sites, unreachable)
     }
 
     /// The same with one site only, which is all that one machine needs.
     pub(crate) fn tenant_on(&self, cluster: &ObjectKey, links: &ClusterLinks, site: Site) -> Option<Tenant> {
-        Tenant::new(&self.control_planes.store(), self.objects_of(cluster, links)?, vec![site], BTreeMap::new())
+        Tenant::new(&self.snapshot(), self.objects_of(cluster, links)?, vec![site], BTreeMap::new())
     }
 
     fn objects_of(&self, cluster: &ObjectKey, links: &ClusterLinks) -> Option<(Arc<Cluster>, Arc<BerthCluster>)> {

@@ -1,14 +1,15 @@
 //! Each Cluster's ways into its sites. Clusters with the same credentials share one set of watches.
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap},
     sync::{Arc, Weak},
+    time::Instant,
 };
 
-use berth_api::{BerthCluster, Finding, Reason, SiteName};
-use berth_backends::{Backend, SiteCaches, Unavailable};
+use berth_api::{BerthCluster, Finding, Reason, SiteName, SiteRecords};
+use berth_backends::{Backend, SiteCaches, SiteIdentity, Unavailable};
 use berth_fleet::{Site, region_leaders};
-use berth_model::{Inventory, ObjectKey, key_of};
+use berth_model::{ObjectKey, key_of};
 use parking_lot::Mutex;
 
 use super::sites::SiteId;
@@ -23,21 +24,59 @@ pub(crate) struct Link {
 }
 
 impl Link {
-    /// `Err(None)` while the first list is under way, which is too brief to report.
-    pub(crate) fn inventory(&self) -> Result<Arc<dyn Inventory>, Option<Finding>> {
-        self.backend.inventory().map_err(|unavailable| match unavailable {
-            Unavailable::Syncing => None,
-            Unavailable::Failing(why) => Some(Reason::InfrastructureUnavailable.because(why)),
-        })
+    /// `None` for the management cluster, and for a site whose identity cannot be read.
+    pub(crate) fn identity(&self) -> Option<String> {
+        self.backend.identity()?.get()
+    }
+
+    /// Whether both lead to the same namespace of the same cluster, perhaps by different addresses.
+    pub(crate) fn is_same_place(&self, other: &Self) -> bool {
+        let has_same_address = self.site == other.site && self.vm_namespace == other.vm_namespace;
+        has_same_address || self.identity().is_some_and(|identity| other.identity() == Some(identity))
     }
 }
 
-/// All of one Cluster's.
+/// A site as it is now.
+#[derive(Clone)]
+pub(crate) enum SiteState {
+    /// It has yet to be linked or listed, which is too brief to report.
+    Syncing,
+    /// It does not answer, or not as itself.
+    Down(Finding),
+    /// It is down, and its machines may go without their VMs.
+    Gone(Finding),
+    Up(Site),
+}
+
+impl SiteState {
+    pub(crate) fn up(&self) -> Option<&Site> {
+        match self {
+            Self::Up(site) => Some(site),
+            Self::Syncing | Self::Down(_) | Self::Gone(_) => None,
+        }
+    }
+
+    /// Why it does not answer.
+    pub(crate) fn failure(&self) -> Option<&Finding> {
+        match self {
+            Self::Down(why) | Self::Gone(why) => Some(why),
+            Self::Syncing | Self::Up(_) => None,
+        }
+    }
+}
+
+/// All of one Cluster's links.
+#[derive(Clone)]
 pub(crate) struct ClusterLinks {
     /// As it was when they were last looked at.
     pub berth_cluster: Arc<BerthCluster>,
     /// Each site's link, or the reason for having none.
     pub sites: BTreeMap<SiteName, Result<Link, Finding>>,
+    pub records: SiteRecords,
+    /// When each site that is down was first seen to be. Losing this only makes a wait longer.
+    pub silent_since: BTreeMap<SiteName, Instant>,
+    /// The sites that are declared gone and have been silent for long enough.
+    pub gone: BTreeSet<SiteName>,
 }
 
 impl ClusterLinks {
@@ -49,19 +88,47 @@ impl ClusterLinks {
         self.sites.get(name)?.as_ref().ok()
     }
 
-    /// A site as it is now. `Err(None)` if it has yet to be linked or listed.
-    pub(crate) fn site(&self, name: &SiteName) -> Result<Site, Option<Finding>> {
-        let link = self.sites.get(name).ok_or(None)?.as_ref().map_err(|why| Some(why.clone()))?;
-        let (id, vm_namespace) = (link.site.server.to_string(), link.vm_namespace.clone());
-        Ok(Site { name: name.clone(), id, vm_namespace, inventory: link.inventory()? })
+    /// A site's link, if that is known to lead to the site on record.
+    pub(crate) fn verified(&self, name: &SiteName) -> Option<&Link> {
+        let link = self.link(name)?;
+        let is_pending = link.backend.identity().is_some_and(SiteIdentity::is_pending);
+        (!is_pending && self.records.check(&self.berth_cluster, name, link.identity().as_deref()).is_ok())
+            .then_some(link)
+    }
+
+    pub(crate) fn state(&self, name: &SiteName) -> SiteState {
+        let down = |why: Finding| match self.gone.contains(name) {
+            true => SiteState::Gone(self.berth_cluster.gone(name)),
+            false => SiteState::Down(why),
+        };
+        let link = match self.sites.get(name) {
+            None => return SiteState::Syncing,
+            Some(Err(why)) => return down(why.clone()),
+            Some(Ok(link)) => link,
+        };
+        let inventory = match link.backend.inventory() {
+            Err(Unavailable::Failing(why)) => return down(Reason::InfrastructureUnavailable.because(why)),
+            Ok(inventory) if !link.backend.identity().is_some_and(SiteIdentity::is_pending) => inventory,
+            Ok(_) | Err(Unavailable::Syncing) => return SiteState::Syncing,
+        };
+        if let Err(changed) = self.records.check(&self.berth_cluster, name, link.identity().as_deref()) {
+            return down(changed);
+        }
+        let id = link.site.server.to_string();
+        SiteState::Up(Site { name: name.clone(), id, vm_namespace: link.vm_namespace.clone(), inventory })
+    }
+
+    /// The sites that answer.
+    pub(crate) fn answering(&self) -> Vec<Site> {
+        self.sites.keys().filter_map(|name| self.state(name).up().cloned()).collect()
     }
 
     /// Why a site does not answer, in the words for a condition.
     pub(crate) fn outage(&self, name: &SiteName) -> Option<Finding> {
-        Some(self.berth_cluster.outage(name, &self.site(name).err()??))
+        self.state(name).failure().map(|why| self.berth_cluster.outage(name, why))
     }
 
-    /// The same of every site, those that are declared gone last.
+    /// The same of every site, those that are gone last.
     pub(crate) fn outages(&self) -> Vec<Finding> {
         let mut outages: Vec<_> = self.sites.keys().filter_map(|name| self.outage(name)).collect();
         outages.sort_by_key(|outage| outage.reason == Reason::SiteGone);
@@ -69,7 +136,7 @@ impl ClusterLinks {
     }
 
     pub(crate) fn is_syncing(&self) -> bool {
-        self.working().any(|link| matches!(link.inventory(), Err(None)))
+        self.sites.keys().any(|name| matches!(self.state(name), SiteState::Syncing))
     }
 }
 

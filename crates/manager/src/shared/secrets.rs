@@ -89,6 +89,13 @@ impl Secrets {
         self.readers.lock().get(secret).is_some_and(|readers| readers.contains(reader))
     }
 
+    /// Makes `reader` read one Secret again.
+    pub(crate) fn forget_one(&self, secret: &ObjectKey, reader: &Reader) {
+        if let Some(readers) = self.readers.lock().get_mut(secret) {
+            readers.remove(reader);
+        }
+    }
+
     pub(crate) fn forget(&self, reader: &Reader) {
         self.readers.lock().retain(|_, readers| {
             readers.remove(reader);

@@ -6,7 +6,7 @@ use std::{
     time::Instant,
 };
 
-use berth_api::BackendKind;
+use berth_api::{BackendKind, Finding};
 use berth_fleet::Advice;
 use berth_model::ObjectKey;
 use parking_lot::Mutex;
@@ -34,6 +34,8 @@ type Turn = tokio::sync::Mutex<()>;
 pub(crate) struct SiteMemory {
     /// By BerthMachine.
     pub advice: BTreeMap<ObjectKey, Advice>,
+    /// By BerthMachine: why its decision could not be stored.
+    pub unstored: BTreeMap<ObjectKey, Finding>,
     /// Nothing wants room, so other tenants' Pods coming and going can only change conditions.
     pub is_settled: bool,
     pub topology_changed: bool,
@@ -82,6 +84,10 @@ impl Sites {
 
     /// What the planner last said of a machine.
     pub(crate) fn advice(&self, site: &SiteId, machine: &ObjectKey) -> Advice {
-        self.recall(site, |memory| memory.advice.get(machine).cloned()).flatten().unwrap_or_default()
+        let recall = |memory: &mut SiteMemory| {
+            let advice = memory.advice.get(machine).cloned().unwrap_or_default();
+            Advice { unplaced: memory.unstored.get(machine).cloned().or(advice.unplaced), ..advice }
+        };
+        self.recall(site, recall).unwrap_or_default()
     }
 }

@@ -1,6 +1,7 @@
 //! A cluster of real guests, from the shipped template. `make e2e-guests` runs these.
 
 mod lab;
+mod outage;
 mod traces;
 
 use std::{collections::BTreeSet, fs, path::PathBuf, time::Instant};
@@ -65,6 +66,7 @@ async fn no_guest_boots_on_a_blank_disk_and_a_dead_host_holds_up_nothing() -> Re
     story.replaces_a_killed_guest().await?;
     story.replaces_a_guest_whose_instance_is_deleted().await?;
     story.outlives_a_dead_host().await?;
+    story.keeps_its_data_through_a_racks_outage().await?;
     story.leaves_nothing_when_ended(Signal::KILL).await
 }
 
@@ -163,19 +165,23 @@ impl Story {
         Ok(())
     }
 
-    /// The lab gives this guest no address, so it joins only if cloud-init has set up the one in its network data.
-    async fn joins_with_an_address_from_a_pool(&mut self) -> Result<()> {
-        const ADDRESS: &str = "10.244.0.200";
-        let spec = objects::machine_spec(objects::on_vlan([objects::from_pool("vlan", None)]));
-        let [template, deployment] = objects::pool("oak", "oak-static", 1, spec);
+    /// Makes a pool of one machine, which joins as the template's workers do.
+    async fn add_worker(&mut self, pool: &str, spec: Value) -> Result<()> {
+        let [template, deployment] = objects::pool("oak", pool, 1, spec);
         let bootstrap =
             self.scene.get("MachineDeployment", WORKERS).await?["spec"]["template"]["spec"]["bootstrap"].take();
         let mut deployment = merged(deployment, json!({"spec": {"template": {"spec": {"version": OLD_VERSION}}}}));
         deployment["spec"]["template"]["spec"]["bootstrap"] = bootstrap;
-        self.scene
-            .apply([objects::vlan(None), objects::address_pool("vlan", &[ADDRESS]), template, deployment])
-            .await?;
         self.workers += 1;
+        self.scene.apply([template, deployment]).await
+    }
+
+    /// The lab gives this guest no address, so it joins only if cloud-init has set up the one in its network data.
+    async fn joins_with_an_address_from_a_pool(&mut self) -> Result<()> {
+        const ADDRESS: &str = "10.244.0.200";
+        let spec = objects::machine_spec(objects::on_vlan([objects::from_pool("vlan", None)]));
+        self.scene.apply([objects::vlan(None), objects::address_pool("vlan", &[ADDRESS])]).await?;
+        self.add_worker("oak-static", spec).await?;
         self.is_whole("a guest joined with its address from a pool").await?;
         let machine = self.scene.of_pool("Machine", "oak-static").await?.remove(0);
         for object in [self.lab.kubectl(&["get", "node", machine.name()]).await?, machine] {

@@ -3,13 +3,12 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
-use berth_api::{PoolKind, keys};
+use berth_api::keys;
 use berth_import::KEEPS_TO_ONE_ZONE;
 use serde_json::{Value, json};
 
-use super::observed::{INFRASTRUCTURE, Observed, Pool, name, text};
+use super::observed::{INFRASTRUCTURE, Observed, Pool, SPREAD, name, spreads, text};
 
-const SPREAD: &str = "Spread";
 /// Helm refuses to update an object that lacks these annotations.
 const HELM_OWNER: [&str; 2] = ["meta.helm.sh/release-name", "meta.helm.sh/release-namespace"];
 
@@ -31,9 +30,16 @@ impl Converted {
 }
 
 pub(super) fn convert(seen: &Observed) -> Result<Converted> {
-    let templates = seen.templates_in_use().filter(|template| !seen.berth_templates.contains_key(name(template)));
-    let originals = templates.chain(seen.berth_cluster.is_null().then_some(&seen.kubevirt_cluster));
-    let originals: Value = originals.map(for_import).collect();
+    let source = |pool: &Pool| Some((seen.target(pool), seen.kubevirt_templates.get(&pool.template().name)?));
+    let mut sources: BTreeMap<_, _> = seen.pools.iter().filter_map(source).collect();
+    sources.retain(|target, _| !seen.berth_templates.contains_key(target));
+    let templates = sources.into_iter().map(|(target, template)| {
+        let mut template = for_import(template);
+        template["metadata"]["name"] = target.into();
+        template
+    });
+    let originals: Value =
+        templates.chain(seen.berth_cluster.is_null().then(|| for_import(&seen.kubevirt_cluster))).collect();
     let mut converted = Converted::default();
     if originals.get(0).is_some() {
         let imported = berth_import::convert(&berth_import::read("", originals.to_string().as_bytes())?)?;
@@ -47,8 +53,8 @@ pub(super) fn convert(seen: &Observed) -> Result<Converted> {
             }
         }
     }
-    for pool in unpinned(seen).filter(|pool| seen.zones_of(pool).len() > 1) {
-        if let Some(template) = converted.templates.get_mut(&pool.template().name) {
+    for pool in seen.pools.iter().filter(|pool| seen.is_spread(pool)) {
+        if let Some(template) = converted.templates.get_mut(&seen.target(pool)) {
             template["spec"]["template"]["spec"]["placement"]["zonePolicy"] = SPREAD.into();
         }
     }
@@ -116,19 +122,13 @@ fn taking_over(seen: &Observed, mut object: Value) -> Value {
     object
 }
 
-/// The pools whose zones are Berth's to choose.
-fn unpinned(seen: &Observed) -> impl Iterator<Item = &Pool> {
-    seen.pools.iter().filter(|pool| pool.kind == PoolKind::MachineDeployment && pool.failure_domain().is_none())
-}
-
 /// Records each pool's zone, since its guests may have volumes there.
 fn group(seen: &Observed, converted: &Converted) -> Value {
     let record = |pool: &Pool| {
-        let template = pool.template().name;
+        let template = seen.target(pool);
         let template = seen.berth_templates.get(&template).or(converted.templates.get(&template))?;
-        let is_spread = template["spec"]["template"]["spec"]["placement"]["zonePolicy"] == SPREAD;
         let zones = seen.zones_of(pool);
-        let zone = zones.first().filter(|_| zones.len() == 1 && !is_spread)?;
+        let zone = zones.first().filter(|_| zones.len() == 1 && !spreads(template))?;
         Some(json!({"kind": pool.kind, "name": name(&pool.object), "zone": zone, "inUse": true}))
     };
     let cluster = &seen.cluster;
@@ -147,6 +147,6 @@ fn group(seen: &Observed, converted: &Converted) -> Value {
         "apiVersion": INFRASTRUCTURE,
         "kind": "VirtualMachineGroup",
         "metadata": {"name": seen.key.name, "namespace": seen.key.namespace, "labels": labels, "ownerReferences": [owner]},
-        "spec": {"pools": unpinned(seen).filter_map(record).collect::<Value>()},
+        "spec": {"pools": seen.unpinned().filter_map(record).collect::<Value>()},
     })
 }

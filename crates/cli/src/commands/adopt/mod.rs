@@ -75,6 +75,7 @@ pub(crate) async fn run(options: &Options) -> Result<Answer> {
         }
         // A move that has begun goes on, since its rollouts have started and only wait for room.
         if options.apply && report.blockers.is_empty() && (report.has_room() || seen.has_begun()) {
+            report.warnings.iter().for_each(|warning| terminal::warn(warning));
             match apply::carry_out(&management, &seen, options.timeout.into(), &mut report).await {
                 Ok(()) => report.finish(),
                 Err(failure) => report.blockers.push(format!("{failure:#}; run the command again to go on")),

@@ -1,6 +1,9 @@
 //! What rules a move out, and what its user should know first.
 
+use std::collections::BTreeSet;
+
 use berth_api::{PoolKind, capi::ReplicatedSpec, capk, control_plane::ControlPlaneSpec, keys};
+use berth_backends::data_disks;
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -23,11 +26,34 @@ pub(super) fn blockers(seen: &Observed) -> Vec<String> {
         if !seen.berth_templates.contains_key(&template) && !seen.kubevirt_templates.contains_key(&template) {
             blockers.push(format!("{}: its template {template} does not exist; create it", pool.title()));
         }
+        let is_given_up =
+            pool.object["metadata"]["annotations"][keys::DRAIN_REPLACE].as_str().map(str::trim) == Some("Always");
+        if let Some(disks) = doomed_disks(seen, pool).filter(|_| !is_given_up) {
+            blockers.push(format!(
+                "{}: its rollout would delete each VM's data disk {disks}. Save the data, and annotate it with {}=Always",
+                pool.title(),
+                keys::DRAIN_REPLACE
+            ));
+        }
     }
     if !seen.kubevirt_cluster.is_null() {
         blockers.extend(of_site(seen));
     }
     blockers
+}
+
+/// The data disks of a pool whose rollout has yet to begin. Its machines may be of an earlier template.
+fn doomed_disks(seen: &Observed, pool: &Pool) -> Option<String> {
+    if pool.template().kind != CAPK_TEMPLATE || pool.machines.is_empty() {
+        return None;
+    }
+    let machines =
+        pool.machines.iter().filter_map(|machine| seen.kubevirt_machines.get(&machine.spec.infrastructure_ref.name));
+    let template = seen.kubevirt_templates.get(&pool.template().name).map(|template| &template["spec"]["template"]);
+    let disks =
+        machines.chain(template).flat_map(|machine| data_disks(&machine["spec"]["virtualMachineTemplate"]["spec"]));
+    let disks = Vec::from_iter(BTreeSet::from_iter(disks));
+    (!disks.is_empty()).then(|| disks.join(", "))
 }
 
 fn is_paused(object: &Value) -> bool {

@@ -15,6 +15,8 @@ pub(super) const INFRASTRUCTURE: &str = "infrastructure.cluster.x-k8s.io/v1alpha
 pub(super) const CAPK_TEMPLATE: &str = "KubevirtMachineTemplate";
 pub(super) const BERTH_TEMPLATE: &str = "BerthMachineTemplate";
 
+pub(super) const SPREAD: &str = "Spread";
+
 /// Where a MachineDeployment, and each provider's control plane, names its template.
 const TEMPLATE_REFERENCES: [&str; 5] = [
     "/spec/template/spec/infrastructureRef",
@@ -38,6 +40,7 @@ pub(super) struct Observed {
     pub strays: Vec<String>,
     /// Those of the namespace, by name.
     pub kubevirt_templates: BTreeMap<String, Value>,
+    pub kubevirt_machines: BTreeMap<String, Value>,
     pub berth_templates: BTreeMap<String, Value>,
     /// Where CAPK puts a VM or Service that names no namespace.
     pub usual_namespace: String,
@@ -76,6 +79,11 @@ pub(super) fn has_annotation(object: &Value, key: &str) -> bool {
     object["metadata"]["annotations"].get(key).is_some()
 }
 
+/// Whether a BerthMachineTemplate spreads its pools over zones.
+pub(super) fn spreads(template: &Value) -> bool {
+    template["spec"]["template"]["spec"]["placement"]["zonePolicy"] == SPREAD
+}
+
 pub(super) fn is_capks(machine: &Machine) -> bool {
     machine.spec.infrastructure_ref.to("KubevirtMachine").is_some()
 }
@@ -107,13 +115,43 @@ impl Observed {
         }
     }
 
-    /// The names of the pools' templates, each once. Berth's template takes the name of CAPK's.
-    pub(super) fn template_names(&self) -> BTreeSet<String> {
-        self.pools.iter().map(|pool| pool.template().name).collect()
+    /// CAPK's templates that a pool names, each once.
+    pub(super) fn templates_in_use(&self) -> impl Iterator<Item = &Value> {
+        let names: BTreeSet<_> = self.pools.iter().map(|pool| pool.template().name).collect();
+        names.into_iter().filter_map(|name| self.kubevirt_templates.get(&name))
     }
 
-    pub(super) fn templates_in_use(&self) -> impl Iterator<Item = &Value> {
-        self.template_names().into_iter().filter_map(|name| self.kubevirt_templates.get(&name))
+    /// The pools whose zones are Berth's to choose.
+    pub(super) fn unpinned(&self) -> impl Iterator<Item = &Pool> {
+        self.pools.iter().filter(|pool| pool.is_unpinned())
+    }
+
+    /// Whether a pool's zones are Berth's to choose, and it runs in several.
+    pub(super) fn is_spread(&self, pool: &Pool) -> bool {
+        pool.is_unpinned() && self.zones_of(pool).len() > 1
+    }
+
+    /// The name of the BerthMachineTemplate that a pool gets. That is the name of CAPK's, unless the pool is spread and
+    /// shares it with one that keeps to a zone.
+    pub(super) fn target(&self, pool: &Pool) -> String {
+        let Reference { kind, name, .. } = pool.template();
+        let is_shared = self.unpinned().any(|other| other.template().name == name && !self.is_spread(other));
+        let suits = self.berth_templates.get(&name).is_some_and(spreads);
+        if kind == CAPK_TEMPLATE && self.is_spread(pool) && is_shared && !suits {
+            format!("{name}-spread")
+        } else {
+            name
+        }
+    }
+
+    /// The merge patch that points a pool at Berth's template.
+    pub(super) fn switch(&self, pool: &Pool) -> Value {
+        let mut reference = json!({"kind": BERTH_TEMPLATE});
+        if self.target(pool) != pool.template().name {
+            reference["name"] = self.target(pool).into();
+        }
+        let fields = pool.pointer().rsplit('/').filter(|field| !field.is_empty());
+        fields.fold(reference, |inner, field| json!({field: inner}))
     }
 
     /// The zones in which CAPK's VMs of a pool run.
@@ -144,10 +182,8 @@ impl Pool {
         self.object.pointer(self.pointer()).and_then(|found| Reference::deserialize(found).ok()).unwrap_or_default()
     }
 
-    /// The merge patch that points it at Berth's template.
-    pub(super) fn switch(&self) -> Value {
-        let fields = self.pointer().rsplit('/').filter(|field| !field.is_empty());
-        fields.fold(json!({"kind": BERTH_TEMPLATE}), |inner, field| json!({field: inner}))
+    fn is_unpinned(&self) -> bool {
+        self.kind == PoolKind::MachineDeployment && self.failure_domain().is_none()
     }
 
     pub(super) fn failure_domain(&self) -> Option<&str> {

@@ -38,6 +38,7 @@ pub(super) async fn read(management: &Server, key: &ObjectKey) -> Result<Option<
     seen.kubevirt_cluster = get(management, INFRASTRUCTURE, "KubevirtCluster", namespace, &shared_name).await?;
     seen.has_group = !get(management, INFRASTRUCTURE, "VirtualMachineGroup", namespace, &key.name).await?.is_null();
     seen.kubevirt_templates = by_name(management, CAPK_TEMPLATE, namespace).await?;
+    seen.kubevirt_machines = by_name(management, "KubevirtMachine", namespace).await?;
     seen.berth_templates = by_name(management, BERTH_TEMPLATE, namespace).await?;
     (seen.pools, seen.strays) = pools(management, &seen).await?;
 

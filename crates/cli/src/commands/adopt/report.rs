@@ -21,7 +21,7 @@ pub(super) struct Report {
     steps: Vec<Entry>,
     room: Room,
     pub blockers: Vec<String>,
-    warnings: Vec<String>,
+    pub warnings: Vec<String>,
     /// Those that the run would create, or has.
     objects: Vec<Value>,
 }

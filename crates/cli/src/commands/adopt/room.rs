@@ -48,7 +48,7 @@ fn as_switched(seen: &Observed, converted: &Converted) -> Value {
         object
     };
     let cluster = patched(&seen.cluster, json!({"spec": {"infrastructureRef": {"kind": "BerthCluster"}}}));
-    let pools = seen.pools.iter().map(|pool| patched(&pool.object, pool.switch()));
+    let pools = seen.pools.iter().map(|pool| patched(&pool.object, seen.switch(pool)));
     let pods = seen.launchers.values().map(|launcher| {
         json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": launcher.pod.name, "namespace": launcher.pod.namespace}})
     });

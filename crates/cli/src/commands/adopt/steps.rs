@@ -3,6 +3,8 @@
 //! A VM belongs to the provider that made it, for life. The Service is CAPK's until one write hands it to Berth. Until
 //! then it leads to the control-plane VMs of both, since Berth's carry the labels that it selects.
 
+use std::collections::BTreeSet;
+
 use berth_api::{capi::Machine, capk, keys, names};
 use serde_json::{Value, json};
 
@@ -39,7 +41,7 @@ pub(super) fn steps(seen: &Observed, converted: &Converted) -> Vec<Step> {
         None => State::Done,
     };
     let (shared_name, mut steps) = (seen.infrastructure_name(), Vec::new());
-    for name in seen.template_names() {
+    for name in BTreeSet::from_iter(seen.pools.iter().map(|pool| seen.target(pool))) {
         steps.push((format!("Create {BERTH_TEMPLATE} {name}"), create(converted.templates.get(&name))));
     }
     steps.push(("Record the pools' zones in a VirtualMachineGroup".into(), create(Some(&converted.group))));
@@ -47,7 +49,7 @@ pub(super) fn steps(seen: &Observed, converted: &Converted) -> Vec<Step> {
         if seen.berth_cluster.is_null() { create(Some(&converted.berth_cluster)) } else { provisioning(seen) };
     steps.push((format!("Create BerthCluster {shared_name}, with the present endpoint"), provision));
     steps.push(("Point the Cluster at it".into(), switch_cluster(seen)));
-    steps.extend(seen.pools.iter().map(|pool| (format!("Replace the machines of {}", pool.title()), roll(pool))));
+    steps.extend(seen.pools.iter().map(|pool| (format!("Replace the machines of {}", pool.title()), roll(seen, pool))));
     if seen.has_service() {
         let service = capk::service_name(&seen.key.name);
         steps.push((format!("Give Service {service} the label by which Berth finds it"), label_service(seen)));
@@ -85,9 +87,9 @@ fn switch_cluster(seen: &Observed) -> State {
     }
 }
 
-fn roll(pool: &Pool) -> State {
+fn roll(seen: &Observed, pool: &Pool) -> State {
     if pool.template().kind != BERTH_TEMPLATE {
-        return State::Due(Write::Update(pool.object.clone(), pool.switch()));
+        return State::Due(Write::Update(pool.object.clone(), seen.switch(pool)));
     }
     let serves = |machine: &&Machine| {
         !is_capks(machine) && machine.status.has_node && machine.metadata.deletion_timestamp.is_none()

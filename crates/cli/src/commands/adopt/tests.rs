@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::{
     convert::convert,
     objections::{blockers, warnings},
-    observed::{CAPK_TEMPLATE, Launcher, Observed, Pool},
+    observed::{CAPK_TEMPLATE, Launcher, Observed, Pool, spreads},
     steps::{State, Write, steps},
 };
 
@@ -171,4 +171,48 @@ fn what_no_rollout_can_carry_over_stops_the_move() {
         let found = blockers(&seen);
         assert!(found.first().is_some_and(|blocker| blocker.contains(words)), "{words}: {found:?}");
     }
+}
+
+#[test]
+fn a_pool_in_one_zone_is_not_spread_for_sharing_a_template() {
+    let mut seen = running_in(&["east", "west", "west"]);
+    let mut db = Pool { machines: seen.pools[0].machines.split_off(2), ..seen.pools[0].clone() };
+    db.object["metadata"]["name"] = "db".into();
+    seen.pools.push(db);
+    let converted = convert(&seen).unwrap();
+    assert_eq!(["small", "small-spread"].map(|name| spreads(&converted.templates[name])), [false, true]);
+    assert_eq!(
+        converted.group["spec"]["pools"],
+        json!([{"kind": "MachineDeployment", "name": "db", "zone": "west", "inUse": true}])
+    );
+    let names = |seen: &Observed| Vec::from_iter(seen.pools.iter().map(|pool| seen.target(pool)));
+    assert_eq!(names(&seen), ["small-spread", "small"]);
+
+    // A run that is interrupted after either pool's switch goes on in the same way.
+    seen.berth_templates = converted.templates;
+    for first in 0..2 {
+        let mut later = seen.clone();
+        json_patch::merge(&mut later.pools[first].object, &seen.switch(&seen.pools[first]));
+        later.pools[first].machines.clear();
+        assert_eq!(names(&later), ["small-spread", "small"]);
+        assert!(convert(&later).unwrap().templates.is_empty());
+    }
+}
+
+#[test]
+fn a_data_disk_stops_the_move_unless_its_pool_gives_it_up() {
+    let mut seen = running_in(&["west"]);
+    let volumes =
+        json!([{"name": "os", "dataVolume": {"name": "boot"}}, {"name": "data", "dataVolume": {"name": "ledger"}}]);
+    let with_disks = |names: &[&str]| {
+        let disks = Value::from_iter(names.iter().map(|name| json!({"metadata": {"name": name}})));
+        let vm = json!({"dataVolumeTemplates": disks, "template": {"spec": {"volumes": volumes}}});
+        object("KubevirtMachine", "", json!({"virtualMachineTemplate": {"spec": vm}}))
+    };
+    seen.kubevirt_machines.insert(String::new(), with_disks(&["boot"]));
+    assert_eq!(blockers(&seen), [""; 0]);
+    seen.kubevirt_machines.insert(String::new(), with_disks(&["boot", "ledger"]));
+    assert!(blockers(&seen)[0].contains("data disk ledger."));
+    seen.pools[0].object["metadata"]["annotations"][keys::DRAIN_REPLACE] = "Always".into();
+    assert_eq!(blockers(&seen), [""; 0]);
 }
