@@ -32,11 +32,12 @@ pub(crate) async fn start(
     for ((provider, port), crds) in providers.into_iter().zip(&mut crds) {
         let config = programs.cache.join("cluster-api").join(provider);
         for file in std::fs::read_dir(config.join("crd/bases"))? {
-            crds.extend(
-                manifests::read(&file?.path())?
-                    .into_iter()
-                    .map(|crd| as_installed(crd, client_config(port, "/convert"))),
-            );
+            for mut crd in manifests::read(&file?.path())? {
+                if settings.isolation.is_none() {
+                    drop_status_schemas(&mut crd);
+                }
+                crds.push(as_installed(crd, client_config(port, "/convert")));
+            }
         }
         for mut configuration in manifests::read(&config.join("webhook/manifests.yaml"))? {
             configuration["metadata"]["name"] = format!("capi-{provider}").into();
@@ -104,4 +105,14 @@ fn as_installed(mut crd: Value, converter: Value) -> Value {
         json!({"metadata": {"labels": {"cluster.x-k8s.io/v1beta2": "v1beta2"}}, "spec": {"conversion": conversion}}),
     );
     crd
+}
+
+/// Most of the lab's writes are Cluster API's own, to a status. With no schema there, the API server neither validates it
+/// nor tracks each field of each condition. Berth writes to none of these.
+fn drop_status_schemas(crd: &mut Value) {
+    for version in crd["spec"]["versions"].as_array_mut().into_iter().flatten() {
+        if let Some(status) = version.pointer_mut("/schema/openAPIV3Schema/properties/status") {
+            *status = json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true, "x-kubernetes-map-type": "atomic"});
+        }
+    }
 }

@@ -113,16 +113,18 @@ async fn with_the_only_address(scene: &Scene, address: &str) -> Result<(String, 
 }
 
 scenario!(a_cluster_that_is_deleted_in_the_foreground_holds_its_addresses_until_its_vms_are_gone, "argo", |scene| {
-    let (machine, _) = with_the_only_address(scene, "127.8.4.10").await?;
+    let (machine, claim) = with_the_only_address(scene, "127.8.4.10").await?;
     scene.set_ready("h1", "Unknown").await?;
     scene.says("BerthMachine", "Ready", "HostDown").await?;
     scene.api.delete_in_foreground("Cluster", &scene.key("argo")).await?;
-    let is_let_go = async || Ok(scene.all("IPAddress").await?.iter().all(Object::is_deleting));
-    settles("the address to be deleted", true, is_let_go).await?;
     settles("the bootstrap data to go", None, async || {
         scene.api.find("Secret", &scene.key(&format!("{machine}-userdata"))).await
     })
     .await?;
+    // Whether the collector has deleted the claim by now depends on the order in which it met its owners.
+    scene.api.delete_in_foreground("IPAddressClaim", &scene.key(&claim)).await?;
+    let is_let_go = async || Ok(scene.all("IPAddress").await?.iter().all(Object::is_deleting));
+    settles("the address to be deleted", true, is_let_go).await?;
     assert_eq!(scene.names(INSTANCE).await?, [machine]);
     assert_eq!(Vec::from_iter(scene.allocated().await?), ["127.8.4.10"]);
 

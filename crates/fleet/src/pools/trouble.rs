@@ -49,14 +49,15 @@ pub fn problem(vm: &Vm, has_run: bool, unplaced: Option<&Finding>) -> Option<Fin
     }
 }
 
-/// Whether the platform is about to make another instance of a VM that has stopped.
+/// Whether another instance of a VM that shows as stopped is about to be made, or has just been.
 fn is_restarting(vm: &Vm) -> bool {
     let is_removed = vm.instance.as_ref().is_none_or(|instance| instance.is_deleting);
-    let has_ended = vm.instance.as_ref().is_some_and(|instance| instance.has_ended);
+    let is_new = vm.instance.as_ref().is_some_and(|instance| !instance.has_run && !instance.has_ended);
     match vm.run_strategy {
-        RunStrategy::Always => is_removed || has_ended,
-        RunStrategy::Once => is_removed,
-        RunStrategy::RerunOnFailure | RunStrategy::Halted | RunStrategy::Manual => false,
+        RunStrategy::Always => true,
+        RunStrategy::Once => is_removed || is_new,
+        RunStrategy::RerunOnFailure | RunStrategy::Manual => is_new,
+        RunStrategy::Halted => false,
     }
 }
 

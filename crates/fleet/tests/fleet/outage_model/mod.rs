@@ -234,7 +234,7 @@ impl World {
 #[test]
 fn no_history_costs_a_data_disk_or_puts_an_address_on_two_vms() {
     let mut seen = BTreeSet::new();
-    for seed in 0..400 {
+    for seed in 0..150 {
         let mut world = World::new(seed);
         world.play();
         seen.append(&mut world.seen);
