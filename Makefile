@@ -46,7 +46,8 @@ attach-test: ## Run e2e-attach against a lab, as if that were someone's cluster
 	@hack/prepare.sh $(SERVERS) berth
 	"$(LAB)" run --demo-hosts "$(BERTH_CACHE)/attach" -- hack/e2e-attach.sh
 
-upgrade-test: ## Upgrade a lab from the previous release, and see that no VM restarts
+upgrade-test: export PREVIOUS ?= 0.2.0
+upgrade-test: ## Upgrade a lab from the release PREVIOUS=0.2.0, and see that no VM restarts
 	@hack/prepare.sh $(SERVERS) previous berth scenarios
 	LAB_DIR="$(BERTH_CACHE)/upgrade" $(TEST) --test scenarios -- --ignored previous_release::
 

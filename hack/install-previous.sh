@@ -1,17 +1,21 @@
 #!/usr/bin/env bash
-# Puts the previous release's manifests and manager into the cache, from this repository's history.
+# Puts the manifests and manager of the release in PREVIOUS into the cache, from this repository's history.
 set -euo pipefail
 # shellcheck source=hack/lib.sh
 source "$(dirname "$0")/lib.sh"
 
-version=v0.1.0
-commit=a098392
+version=${PREVIOUS:-}
+case $version in
+  0.1.0) commit=a098392 ;;
+  0.2.0) commit=2795e1f ;;
+  *) die "PREVIOUS must be 0.1.0 or 0.2.0" ;;
+esac
 
-is_installed previous "$commit" && exit
+is_installed "previous-$version" "$commit" && exit
 git -C "$root" cat-file -e "$commit^{commit}" 2>/dev/null ||
   die "this clone lacks commit $commit, which is $version; run git fetch --unshallow"
 step "Building Berth $version"
-previous=$cache/previous
+previous=$cache/previous/$version
 rm -rf "$previous"
 mkdir -p "$previous/bin"
 git -C "$root" archive "$commit" | tar --extract --directory "$previous"
@@ -20,4 +24,4 @@ cargo build --manifest-path "$previous/Cargo.toml" --target-dir "$previous/targe
   --config profile.dev.opt-level=0
 mv "$previous/target/debug/berth-manager" "$previous/bin"
 rm -rf "$previous/target"
-mark_installed previous "$commit"
+mark_installed "previous-$version" "$commit"

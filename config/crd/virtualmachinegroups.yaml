@@ -95,6 +95,33 @@ spec:
                         type: string
                       maxItems: 100
                       type: array
+                    successors:
+                      description: >-
+                        The room that is kept for the machines that will replace those which a drain
+                        takes away.
+                      items:
+                        description: >-
+                          Room for a machine that does not exist yet. It is kept here, since the machine
+                          that it replaces goes first.
+                        properties:
+                          host:
+                            description: The Node that has the room.
+                            type: string
+                          machine:
+                            description: The Machine that is replaced.
+                            type: string
+                          site:
+                            description: The site of that Node, unless it is that of `spec.infrastructure`.
+                            type: string
+                          until:
+                            description: When the room is given up, once that Machine is gone.
+                            format: date-time
+                            type: string
+                        required:
+                        - host
+                        - machine
+                        type: object
+                      type: array
                     zone:
                       description: The zone for new machines. A Spread pool and a control plane have none.
                       maxLength: 63
@@ -170,7 +197,7 @@ spec:
                       type: string
                     message:
                       default: ""
-                      description: The same, with names and numbers.
+                      description: The reason in words, with names and numbers.
                       type: string
                     more:
                       description: >-

@@ -197,7 +197,7 @@ impl Api {
         self.apply_with(object, PatchParams::apply("lab")).await
     }
 
-    /// The same, changing nothing.
+    /// What the server would make of an object that is applied.
     pub async fn dry_run(&self, object: &Value) -> Result<Value> {
         self.apply_with(object, PatchParams::apply("lab").dry_run()).await
     }
@@ -221,7 +221,8 @@ impl Api {
 
     /// Sends a merge patch to an object's status.
     pub async fn patch_status(&self, kind: &str, key: &str, status: Value) -> Result<()> {
-        let ((namespace, name), patch) = (split(key), Patch::Merge(json!({"status": status})));
+        let (namespace, name) = split(key);
+        let patch = Patch::Merge(json!({"status": status}));
         unless(
             404,
             self.0
@@ -248,7 +249,7 @@ impl Api {
         )
     }
 
-    /// The same for the status. With no such check, a stale read could give a running Pod a second address.
+    /// Writes the status unless the object has changed. Otherwise a stale read could give a running Pod a second address.
     pub(crate) async fn update_status(&self, object: &Value, status: &Value) -> Result<()> {
         if object["status"] == *status {
             return Ok(());

@@ -52,7 +52,8 @@ pub fn cluster() -> Result<Vec<Value>> {
 /// Runs the demo.
 pub async fn run(settings: &Settings, dir: &Path) -> Result<()> {
     let mut lab = Lab::start(settings, dir, &hosts()?, |stage| println!("==> {stage}")).await?;
-    let (api, kubeconfig) = (lab.api.clone(), lab.kubeconfig());
+    let api = lab.api.clone();
+    let kubeconfig = lab.kubeconfig();
     let show = async || {
         let mut berth = tokio::process::Command::new(settings.bin_dir.join("berth"));
         println!();
@@ -93,7 +94,8 @@ pub async fn run(settings: &Settings, dir: &Path) -> Result<()> {
 
 /// Reports each Machine as it becomes available, until exactly `wanted` are left and all are up to date.
 async fn follow(api: &Api, wanted: usize, version: Option<&str>, is_watched: impl Fn(&Value) -> bool) -> Result<()> {
-    let (started, mut reported) = (Instant::now(), BTreeSet::new());
+    let started = Instant::now();
+    let mut reported = BTreeSet::new();
     let is_done = |machine: &Value| {
         let has_version = version.is_none_or(|version| machine["spec"]["version"] == version);
         machine.is("Available") && !machine.text("/status/failureDomain").is_empty() && has_version
@@ -103,7 +105,8 @@ async fn follow(api: &Api, wanted: usize, version: Option<&str>, is_watched: imp
         let machines: Vec<_> = api.list("Machine", "default", "").await?.into_iter().filter(&is_watched).collect();
         for machine in machines.iter().filter(|machine| is_done(machine)) {
             if reported.insert(machine.name().to_owned()) {
-                let (seconds, zone) = (started.elapsed().as_secs(), machine.text("/status/failureDomain"));
+                let seconds = started.elapsed().as_secs();
+                let zone = machine.text("/status/failureDomain");
                 println!("    {seconds:>3}s  {:>2}/{wanted} {verb}  {} in {zone}", reported.len(), machine.name());
             }
         }

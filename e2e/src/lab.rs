@@ -77,7 +77,8 @@ impl Lab {
     pub async fn start(settings: &Settings, dir: &Path, objects: &[Value], progress: fn(&str)) -> Result<Self> {
         let (dir, _lock) = claim_folder(dir)?;
         let programs = Arc::new(Programs::new(dir, settings));
-        let (running, mut tasks) = (Running { programs: programs.clone(), _lock }, JoinSet::new());
+        let running = Running { programs: programs.clone(), _lock };
+        let mut tasks = JoinSet::new();
         let (server, manager) = tokio::select! {
             up = bring_up(settings, &programs, &mut tasks, objects, progress) => up?,
             error = watch_over(&programs) => return Err(error),

@@ -12,6 +12,7 @@ pub mod manifests;
 pub mod objects;
 pub mod proxy;
 mod real;
+pub mod relay;
 mod settings;
 mod simulated;
 mod wait;

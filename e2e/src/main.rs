@@ -61,7 +61,8 @@ enum Guests {
 }
 
 fn main() -> Result<ExitCode> {
-    let (command, mut settings) = (Command::parse(), Settings::from_environment()?);
+    let command = Command::parse();
+    let mut settings = Settings::from_environment()?;
     if let Command::Up { guests: Guests::Real, .. } = command {
         settings.isolation = Some(Arc::new(Isolation::enter()?));
     }
@@ -70,7 +71,8 @@ fn main() -> Result<ExitCode> {
 
 async fn run_until_interrupted(command: Command, settings: Settings) -> Result<ExitCode> {
     let is_open_ended = matches!(command, Command::Up { .. });
-    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut terminate = signal(SignalKind::terminate())?;
     let mut hang_up = signal(SignalKind::hangup())?;
     // Whichever comes first drops the lab, and that ends its processes.
     tokio::select! {
@@ -93,8 +95,11 @@ async fn parent_gone() {
 
 /// The guests' addresses exist only in the lab's network namespace.
 fn how_to_reach_guests(settings: &Settings, dir: &Path) -> String {
-    let (tools, dir, lab) = (settings.cache.join("bin"), dir.display(), std::process::id());
-    let (tools, version) = (tools.display(), env!("CARGO_PKG_VERSION"));
+    let tools = settings.cache.join("bin");
+    let dir = dir.display();
+    let lab = std::process::id();
+    let tools = tools.display();
+    let version = env!("CARGO_PKG_VERSION");
     format!(
         "Guests are real. To make a cluster, get its kubeconfig and use it:
     export PATH={tools}:$PATH CLUSTERCTL_DISABLE_VERSIONCHECK=true BERTH_NODE_IMAGE=lab.example.com/node

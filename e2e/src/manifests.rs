@@ -89,7 +89,8 @@ pub trait Object {
 
     /// The references by which it controls another object.
     fn as_owner(&self) -> Value {
-        let (version, kind) = (self.text("/apiVersion"), self.text("/kind"));
+        let version = self.text("/apiVersion");
+        let kind = self.text("/kind");
         json!([{"apiVersion": version, "kind": kind, "name": self.name(), "uid": self.uid(), "controller": true, "blockOwnerDeletion": true}])
     }
 }

@@ -176,7 +176,8 @@ fn until_cut(body: Body, is_cut: watch::Receiver<bool>) -> Body {
 fn pass_on(answer: Body, saboteur: Arc<dyn Saboteur>, lag: Duration, expiry: Option<Instant>) -> Body {
     let (sender, chunks) = mpsc::unbounded_channel();
     tokio::spawn(async move {
-        let (mut answer, mut held) = (answer.into_data_stream(), Vec::new());
+        let mut answer = answer.into_data_stream();
+        let mut held = Vec::new();
         let last = loop {
             tokio::select! {
                 chunk = answer.next() => match chunk {

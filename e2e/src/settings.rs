@@ -20,7 +20,7 @@ pub struct Settings {
     pub bin_dir: PathBuf,
     /// KubeVirt's real CRDs, to use in place of the lab's minimal ones.
     pub kubevirt_crds: Option<PathBuf>,
-    /// The same of VM Operator.
+    /// VM Operator's real CRDs.
     pub vm_operator_crds: Option<PathBuf>,
     /// A repository from `make release`. With one, clusterctl installs the providers.
     pub release: Option<PathBuf>,

@@ -8,7 +8,7 @@ use crate::{self as berth_api, keys, partial_resource};
 pub const CLUSTER_FINALIZER: &str = "kubevirtcluster.infrastructure.cluster.x-k8s.io";
 /// Label on a VM and its Pods: the name of its KubevirtMachine.
 pub const MACHINE_NAME: &str = "capk.cluster.x-k8s.io/kubevirt-machine-name";
-/// The same for that object's namespace.
+/// Label on a VM and its Pods: the namespace of its KubevirtMachine.
 pub const MACHINE_NAMESPACE: &str = "capk.cluster.x-k8s.io/kubevirt-machine-namespace";
 /// Label on what it deletes along with a KubevirtCluster, such as a cloud controller.
 pub const EXTRA_RESOURCE: &str = "capk.cluster.x-k8s.io/template-kind=extra-resource";

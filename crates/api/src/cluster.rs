@@ -235,7 +235,7 @@ pub enum ServiceType {
     LoadBalancer,
     /// Reachable from inside it.
     ClusterIP,
-    /// The same, with a port on each host.
+    /// Reachable from inside it, and at a port on each host.
     NodePort,
     /// No Service.
     None,

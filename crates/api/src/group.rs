@@ -94,10 +94,29 @@ pub struct PoolDecision {
     #[serde(default, rename = "refusedAt", skip_serializing_if = "Option::is_none")]
     pub refused_at: Option<Time>,
 
+    /// The room that is kept for the machines that will replace those which a drain takes away.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub successors: Vec<SuccessorRoom>,
+
     /// Fields of a later release. The list is written whole, so they must be carried along.
     #[serde(flatten)]
     #[schemars(skip)]
     pub unknown: BTreeMap<String, serde_json::Value>,
+}
+
+/// Room for a machine that does not exist yet. It is kept here, since the machine that it replaces goes first.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct SuccessorRoom {
+    /// The Machine that is replaced.
+    pub machine: String,
+    /// The Node that has the room.
+    pub host: String,
+    /// The site of that Node, unless it is that of `spec.infrastructure`.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub site: String,
+    /// When the room is given up, once that Machine is gone.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub until: Option<Time>,
 }
 
 /// What Berth has observed.
@@ -137,7 +156,7 @@ pub struct PoolStatus {
     pub more: Option<u32>,
     /// Placed, or why some machines have no place.
     pub reason: String,
-    /// The same, with names and numbers.
+    /// The reason in words, with names and numbers.
     #[serde(default)]
     pub message: String,
 }

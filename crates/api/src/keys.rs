@@ -65,6 +65,8 @@ pub const GONE_SITES: &str = "berth.cluster.x-k8s.io/gone-sites";
 /// Annotation on a BerthCluster: each external site's identity, and what became of a declaration that it is gone, as
 /// JSON. It is on the VirtualMachineGroup if another controller manages the BerthCluster.
 pub const SITE_RECORDS: &str = "berth.cluster.x-k8s.io/site-records";
+/// Annotation on a VirtualMachineGroup: what the manager's flags and memory add to a plan, as JSON, for previews.
+pub const POLICY: &str = "berth.cluster.x-k8s.io/policy";
 /// The user's annotation on a BerthCluster: the identities of rebuilt sites, with commas between.
 pub const ACCEPT_SITES: &str = "berth.cluster.x-k8s.io/accept-sites";
 /// Annotation on a BerthCluster: the name of the Service that it has taken over from CAPK.

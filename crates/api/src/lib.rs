@@ -47,6 +47,7 @@ pub use passthrough::*;
 pub use placement::*;
 pub use quantity::{InvalidQuantity, Quantity, Rounding};
 pub use reason::{ConditionType, Finding, Reason};
+pub use records::Record;
 pub use schema::{Initialization, TemplateMetadata};
 pub use site::SiteName;
 pub use site_records::{Contact, SiteRecord, SiteRecords};

@@ -19,8 +19,8 @@ pub struct KubeVirtOptions {
 fn virtual_machine_template(_: &mut SchemaGenerator) -> Schema {
     let open = |properties: Value| json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true, "properties": properties});
     let opaque = json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true});
-    let (count, text) =
-        (json!({"type": "integer", "minimum": 0, "maximum": 4096}), json!({"type": "string", "maxLength": 253}));
+    let count = json!({"type": "integer", "minimum": 0, "maximum": 4096});
+    let text = json!({"type": "string", "maxLength": 253});
     let amount = json!({"x-kubernetes-int-or-string": true});
     let amounts = open(json!({"cpu": amount, "memory": amount}));
     let mut cloud_init =

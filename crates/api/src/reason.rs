@@ -68,9 +68,9 @@ documented! {
         RolloutPossible,
         /// VirtualMachineGroup, if the control plane has Machines. It would keep quorum if any one host were lost.
         SurvivesHostLoss,
-        /// The same, for any one zone.
+        /// VirtualMachineGroup, if the control plane has Machines. It would keep quorum if any one zone were lost.
         SurvivesZoneLoss,
-        /// The same, for any one site, if the cluster has several.
+        /// VirtualMachineGroup, if the cluster has several sites. Its control plane would keep quorum if any one were lost.
         SurvivesSiteLoss,
     }
 }

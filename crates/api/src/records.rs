@@ -1,12 +1,34 @@
-//! Reads the records that Berth keeps as JSON in annotations.
+//! Reads and writes the records that Berth keeps as JSON in annotations.
 
 use kube::{Resource, ResourceExt};
-use serde::de::DeserializeOwned;
+use serde::{Serialize, de::DeserializeOwned};
+use serde_json::{Value, json};
 
 use crate::{Finding, Reason};
 
 /// How much of a record a report quotes.
 const QUOTED_CHARACTERS: usize = 200;
+
+/// What one annotation holds.
+pub trait Record: Serialize + DeserializeOwned {
+    /// The annotation.
+    const KEY: &'static str;
+
+    /// `None` also if it cannot be read. The object's reconciler then drops it, and says so.
+    fn of(object: &impl Resource) -> Option<Self> {
+        read(object, Self::KEY).ok()?
+    }
+
+    /// Why the stored one cannot be read, with its key.
+    fn fault(object: &impl Resource) -> Option<(&'static str, Finding)> {
+        read::<Self>(object, Self::KEY).err().map(|why| (Self::KEY, why))
+    }
+
+    /// The merge patch that stores a record, or removes it.
+    fn patch(record: Option<&Self>) -> Value {
+        json!({"metadata": {"annotations": {Self::KEY: record.map(|record| json!(record).to_string())}}})
+    }
+}
 
 /// The record in the annotation `key`, if there is one, or why it cannot be read.
 pub fn read<T: DeserializeOwned>(object: &impl Resource, key: &str) -> Result<Option<T>, Finding> {

@@ -220,7 +220,8 @@ mod tests {
 
     #[test]
     fn a_service_stays_on_its_site_whatever_the_zones_come_to_say() {
-        let (mut berth_cluster, cluster) = (on_sites(&["b1", "b2"]), Cluster::default());
+        let mut berth_cluster = on_sites(&["b1", "b2"]);
+        let cluster = Cluster::default();
         assert_eq!(berth_cluster.service_conflict(&cluster), None);
         berth_cluster.annotations_mut().insert(keys::SERVICE_SITE.into(), "b".into());
         berth_cluster.spec = on_sites(&["a1", "b1"]).spec;

@@ -14,7 +14,7 @@ use crate::{SiteIdentity, Stranding};
 #[async_trait]
 pub trait Backend: Send + Sync {
     /// The present snapshot, or why there is none.
-    fn inventory(&self) -> Result<Arc<dyn Inventory>, Unavailable>;
+    fn inventory(&self) -> Result<Inventory, Unavailable>;
     /// `None` for the management cluster, which cannot be mistaken for another.
     fn identity(&self) -> Option<&SiteIdentity>;
     /// Asks the server. False means that it confirmed that the machine has no VM, of any name; an outage is an error.
@@ -96,8 +96,10 @@ pub enum Change {
     Service(ObjectKey),
     /// Room, volumes or sizes.
     Capacity,
-    /// Hosts, settings, or whether there is a snapshot at all.
+    /// Hosts, zones or the platform's settings.
     Topology,
+    /// What these credentials may read, whether there is a snapshot at all, or the site's identity.
+    Access,
 }
 
 /// Told of each [`Change`].

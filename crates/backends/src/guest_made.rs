@@ -23,7 +23,8 @@ pub(crate) fn is_guests_disk(disk: &DataVolume) -> bool {
 
 impl OwningClient {
     pub(crate) async fn remove_load_balancers(&self, id: &SharedId, name: &str) -> Result<(), Error> {
-        let (here, named) = (Scope::of(Some(&id.namespace)), format!("{}={name}", keys::capi::CLUSTER_NAME));
+        let here = Scope::of(Some(&id.namespace));
+        let named = format!("{}={name}", keys::capi::CLUSTER_NAME);
         let balancers: Vec<Service> =
             self.server.list(&here.clone().labelled(&format!("{named},{TENANT_SERVICE}"))).await?;
         if balancers.is_empty() {

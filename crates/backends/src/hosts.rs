@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use berth_api::{Quantity, Rounding, keys, partial_resource};
 use berth_model::{Cached, Outage, Scope, Store, name_of};
-use berth_placement::{Host, Labels, Resources, Taint};
+use berth_placement::{Host, Labels, Resources, SiteId, Taint};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::ResourceExt;
 use serde::Deserialize;
@@ -217,7 +217,8 @@ impl Requirements {
 impl From<RawPodSpec> for PodSpec {
     fn from(raw: RawPodSpec) -> Self {
         // Init containers run one at a time, each beside the sidecars that started before it.
-        let (mut request, mut while_starting) = (Resources::default(), Resources::default());
+        let mut request = Resources::default();
+        let mut while_starting = Resources::default();
         for container in &raw.init_containers {
             let mut with_sidecars = container.resources.requested();
             with_sidecars.add_all(&request);
@@ -235,7 +236,7 @@ impl From<RawPodSpec> for PodSpec {
     }
 }
 
-pub(crate) fn hosts(nodes: &Store<Node>, pods: Option<&Store<Pod>>) -> Vec<Host> {
+pub(crate) fn hosts(site: &SiteId, nodes: &Store<Node>, pods: Option<&Store<Pod>>) -> Vec<Host> {
     let mut used: BTreeMap<&str, Resources> = BTreeMap::new();
     for pod in pods.iter().flat_map(|pods| pods.iter()) {
         if let Some(host) = pod.host() {
@@ -243,9 +244,8 @@ pub(crate) fn hosts(nodes: &Store<Node>, pods: Option<&Store<Pod>>) -> Vec<Host>
         }
     }
     let host = |node: &Arc<Node>| Host {
-        name: name_of(&**node).into(),
+        id: site.host(name_of(&**node)),
         labels: node.labels.clone(),
-        given_labels: Labels::new(),
         taints: node.spec.taints.clone(),
         cordoned: node.spec.unschedulable,
         down: node.status.down,

@@ -40,7 +40,7 @@ impl SiteIdentity {
             if let Some(account) = new {
                 *noted.lock() = account.uid();
             }
-            listener(Change::Topology);
+            listener(Change::Access);
         });
         Self {
             server: client.server.clone(),
@@ -66,7 +66,7 @@ impl SiteIdentity {
         match self.server.get::<ServiceAccount>(&self.namespace, NAME).await {
             Ok(Some(account)) if account.uid() != self.get() => {
                 *self.latest.lock() = account.uid();
-                (self.listener)(Change::Topology);
+                (self.listener)(Change::Access);
             }
             Err(error) if !error.is_forbidden() => return Err(error.into()),
             Ok(_) | Err(_) => {}

@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, sync::Arc};
 use berth_api::{keys, names, partial_resource};
 use berth_model::{Blueprint, Cached, Manifests, ObjectKey, Scope, VmId, has_label, key_of, name_of, namespace_of};
 use berth_placement::Labels;
-use berth_runtime::{Access, Cache, Commons, MetadataEvent, Server, SharedCache, Tasks, observe_metadata};
+use berth_runtime::{Access, Cache, MetadataEvent, Server, SharedCache, SharedWatch, Tasks, observe_metadata};
 use k8s_openapi::ByteString;
 use kube::{Resource, ResourceExt, api::DeleteParams};
 use parking_lot::Mutex;
@@ -76,7 +76,7 @@ impl OwningClient {
         Self { server, listener, tasks: Tasks::default(), awaited: Arc::default() }
     }
 
-    /// Tells the listener of a change in an object's own terms, and of any change of access as one of topology.
+    /// Tells the listener of a change in an object's own terms, and of any change of access.
     pub(crate) fn watch<K: Cached, I: IntoIterator<Item = Change>>(
         &self,
         scope: Scope,
@@ -85,21 +85,21 @@ impl OwningClient {
         let listener = self.listener.clone();
         Cache::start(&self.server, scope, &self.tasks, move |old, new| match new.or(old) {
             Some(object) => changes(object).into_iter().for_each(&*listener),
-            None => listener(Change::Topology),
+            None => listener(Change::Access),
         })
     }
 
-    /// The same for a kind that is alike for all tenants of a site.
+    /// Watches a kind that is alike for all tenants of a site.
     pub(crate) fn share<K: Cached, I: IntoIterator<Item = Change>>(
         &self,
         scope: Scope,
-        commons: &Arc<Commons<K>>,
+        watch: &Arc<SharedWatch<K>>,
         changes: impl Fn(&K) -> I + Send + Sync + 'static,
     ) -> Arc<SharedCache<K>> {
         let listener = self.listener.clone();
-        SharedCache::start(&self.server, scope, &self.tasks, commons, move |object| match object {
+        SharedCache::start(&self.server, scope, &self.tasks, watch, move |object| match object {
             Some(object) => changes(object).into_iter().for_each(&*listener),
-            None => listener(Change::Topology),
+            None => listener(Change::Access),
         })
     }
 
@@ -109,7 +109,9 @@ impl OwningClient {
         if !self.awaited.lock().insert(key.clone()) {
             return;
         }
-        let (server, listener, awaited) = (self.server.clone(), self.listener.clone(), self.awaited.clone());
+        let server = self.server.clone();
+        let listener = self.listener.clone();
+        let awaited = self.awaited.clone();
         let scope = Scope::named(namespace_of(object), name_of(object));
         self.tasks.spawn(async move {
             let mut was_listed = false;

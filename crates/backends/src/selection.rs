@@ -42,10 +42,10 @@ pub async fn load<S: Source>(
     source: &S,
     namespace: Option<&str>,
     is_whole: bool,
-) -> Result<Arc<dyn Inventory>, S::Error> {
+) -> Result<Inventory, S::Error> {
     Ok(match kind {
-        BackendKind::VmOperator => Arc::new(vm_operator::Snapshot::load(source, namespace).await?),
-        _ if is_whole => Arc::new(kubevirt::Snapshot::load(source, namespace).await?.with_defaults()),
-        _ => Arc::new(kubevirt::Snapshot::load(source, namespace).await?),
+        BackendKind::VmOperator => vm_operator::Snapshot::load(source, namespace).await?.into_inventory(),
+        _ if is_whole => kubevirt::Snapshot::load(source, namespace).await?.with_defaults().into_inventory(),
+        _ => kubevirt::Snapshot::load(source, namespace).await?.into_inventory(),
     })
 }

@@ -74,7 +74,8 @@ struct Port {
 
 fn render<K: Exposure>(id: &SharedId, frontend: &Frontend, existing: Option<&K>) -> Value {
     let Frontend { settings, port, target_port, .. } = frontend;
-    let (mut labels, mut annotations) = (settings.labels.clone(), settings.annotations.clone());
+    let mut labels = settings.labels.clone();
+    let mut annotations = settings.annotations.clone();
     annotations.insert(
         USER_KEYS.into(),
         json!([Vec::from_iter(labels.keys()), Vec::from_iter(annotations.keys())]).to_string(),
@@ -119,7 +120,8 @@ fn is_as(service: &impl Exposure, wanted: &Value) -> bool {
     let includes = |held: &Labels, wanted: &Value| {
         wanted.as_object().into_iter().flatten().all(|(key, value)| held.get(key).is_some_and(|held| value == held))
     };
-    let ((spec, _), port) = (service.spec_and_status(), &wanted["spec"]["ports"][0]);
+    let (spec, _) = service.spec_and_status();
+    let port = &wanted["spec"]["ports"][0];
     includes(service.labels(), &wanted["metadata"]["labels"])
         && includes(service.annotations(), &wanted["metadata"]["annotations"])
         && includes(&spec.selector, &wanted["spec"]["selector"])

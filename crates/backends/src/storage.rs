@@ -4,7 +4,9 @@ use std::collections::BTreeSet;
 
 use berth_api::{Finding, LabelSelector, Reason, Rounding, keys, partial_resource};
 use berth_model::{Cached, ObjectKey, Store, name_of, namespace_of, selects};
-use berth_placement::{Disk, FreeVolume, Labels, Requirement, Selector, SelectorTerm, VolumeRequest, volume_reach};
+use berth_placement::{
+    Disk, FreeVolume, Labels, Requirement, Selector, SelectorTerm, SiteId, VolumeRequest, volume_reach,
+};
 use kube::ResourceExt;
 use serde::Deserialize;
 
@@ -173,10 +175,10 @@ impl Storage {
         self.claims.as_ref()?.get(namespace, name).map(|claim| &**claim)
     }
 
-    pub(crate) fn free_volumes(&self) -> Vec<FreeVolume> {
+    pub(crate) fn free_volumes(&self, site: &SiteId) -> Vec<FreeVolume> {
         self.all_volumes()
             .filter(|volume| volume.is_free())
-            .map(|volume| FreeVolume { offer: volume.offer(), reach: volume.reach() })
+            .map(|volume| FreeVolume { site: site.clone(), offer: volume.offer(), reach: volume.reach() })
             .collect()
     }
 

@@ -1,7 +1,7 @@
 //! What Berth expects a launcher Pod to request and to select.
 #![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
 
-use std::{convert::Infallible, sync::Arc};
+use std::convert::Infallible;
 
 use berth_api::{Architecture, BackendKind, Quantity, Rounding};
 use berth_model::{Blueprint, Cached, Inventory, Needs, Scope, Source, Store, VmId};
@@ -10,10 +10,11 @@ use serde_json::{Value, json};
 
 fn request(domain: &Value, architecture: Architecture) -> Resources {
     let spec = json!({"kubevirt": {"virtualMachineTemplate": {"spec": {"template": {"spec": {"domain": domain}}}}}});
-    let (spec, labels) = (&serde_json::from_value(spec).unwrap(), Default::default());
+    let spec = &serde_json::from_value(spec).unwrap();
+    let labels = Default::default();
     let blueprint =
         Blueprint { id: VmId::default(), spec, architecture, labels, persistent_addresses: false, cpu_model: None };
-    snapshot(&[]).needs(&blueprint).unwrap().shape.request
+    snapshot(&[]).renderer.needs(&blueprint).unwrap().shape.request
 }
 
 #[test]
@@ -82,7 +83,7 @@ fn gate(name: &str) -> Value {
     kubevirt("v1.9.0", json!({"developerConfiguration": {"featureGates": [name]}}))
 }
 
-fn snapshot(objects: &[Value]) -> Arc<dyn Inventory> {
+fn snapshot(objects: &[Value]) -> Inventory {
     let objects = Objects(objects.into());
     let Ok(snapshot) = futures::executor::block_on(berth_backends::load(BackendKind::KubeVirt, &objects, None, false));
     snapshot
@@ -95,10 +96,11 @@ fn needs(vm: &Value, objects: &[Value]) -> Needs {
         (spec["cpus"], spec["memory"]) = (json!(2), json!("4Gi"));
     }
     let architecture = vm["template"]["spec"]["architecture"].as_str().unwrap_or("amd64").parse().unwrap();
-    let (spec, labels) = (&serde_json::from_value(spec).unwrap(), Default::default());
+    let spec = &serde_json::from_value(spec).unwrap();
+    let labels = Default::default();
     let blueprint =
         Blueprint { id: VmId::default(), spec, architecture, labels, persistent_addresses: true, cpu_model: None };
-    snapshot(objects).needs(&blueprint).unwrap()
+    snapshot(objects).renderer.needs(&blueprint).unwrap()
 }
 
 fn domain(domain: Value) -> Value {
@@ -214,9 +216,9 @@ fn the_labels_that_kubevirt_asks_for_follow_its_version_and_gates() {
 #[test]
 fn older_versions_have_their_own_limits() {
     let of = |version| [kubevirt(version, json!({}))];
-    assert_eq!(["v1.5.3", "v1.6.0"].map(|version| snapshot(&of(version)).updates_live()), [false, true]);
+    assert_eq!(["v1.5.3", "v1.6.0"].map(|version| snapshot(&of(version)).platform.updates_live()), [false, true]);
     assert_eq!(
-        ["v1.4.1", "v1.5.0", "v2.0.0"].map(|version| snapshot(&of(version)).unsupported_version().is_some()),
+        ["v1.4.1", "v1.5.0", "v2.0.0"].map(|version| snapshot(&of(version)).platform.unsupported_version().is_some()),
         [true, false, false]
     );
     let arm = json!({"template": {"spec": {"architecture": "arm64"}}});

@@ -89,7 +89,10 @@ async fn main() -> ExitCode {
         Command::Capacity(reading) => reading.then(capacity::run).await,
         Command::WhatIf(reading) => reading.then(what_if::run).await,
         Command::Rebalance(reading) => {
-            async { rebalance::run(&World::load(&reading.selection).await?, &reading.options).await }.await
+            async {
+                rebalance::run(&reading.selection, &World::load(&reading.selection).await?, &reading.options).await
+            }
+            .await
         }
         Command::Orphans(reading) => orphans::run(&reading.selection, &reading.options).await,
         Command::Import(options) => commands::import::run(&options),

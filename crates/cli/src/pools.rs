@@ -1,6 +1,6 @@
 //! How pools are named and summed up, the same in every command.
 
-use std::collections::BTreeMap;
+use std::{borrow::Cow, collections::BTreeMap};
 
 use anyhow::{Result, bail};
 use berth_api::{Finding, Reason, did_you_mean};
@@ -22,7 +22,7 @@ pub(crate) struct Summary<'a> {
     pub replicas: u32,
     pub placed: u32,
     pub zones: BTreeMap<&'a str, u32>,
-    pub hosts: BTreeMap<&'a str, u32>,
+    pub hosts: BTreeMap<Cow<'a, str>, u32>,
     pub reason: Reason,
     pub message: String,
     /// Every machine has a place, and the reason is why one does not run there.
@@ -39,7 +39,7 @@ pub(crate) struct Summary<'a> {
 
 impl<'a> Summary<'a> {
     pub(crate) fn of(pool: &'a PoolOutcome) -> Self {
-        let zones = pool.count_by(|place| Some(&place.zone));
+        let zones = pool.count_by(|place| Some(place.zone.as_str()));
         Self {
             namespace: &pool.id.namespace,
             cluster: &pool.id.cluster,
@@ -47,7 +47,7 @@ impl<'a> Summary<'a> {
             name: &pool.id.name,
             replicas: pool.replicas,
             placed: zones.values().sum(),
-            hosts: pool.count_by(|place| place.host.as_deref()),
+            hosts: pool.count_by(|place| Some(pool.host_names.show(place.host.as_ref()?))),
             reason: pool.finding.reason,
             message: pool.finding.message.clone(),
             is_stuck: false,
@@ -62,7 +62,7 @@ impl<'a> Summary<'a> {
         }
     }
 
-    /// The same, with the machines that have their place and are stuck or leaving.
+    /// A summary that also tells of the machines that have their place and are stuck or leaving.
     pub(crate) fn as_it_runs(pool: &'a PoolOutcome) -> Self {
         let Finding { reason, message } = pool.health();
         Self {
@@ -120,12 +120,12 @@ pub(crate) fn zone_name(zone: &str) -> &str {
 }
 
 /// Such as `h1×2 h2`, or just how many there are if the list would not fit in a column.
-pub(crate) fn in_brief(counts: &BTreeMap<&str, u32>, plural: &str) -> String {
-    let entry = |(name, count): (&&str, &u32)| match count {
+pub(crate) fn in_brief(counts: &BTreeMap<impl AsRef<str>, u32>, plural: &str) -> String {
+    let entry = |(name, count): (&str, u32)| match count {
         1 => zone_name(name).to_owned(),
         _ => format!("{}×{count}", zone_name(name)),
     };
-    let listed = counts.iter().map(entry).collect::<Vec<_>>().join(" ");
+    let listed = counts.iter().map(|(name, count)| entry((name.as_ref(), *count))).collect::<Vec<_>>().join(" ");
     match counts.len() {
         0 => "-".into(),
         many if many > 1 && listed.chars().count() > 32 => format!("{many} {plural}"),

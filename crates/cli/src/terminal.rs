@@ -41,14 +41,8 @@ pub(crate) fn counted(count: usize, noun: &str) -> String {
 
 /// Lines of at most `width` columns, unless a word is longer.
 pub(crate) fn wrap(text: &str, width: usize) -> Vec<String> {
-    let mut lines: Vec<String> = Vec::new();
-    for word in text.split(' ') {
-        match lines.last_mut().filter(|line| line.chars().count() + word.chars().count() < width) {
-            Some(line) => line.extend([" ", word]),
-            None => lines.push(word.into()),
-        }
-    }
-    lines
+    let options = textwrap::Options::new(width).break_words(false).word_splitter(textwrap::WordSplitter::NoHyphenation);
+    textwrap::wrap(&printable(text), options).into_iter().map(String::from).collect()
 }
 
 /// Prose, wrapped, with later lines indented by `hang`.
@@ -63,7 +57,7 @@ pub(crate) type Row = Vec<(Style, String)>;
 pub(crate) fn table(headings: &[&str], rows: impl IntoIterator<Item = Row>) -> String {
     let heading = headings.iter().map(|heading| (BOLD, (*heading).to_owned())).collect();
     let rows: Vec<Row> = std::iter::once(heading).chain(rows).collect();
-    let width = |text: &str| printable(text).chars().count();
+    let width = |text: &str| textwrap::core::display_width(&printable(text));
     let widest = |column: usize| rows.iter().filter_map(|row| row.get(column)).map(|(_, text)| width(text)).max();
     let widths: Vec<_> = (0..headings.len()).map(|column| widest(column).unwrap_or(0)).collect();
     let line = |row: &Row| {

@@ -84,7 +84,8 @@ pub(crate) fn remove_from_vm(vm: &mut Node, path: &str, notes: &mut Notes) {
 
 pub(crate) fn remove_from_url(url: &mut Node, path: &str, notes: &mut Notes) {
     let Some(parts) = url.text().and_then(|text| URL.captures(text)) else { return };
-    let (user, query) = (parts.get(2).map(|user| user.as_str()), parts.get(4).map(|query| query.as_str()));
+    let user = parts.get(2).map(|user| user.as_str());
+    let query = parts.get(4).map(|query| query.as_str());
     // An image with no path has its digest where a host would be.
     let has_password = user.is_some_and(|user| !user.split(':').all(is_bare)) && !parts[3].starts_with("sha256:");
     if has_password || query.is_some_and(|query| SECRET_NAME.is_match(query)) {

@@ -19,9 +19,12 @@ struct Lifted {
 
 pub(crate) fn lift(vm: &mut Node, spec: &mut Node, notes: &mut Notes) -> Moves {
     let original = vm.clone();
-    let (volumes, mut devices) = (original.items_at(VOLUMES), original.items_at(DEVICES).to_vec());
+    let volumes = original.items_at(VOLUMES);
+    let mut devices = original.items_at(DEVICES).to_vec();
     let boot = boot_volume(&original);
-    let (mut moves, mut gone_volumes, mut gone_templates) = (Moves::new(), Vec::new(), Vec::new());
+    let mut moves = Moves::new();
+    let mut gone_volumes = Vec::new();
+    let mut gone_templates = Vec::new();
 
     let mut extras = Vec::new();
     // Berth attaches its disks last, so an entry can go only from the end if the guest is to see the same order.

@@ -20,12 +20,11 @@ use std::collections::BTreeSet;
 
 use anyhow::Result;
 use berth_manifest::Schemas;
+pub use document::{Document, read};
+pub use zone_policy::KEEPS_TO_ONE_ZONE;
 
 use self::notes::{Mistake, Notes};
 use crate::converted::Converted;
-
-pub use document::{Document, read};
-pub use zone_policy::KEEPS_TO_ONE_ZONE;
 
 /// The result of an import.
 pub struct Imported {
@@ -38,10 +37,13 @@ pub struct Imported {
 /// Converts what is CAPK's or Kubermatic's, and passes the rest through.
 pub fn convert(documents: &[Document]) -> Result<Imported> {
     let sites = capk::Sites::find(documents);
-    let (mut from_capk, mut schemas) = (capk::convert(documents, &sites)?, Schemas::default());
+    let mut from_capk = capk::convert(documents, &sites)?;
+    let mut schemas = Schemas::default();
     let stores = credentials::stores(documents.iter().filter(|document| is_converted(document)));
     let has_work = documents.iter().any(is_converted);
-    let (mut manifests, mut warnings, mut told) = (Vec::new(), Vec::new(), BTreeSet::new());
+    let mut manifests = Vec::new();
+    let mut warnings = Vec::new();
+    let mut told = BTreeSet::new();
     for (index, document) in documents.iter().enumerate() {
         let mut converted = match from_capk.remove(&index) {
             Some(converted) => converted,
@@ -68,7 +70,8 @@ fn is_converted(document: &Document) -> bool {
 }
 
 fn pass_through(document: &Document, sites: &capk::Sites, stores: &BTreeSet<&str>, has_work: bool) -> Converted {
-    let (mut object, mut notes) = (document.body.clone(), Notes::default());
+    let mut object = document.body.clone();
+    let mut notes = Notes::default();
     if credentials::is_withheld(document, stores) {
         notes.warn(0, "", "left out, since it holds credentials; create it in the Cluster's namespace if it is needed");
         return Converted { notes, ..Converted::default() };

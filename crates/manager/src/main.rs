@@ -49,8 +49,10 @@ async fn main() -> anyhow::Result<()> {
         process.serve_diagnostics(address).await?;
     }
 
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    let (mut work, mut leading) = (pin!(workers::run(options, config, process.clone())), pin!(lead(&process)));
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut work = pin!(workers::run(options, config, process.clone()));
+    let mut leading = pin!(lead(&process));
     tokio::select! {
         result = &mut work => return result,
         result = &mut leading => return result,

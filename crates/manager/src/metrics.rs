@@ -18,7 +18,7 @@ use prometheus_client::{
     registry::{Metric, Registry},
 };
 
-use crate::shared::sites::SiteId;
+use crate::shared::regions::RegionId;
 
 /// Values are not escaped, so they must be fixed words or Kubernetes names.
 type Labels = Vec<(&'static str, String)>;
@@ -51,7 +51,7 @@ pub(crate) struct Metrics {
     skew: Family<Labels, Gauge>,
     quorum_at_risk: Family<Labels, Gauge>,
     /// The last six are refilled from these at each scrape, so that a series goes with its pool.
-    by_site: Mutex<BTreeMap<SiteId, Figures>>,
+    by_region: Mutex<BTreeMap<RegionId, Figures>>,
 }
 
 struct WorkerMeter {
@@ -117,7 +117,7 @@ impl Metrics {
             capacity: add(all, "capacity_machines", "How many more machines of a pool would start", Family::default()),
             skew: add(all, "zone_skew", "A Spread pool's fullest zone less its emptiest", Family::default()),
             quorum_at_risk: add(all, "quorum_at_risk", "1 if one such loss could cost quorum", Family::default()),
-            by_site: Mutex::default(),
+            by_region: Mutex::default(),
             registry,
         }
     }
@@ -140,7 +140,7 @@ impl Metrics {
     /// Replaces all that is known of a region's Clusters.
     pub(crate) fn planned(
         &self,
-        site: &SiteId,
+        region: &RegionId,
         clusters: &[ClusterOutcome],
         health: &[Health],
         capacity: &BTreeMap<PoolId, u32>,
@@ -170,11 +170,11 @@ impl Metrics {
                 }
             }
         }
-        let mut by_site = self.by_site.lock();
+        let mut by_region = self.by_region.lock();
         if clusters.is_empty() {
-            by_site.remove(site)
+            by_region.remove(region)
         } else {
-            by_site.insert(site.clone(), figures)
+            by_region.insert(region.clone(), figures)
         };
     }
 
@@ -183,7 +183,8 @@ impl Metrics {
         let families =
             [&self.unplaced, &self.unready, &self.evacuating, &self.capacity, &self.skew, &self.quorum_at_risk];
         families.iter().for_each(|family| family.clear());
-        for Figures { unplaced, unready, evacuating, capacity, skew, quorum_at_risk } in self.by_site.lock().values() {
+        for Figures { unplaced, unready, evacuating, capacity, skew, quorum_at_risk } in self.by_region.lock().values()
+        {
             for (family, series) in families.iter().zip([unplaced, unready, evacuating, capacity, skew, quorum_at_risk])
             {
                 series.iter().for_each(|(labels, value)| _ = family.get_or_create(labels).set(*value));
@@ -206,8 +207,8 @@ mod tests {
         metrics.meter("worker").record("ok", Duration::ZERO);
         metrics.requested("GET", "pods", None, Duration::ZERO);
         let one = || vec![(labels([("pool", "web")]), 1)];
-        metrics.by_site.lock().insert(
-            SiteId::default(),
+        metrics.by_region.lock().insert(
+            RegionId::default(),
             Figures {
                 unplaced: one(),
                 unready: one(),

@@ -4,7 +4,7 @@ use std::{net::SocketAddr, sync::Arc, time::Duration};
 
 use anyhow::Context as _;
 use axum::{Router, extract::State, http::StatusCode, routing::get};
-use berth_runtime::{Election, Overseer, Phase, RequestError, Server};
+use berth_runtime::{Election, Phase, RequestError, RequestHooks, Server};
 use kube::Config;
 use tokio::{net::TcpListener, sync::watch};
 
@@ -16,7 +16,7 @@ pub(crate) struct Process {
     pub metrics: Arc<Metrics>,
 }
 
-impl Overseer for Process {
+impl RequestHooks for Process {
     fn may_write(&self) -> bool {
         self.election.as_ref().is_none_or(Election::is_leading)
     }
@@ -33,12 +33,7 @@ impl Process {
 
     /// A client whose requests are counted, and whose writes end with the lease.
     pub(crate) fn server(self: &Arc<Self>, config: Config) -> Result<Server, RequestError> {
-        Ok(Server::new(config)?.overseen_by(self.clone()))
-    }
-
-    /// The same for a tenant's way into a site, of which there can be hundreds.
-    pub(crate) fn tenant_server(self: &Arc<Self>, config: Config) -> Result<Server, RequestError> {
-        Ok(Server::multiplexed(config)?.overseen_by(self.clone()))
+        Ok(Server::new(config)?.with_hooks(self.clone()))
     }
 
     /// Serves the probes and the metrics in the background.

@@ -18,6 +18,7 @@ use kube::{Resource, ResourceExt};
 use tokio::sync::Notify;
 
 use crate::shared::{
+    agenda::Urgency,
     caches::{Caches, claimant, cluster_key},
     control_planes::ControlPlaneCaches,
     queues::{LAZY, Queues, URGENT},
@@ -33,7 +34,8 @@ pub(crate) struct Watches {
 
 impl Watches {
     pub(crate) fn start(&self, tasks: &Tasks) -> Caches {
-        let (all, later) = (|| self.scope.clone(), self.clone());
+        let all = || self.scope.clone();
+        let later = self.clone();
         let control_planes =
             ControlPlaneCaches::new(all(), Box::new(move |scope, tasks| later.watch(scope, tasks, on_control_plane)));
         // A Service takes its port from this kind, as soon as its Cluster appears.
@@ -53,7 +55,8 @@ impl Watches {
     }
 
     fn watch<K: Cached>(&self, scope: Scope, tasks: &Tasks, on_change: fn(&Queues, &K)) -> Arc<Cache<K>> {
-        let (queues, access_changed) = (self.queues.clone(), self.access_changed.clone());
+        let queues = self.queues.clone();
+        let access_changed = self.access_changed.clone();
         Cache::start(&self.server, scope, tasks, move |old, new| match queues.upgrade().zip(new.or(old)) {
             Some((queues, object)) => on_change(&queues, object),
             None => access_changed.notify_one(),
@@ -125,9 +128,7 @@ fn on_control_plane(queues: &Queues, control_plane: &ControlPlane) {
 
 /// Marks for a scale-down race with Cluster API, so this does not wait for the planner's pace.
 fn on_deployment(queues: &Queues, deployment: &MachineDeployment) {
-    if let Some(region) = queues.links.region_of_cluster(&sibling(deployment, &deployment.spec.cluster_name)) {
-        queues.sites.wake_within(&region, URGENT);
-    }
+    queues.replan_with(&sibling(deployment, &deployment.spec.cluster_name), Urgency::Race, URGENT);
     wake_machines_in_outage(queues, deployment);
 }
 

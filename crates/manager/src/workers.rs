@@ -19,21 +19,26 @@ use crate::{
         caches::cluster_key,
         links::Links,
         queues::Queues,
+        regions::{RegionId, Regions},
         secrets::Secrets,
-        sites::{SiteId, Sites},
     },
     watches::Watches,
 };
 
 /// Watches, reconciles while the process is working, and returns once it has drained.
 pub(crate) async fn run(options: Options, config: Config, process: Arc<Process>) -> anyhow::Result<()> {
-    let (options, local_server) = (Arc::new(options), server_identity(&config).into());
-    let (server, scope) = (process.server(config)?, Scope::of(options.namespace()));
-    let (tasks, access_changed) = (Tasks::default(), Arc::new(Notify::new()));
-    let (links, sites, guests) = (Arc::<Links>::default(), Arc::<Sites>::default(), Arc::<Guests>::default());
+    let options = Arc::new(options);
+    let local_server = server_identity(&config).into();
+    let server = process.server(config)?;
+    let scope = Scope::of(options.namespace());
+    let tasks = Tasks::default();
+    let access_changed = Arc::new(Notify::new());
+    let links = Arc::<Links>::default();
+    let regions = Arc::<Regions>::default();
+    let guests = Arc::<Guests>::default();
     let (cluster_queue, cluster_worker) = queue("BerthCluster");
     let (machine_queue, machine_worker) = queue("BerthMachine");
-    let (site_queue, site_worker) = queue("infrastructure");
+    let (region_queue, region_worker) = queue("infrastructure");
     let queues = Arc::new_cyclic(|queues| {
         let watches = Watches {
             server: server.clone(),
@@ -44,13 +49,14 @@ pub(crate) async fn run(options: Options, config: Config, process: Arc<Process>)
         Queues {
             berth_clusters: cluster_queue,
             machines: machine_queue,
-            sites: site_queue,
+            regions: region_queue,
             caches: Arc::new(watches.start(&tasks)),
             links: links.clone(),
-            memory: sites.clone(),
+            memory: regions.clone(),
         }
     });
-    let (caches, secrets) = (queues.caches.clone(), Secrets::watch(&server, scope, &tasks, queues.clone()).await);
+    let caches = queues.caches.clone();
+    let secrets = Secrets::watch(&server, scope, &tasks, queues.clone()).await;
     while !caches.are_synced() {
         access_changed.notified().await;
     }
@@ -63,7 +69,7 @@ pub(crate) async fn run(options: Options, config: Config, process: Arc<Process>)
         caches: caches.clone(),
         queues: queues.clone(),
         links: links.clone(),
-        sites: sites.clone(),
+        regions: regions.clone(),
         secrets: secrets.clone(),
         guests: guests.clone(),
         process: process.clone(),
@@ -75,23 +81,25 @@ pub(crate) async fn run(options: Options, config: Config, process: Arc<Process>)
         caches: caches.clone(),
         queues: queues.clone(),
         links: links.clone(),
-        sites: sites.clone(),
+        regions: regions.clone(),
         secrets,
         guests,
         node_waits: Default::default(),
+        stages: Default::default(),
     });
     let metrics = process.metrics.clone();
-    let for_sites =
-        Arc::new(planner::Handles { options, server, caches: caches.clone(), queues, links, sites, metrics });
+    let for_regions =
+        Arc::new(planner::Handles { options, server, caches: caches.clone(), queues, links, regions, metrics });
     let lane_of = |key: &ObjectKey| {
         caches.berth_machines.by_key(key).map(|machine| (cluster_key(&*machine), SiteName::of(&*machine)))
     };
     let namespace_of = |key: &ObjectKey| key.namespace.clone();
-    let (phases, meter) = (|| process.phase.subscribe(), |worker| process.metrics.meter(worker));
+    let phases = || process.phase.subscribe();
+    let meter = |worker| process.metrics.meter(worker);
     tokio::join!(
         cluster_worker.run(phases(), meter, namespace_of, move |key| cluster::reconcile(for_clusters.clone(), key)),
         machine_worker.run(phases(), meter, lane_of, move |key| machine::reconcile(for_machines.clone(), key)),
-        site_worker.run(phases(), meter, SiteId::clone, move |site| planner::reconcile(for_sites.clone(), site)),
+        region_worker.run(phases(), meter, RegionId::clone, move |key| planner::reconcile(for_regions.clone(), key)),
     );
     Ok(())
 }

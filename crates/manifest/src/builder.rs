@@ -120,7 +120,8 @@ fn extent(node: &Node) -> (usize, usize) {
 }
 
 fn map(mut children: impl ExactSizeIterator<Item = Node>) -> Result<Value, Problem> {
-    let (mut entries, mut merged) = (Vec::with_capacity(children.len() / 2), Vec::new());
+    let mut entries = Vec::with_capacity(children.len() / 2);
+    let mut merged = Vec::new();
     while let Some((key, child)) = children.next().zip(children.next()) {
         match key.value {
             Value::Scalar(name, Style::Plain) if &*name == "<<" => {

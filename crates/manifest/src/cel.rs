@@ -31,7 +31,8 @@ fn rewrite(schema: &mut Value) {
 
 fn without_optionals(rule: &str) -> String {
     let spell_out = |chain: &Captures| {
-        let (mut path, mut tests) = (chain[1].to_owned(), Vec::new());
+        let mut path = chain[1].to_owned();
+        let mut tests = Vec::new();
         for step in chain[2].split(".?").skip(1) {
             path = format!("{path}.{step}");
             tests.push(format!("has({path})"));

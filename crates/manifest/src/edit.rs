@@ -134,7 +134,7 @@ impl Node {
         }
     }
 
-    /// The same with every null removed.
+    /// Removes every null.
     pub fn without_nulls(mut self) -> Self {
         self.drop_nulls();
         self

@@ -11,7 +11,8 @@ use crate::{
     builder::{Builder, Limits, NO_ANCHOR},
 };
 
-const LIMITS: Limits = Limits { values: 50_000_000, depth: 128, alias_bytes: 256 << 20 };
+/// A value takes up to 140 bytes while its list is built, so the most that a file may have fit in 3 GiB.
+const LIMITS: Limits = Limits { values: 20_000_000, depth: 128, alias_bytes: 256 << 20 };
 
 /// Reads UTF-8, or what a byte-order mark names.
 pub fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, Problem> {

@@ -1,12 +1,9 @@
 //! A snapshot of an infrastructure cluster, and the questions that it answers.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    net::IpAddr,
-};
+use std::{collections::BTreeSet, net::IpAddr, sync::Arc};
 
 use berth_api::{Architecture, BerthMachineSpec, Finding};
-use berth_placement::{FreeVolume, Host, Labels, Resources, Rule, Rules, Selector, Shape};
+use berth_placement::{FreeVolume, Host, Labels, Resources, Rule, Rules, Selector, Shape, SiteId};
 use ipnet::IpNet;
 use serde_json::Value;
 
@@ -23,123 +20,95 @@ pub struct Abilities {
     pub bootstrap_formats: &'static [&'static str],
 }
 
-/// A snapshot of one infrastructure cluster, as far as one set of credentials can see it. The provided methods are
-/// right for a backend with no hosts and no groups.
-pub trait Inventory: Send + Sync {
+/// A snapshot of one infrastructure cluster, as far as one set of credentials can see it.
+#[derive(Clone)]
+pub struct Inventory {
+    /// What it is and offers.
+    pub platform: Arc<dyn Platform>,
+    /// What a machine's spec comes to there.
+    pub renderer: Arc<dyn Renderer>,
+    /// Berth's VMs.
+    pub vms: Arc<dyn Vms>,
+    /// `None` if it has no hosts, or they cannot be read.
+    pub hosts: Option<Arc<dyn Hosts>>,
+}
+
+/// What an infrastructure cluster is and offers.
+pub trait Platform: Send + Sync {
     /// What its backend can do.
     fn abilities(&self) -> Abilities;
+    /// The zones that take new VMs in `namespace`, if the platform keeps a list of its own.
+    fn listed_zones(&self, namespace: &str) -> Option<BTreeSet<String>>;
+    /// The kinds that Berth may not read, and would check placement against.
+    fn unreadable(&self) -> Vec<&'static str>;
+    /// Whether a change of a VM's fence reaches its running instance.
+    fn updates_live(&self) -> bool;
+    /// Whether a watch behind it has just failed, so that another snapshot of the same hosts is to be preferred.
+    fn lags(&self) -> bool;
+    /// Why the platform's version is not supported.
+    fn unsupported_version(&self) -> Option<Finding>;
+    /// Whether it has the Multus network that a VM in `namespace` calls `name`.
+    fn has_network(&self, namespace: &str, name: &str) -> bool;
+}
+
+/// What a machine's spec comes to on one platform.
+pub trait Renderer: Send + Sync {
     /// What a VM would need from a host.
     fn needs(&self, blueprint: &Blueprint) -> Result<Needs, Finding>;
-    /// The VM, if the snapshot has it and it is the machine's own.
-    fn vm(&self, id: &VmId) -> Option<Vm>;
-    /// The name of the machine's VM, whatever name `id` has. It looks at every VM of the namespace.
-    fn name_of_vm(&self, id: &VmId) -> Option<String>;
     /// Exactly what `Backend::create` is given, so that a preview is what will happen.
     fn render(&self, request: &VmRequest) -> Manifests;
     /// What that VM would be once it ran on `host`, for a rehearsal.
     fn foresee(&self, id: &VmId, manifests: &Manifests, host: Option<&str>) -> Vm;
-
     /// Exactly what `Backend::keep_group` would create.
-    fn render_group(&self, _id: &SharedId, _members: &BTreeSet<String>) -> Option<Value> {
-        None
-    }
-    /// The zones that take new VMs in `namespace`, if the platform keeps a list of its own.
-    fn listed_zones(&self, _namespace: &str) -> Option<BTreeSet<String>> {
-        None
-    }
+    fn render_group(&self, id: &SharedId, members: &BTreeSet<String>) -> Option<Value>;
     /// The architecture that the backend's own part of a spec names.
-    fn architecture(&self, _spec: &BerthMachineSpec) -> Option<Architecture> {
-        None
-    }
-
+    fn architecture(&self, spec: &BerthMachineSpec) -> Option<Architecture>;
     /// A field of the backend's own part of a spec that the platform does not have, and would drop.
-    fn unknown_field(&self, _spec: &BerthMachineSpec) -> Option<UnknownField> {
-        None
-    }
-
+    fn unknown_field(&self, spec: &BerthMachineSpec) -> Option<UnknownField>;
     /// The user's required node affinities, for the fence.
-    fn affinities(&self, _spec: &BerthMachineSpec) -> Result<Vec<Selector>, Finding> {
-        Ok(Vec::new())
-    }
-
-    /// Whether there are hosts, and they can be read.
-    fn sees_hosts(&self) -> bool {
-        self.abilities().has_hosts && !self.unreadable().contains(&"Nodes")
-    }
-    /// The hosts, with what their Pods use. `None` if they cannot be read.
-    fn hosts(&self) -> Option<Vec<Host>> {
-        None
-    }
-    /// The labels of one host.
-    fn host_labels(&self, _host: &str) -> Option<&Labels> {
-        None
-    }
-    /// The values of `key` among the hosts that run VMs, sorted. `None` if hosts cannot be read.
-    fn zones(&self, _key: &str) -> Option<Vec<String>> {
-        None
-    }
-    /// Whether there is any such value.
-    fn has_zones(&self, key: &str) -> Option<bool> {
-        self.zones(key).map(|zones| !zones.is_empty())
-    }
-    /// Whether there are hosts that run VMs, and none of them is ready.
-    fn is_dead(&self) -> bool {
-        false
-    }
-    /// The zones in which no host is ready.
-    fn dead_zones(&self, _key: &str) -> Vec<String> {
-        Vec::new()
-    }
-    /// The kinds that Berth may not read, and would check placement against.
-    fn unreadable(&self) -> Vec<&'static str> {
-        Vec::new()
-    }
-    /// Volumes that no claim has taken.
-    fn free_volumes(&self) -> Vec<FreeVolume> {
-        Vec::new()
-    }
-    /// Whether a change of a VM's fence reaches its running instance.
-    fn updates_live(&self) -> bool {
-        false
-    }
-    /// The host of each machine that [`Self::hosts`] already counts, by namespace and machine id.
-    fn counted_machines(&self) -> BTreeMap<(&str, &str), &str> {
-        BTreeMap::new()
-    }
-    /// What a host must have, beyond the VM's own needs, for the VM to migrate there from where it is.
-    fn migration_rules(&self, _vm: &Vm) -> Vec<Rule> {
-        Vec::new()
-    }
-    /// Whether a watch behind it has just failed, so that another snapshot of the same hosts is to be preferred.
-    fn lags(&self) -> bool {
-        false
-    }
-    /// Why the platform's version is not supported.
-    fn unsupported_version(&self) -> Option<Finding> {
-        None
-    }
+    fn affinities(&self, spec: &BerthMachineSpec) -> Result<Vec<Selector>, Finding>;
     /// A claim in the spec that is not made with the VM, and so outlasts it.
-    fn named_claim(&self, _spec: &BerthMachineSpec) -> Option<String> {
-        None
-    }
-    /// Whether the snapshot has the Multus network that a VM in `namespace` calls `name`.
-    fn has_network(&self, _namespace: &str, _name: &str) -> bool {
-        false
-    }
+    fn named_claim(&self, spec: &BerthMachineSpec) -> Option<String>;
+}
+
+/// Berth's VMs on one site.
+pub trait Vms: Send + Sync {
+    /// The VM, if there is one and it is the machine's own.
+    fn vm(&self, id: &VmId) -> Option<Vm>;
+    /// The name of the machine's VM, whatever name `id` has. It looks at every VM of the namespace.
+    fn name_of_vm(&self, id: &VmId) -> Option<String>;
     /// Another machine's VM in the namespace of `id` that was given `address`, and is on this Multus network or, with
     /// none, on the pod network.
-    fn vm_with_address(&self, _id: &VmId, _multus: Option<&str>, _address: IpAddr) -> Option<String> {
-        None
-    }
-    /// Whether any two hosts differ in their CPU.
-    fn cpus_differ(&self) -> bool {
-        false
-    }
+    fn vm_with_address(&self, id: &VmId, multus: Option<&str>, address: IpAddr) -> Option<String>;
+}
+
+/// The hosts of one site.
+pub trait Hosts: Send + Sync {
+    /// Each with what its Pods use. The caller knows what the site is called.
+    fn list(&self, site: &SiteId) -> Vec<Host>;
+    /// The labels of one Node.
+    fn labels(&self, node: &str) -> Option<&Labels>;
+    /// The values of the label `key` among those that run VMs, sorted.
+    fn zones(&self, key: &str) -> Vec<String>;
+    /// Whether there is any such value.
+    fn has_zones(&self, key: &str) -> bool;
+    /// The zones in which no host is ready.
+    fn dead_zones(&self, key: &str) -> Vec<String>;
+    /// Whether some run VMs, and none of those is ready.
+    fn are_dead(&self) -> bool;
+    /// Volumes that no claim has taken.
+    fn free_volumes(&self, site: &SiteId) -> Vec<FreeVolume>;
+    /// The Node whose load, in [`Self::list`], includes the machine.
+    fn counted_on(&self, id: &VmId) -> Option<&str>;
+    /// Whether a Pod of the VM takes room on `node`. One stays for a moment after the VM has migrated away.
+    fn has_pod(&self, id: &VmId, node: &str) -> bool;
+    /// What a host must have, beyond the VM's own needs, for the VM to migrate there from where it is.
+    fn migration_rules(&self, vm: &Vm) -> Vec<Rule>;
+    /// Whether any two differ in their CPU.
+    fn cpus_differ(&self) -> bool;
     /// The CPU model for VMs that migrate among these hosts: the `recorded` one while it makes sense, else the
     /// newest that they share if they differ.
-    fn cpu_model(&self, _hosts: &[&Host], _recorded: Option<&str>) -> Option<String> {
-        None
-    }
+    fn cpu_model(&self, hosts: &[&Host], recorded: Option<&str>) -> Option<String>;
 }
 
 /// A field that the platform does not have.
@@ -147,7 +116,7 @@ pub trait Inventory: Send + Sync {
 pub struct UnknownField {
     /// The keys and list positions that lead to it from the machine's spec.
     pub path: Vec<String>,
-    /// The same for people, with a guess at what was meant.
+    /// That path in words, with a guess at what was meant.
     pub message: String,
 }
 

@@ -8,10 +8,11 @@ mod store;
 mod vm;
 
 pub use inventory::{
-    Abilities, Blueprint, Inventory, Manifests, Needs, SharedId, StaticAddress, UnknownField, VmRequest,
+    Abilities, Blueprint, Hosts, Inventory, Manifests, Needs, Platform, Renderer, SharedId, StaticAddress,
+    UnknownField, VmRequest, Vms,
 };
 pub use key::{ObjectKey, key_of, name_of, namespace_of};
-pub use labels::{has_label, selects};
+pub use labels::{has_label, parse_selector, selects};
 pub use source::{Scope, Source};
 pub use store::{Cached, Store, reduce};
 pub use vm::*;

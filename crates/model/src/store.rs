@@ -19,20 +19,54 @@ pub trait Cached:
     fn trim(&mut self) {
         self.meta_mut().managed_fields = None;
     }
+
+    /// The name of its Cluster, for a kind that is looked up by that.
+    fn cluster_name(&self) -> Option<&str> {
+        None
+    }
+}
+
+fn labelled_cluster(object: &impl Resource) -> Option<&str> {
+    object.meta().labels.as_ref()?.get(berth_api::keys::capi::CLUSTER_NAME).map(String::as_str)
 }
 
 impl Cached for berth_api::BerthCluster {}
-impl Cached for berth_api::BerthMachine {}
 impl Cached for berth_api::BerthMachineTemplate {}
 impl Cached for berth_api::VirtualMachineGroup {}
 impl Cached for berth_api::capi::Cluster {}
-impl Cached for berth_api::capi::Machine {}
-impl Cached for berth_api::capi::MachineDeployment {}
 impl Cached for berth_api::capi::MachineHealthCheck {}
 impl Cached for berth_api::capi::MachinePool {}
-impl Cached for berth_api::capi::MachineSet {}
 impl Cached for berth_api::control_plane::ControlPlane {}
-impl Cached for berth_api::ipam::IPAddressClaim {}
+
+impl Cached for berth_api::BerthMachine {
+    fn cluster_name(&self) -> Option<&str> {
+        labelled_cluster(self)
+    }
+}
+
+impl Cached for berth_api::ipam::IPAddressClaim {
+    fn cluster_name(&self) -> Option<&str> {
+        labelled_cluster(self)
+    }
+}
+
+impl Cached for berth_api::capi::Machine {
+    fn cluster_name(&self) -> Option<&str> {
+        Some(&self.spec.cluster_name)
+    }
+}
+
+impl Cached for berth_api::capi::MachineDeployment {
+    fn cluster_name(&self) -> Option<&str> {
+        Some(&self.spec.cluster_name)
+    }
+}
+
+impl Cached for berth_api::capi::MachineSet {
+    fn cluster_name(&self) -> Option<&str> {
+        Some(&self.spec.cluster_name)
+    }
+}
 
 /// Trims an object, and makes its metadata the same whether it came from a watch, an answer or a file.
 pub fn reduce<K: Cached>(object: &mut K) {
@@ -50,41 +84,49 @@ pub fn reduce<K: Cached>(object: &mut K) {
 
 /// A snapshot of one kind. Clones share their structure, so neither a clone nor a change copies it.
 #[derive(Debug)]
-pub struct Store<K>(OrdMap<Arc<str>, ByName<K>>);
+pub struct Store<K> {
+    by_namespace: OrdMap<Arc<str>, ByName<K>>,
+    by_cluster: OrdMap<ObjectKey, ByName<K>>,
+}
 
 type ByName<K> = OrdMap<Arc<str>, Arc<K>>;
 
 impl<K> Clone for Store<K> {
     fn clone(&self) -> Self {
-        Self(self.0.clone())
+        Self { by_namespace: self.by_namespace.clone(), by_cluster: self.by_cluster.clone() }
     }
 }
 
 impl<K> Default for Store<K> {
     fn default() -> Self {
-        Self(OrdMap::new())
+        Self { by_namespace: OrdMap::new(), by_cluster: OrdMap::new() }
     }
 }
 
 impl<K: Cached> Store<K> {
     /// One object. Cluster-scoped kinds have an empty namespace.
     pub fn get(&self, namespace: &str, name: &str) -> Option<&Arc<K>> {
-        self.0.get(namespace)?.get(name)
+        self.by_namespace.get(namespace)?.get(name)
     }
 
-    /// The same by its key.
+    /// One object, by its key.
     pub fn by_key(&self, key: &ObjectKey) -> Option<&Arc<K>> {
         self.get(&key.namespace, &key.name)
     }
 
     /// Every object, in order.
     pub fn iter(&self) -> impl Iterator<Item = &Arc<K>> {
-        self.0.values().flat_map(OrdMap::values)
+        self.by_namespace.values().flat_map(OrdMap::values)
     }
 
     /// The objects of one namespace, by name.
     pub fn in_namespace(&self, namespace: &str) -> impl Iterator<Item = &Arc<K>> + use<'_, K> {
-        self.0.get(namespace).into_iter().flat_map(OrdMap::values)
+        self.by_namespace.get(namespace).into_iter().flat_map(OrdMap::values)
+    }
+
+    /// The objects whose [`Cached::cluster_name`] is that of `cluster`, by name.
+    pub fn of_cluster(&self, cluster: &ObjectKey) -> impl Iterator<Item = &Arc<K>> + use<'_, K> {
+        self.by_cluster.get(cluster).into_iter().flat_map(OrdMap::values)
     }
 
     /// The objects of one namespace whose label `key` is `value`.
@@ -100,13 +142,13 @@ impl<K: Cached> Store<K> {
     /// The objects of one namespace whose names start with `prefix`.
     pub fn starting_with(&self, namespace: &str, prefix: &str) -> impl Iterator<Item = &Arc<K>> + use<'_, K> {
         let prefix = Arc::<str>::from(prefix);
-        let later = self.0.get(namespace).map(|by_name| by_name.range::<_, Arc<str>>(prefix.clone()..));
+        let later = self.by_namespace.get(namespace).map(|by_name| by_name.range::<_, Arc<str>>(prefix.clone()..));
         later.into_iter().flatten().take_while(move |(name, _)| name.starts_with(&*prefix)).map(|(_, object)| object)
     }
 
     /// Whether it holds nothing.
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.by_namespace.is_empty()
     }
 
     /// Adds or replaces an object.
@@ -115,20 +157,42 @@ impl<K: Cached> Store<K> {
         self.insert_reduced(Arc::new(object));
     }
 
-    /// The same for one that has been through [`reduce`].
+    /// Adds or replaces an object that has been through [`reduce`].
     pub fn insert_reduced(&mut self, object: Arc<K>) {
-        self.0.entry(namespace_of(&*object).into()).or_default().insert(name_of(&*object).into(), object);
+        let name = Arc::<str>::from(name_of(&*object));
+        let by_name = self.by_namespace.entry(namespace_of(&*object).into()).or_default();
+        let old = by_name.insert(name.clone(), object.clone());
+        if let Some(old) = old.filter(|old| old.cluster_name() != object.cluster_name()) {
+            self.unindex(&old);
+        }
+        if let Some(cluster) = cluster_of(&*object) {
+            self.by_cluster.entry(cluster).or_default().insert(name, object);
+        }
     }
 
     /// Removes an object.
     pub fn remove(&mut self, key: &ObjectKey) -> Option<Arc<K>> {
-        let by_name = self.0.get_mut(key.namespace.as_str())?;
-        let removed = by_name.remove(key.name.as_str());
+        let by_name = self.by_namespace.get_mut(key.namespace.as_str())?;
+        let removed = by_name.remove(key.name.as_str())?;
         if by_name.is_empty() {
-            self.0.remove(key.namespace.as_str());
+            self.by_namespace.remove(key.namespace.as_str());
         }
-        removed
+        self.unindex(&removed);
+        Some(removed)
     }
+
+    fn unindex(&mut self, object: &K) {
+        let Some(cluster) = cluster_of(object) else { return };
+        let Some(by_name) = self.by_cluster.get_mut(&cluster) else { return };
+        by_name.remove(name_of(object));
+        if by_name.is_empty() {
+            self.by_cluster.remove(&cluster);
+        }
+    }
+}
+
+fn cluster_of(object: &impl Cached) -> Option<ObjectKey> {
+    Some(ObjectKey::new(namespace_of(object), object.cluster_name()?))
 }
 
 impl<K: Cached> FromIterator<K> for Store<K> {

@@ -59,7 +59,7 @@ pub struct Vm {
     pub node_annotations: Labels,
     /// Its required node affinity.
     pub fence: Arc<Selector>,
-    /// The same of its instance, which follows a change only if the platform updates live.
+    /// The required node affinity of its instance, which follows a change only if the platform updates live.
     pub instance_fence: Option<Arc<Selector>>,
     /// Its claims as they are now.
     pub disks: Vec<AttachedDisk>,
@@ -97,7 +97,7 @@ pub enum Anchor {
 pub enum VmState {
     /// On its way to running.
     Starting(String),
-    /// The same, but held up by a wait that has a reason of its own.
+    /// On its way to running, but held up by a wait that has a reason of its own.
     Waiting(Reason, String),
     /// The scheduler finds no host.
     Unschedulable(String),
@@ -162,7 +162,7 @@ pub struct Switch {
     /// When the migration ended, if it has.
     pub ended: Option<Time>,
     /// Why the platform calls the VM not ready.
-    pub doubt: String,
+    pub symptom: String,
 }
 
 impl Switch {

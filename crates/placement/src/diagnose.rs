@@ -33,9 +33,10 @@ impl Aftermath<'_> {
     }
 
     fn shortfall(&self, at: usize, index: usize) -> Refusal {
-        let (pool, batch) = (self.pools[at], &self.pools[at].batches[index]);
+        let pool = self.pools[at];
+        let batch = &self.pools[at].batches[index];
         let zone = zones::demanded(pool, batch).or_else(|| self.zone_bound_to(at));
-        let zone_of = |host: usize| self.ledger.hosts[host].zone(&pool.zone_key);
+        let zone_of = |host: usize| pool.zone_key.of(self.ledger.hosts[host]);
         let in_scope: Vec<_> = (0..self.ledger.hosts.len())
             .filter(|&host| zones::is_offered(pool, zone_of(host)) && zone.is_none_or(|zone| zone == zone_of(host)))
             .collect();

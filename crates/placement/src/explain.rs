@@ -1,19 +1,20 @@
 //! Each host's verdict on one more machine of a pool.
 
 use crate::{
-    Batch, Input, Objection, Pool, PoolId, Zoning, eligibility, ledger::Ledger, skew::Skew, solver::host_limit, zones,
+    Batch, HostId, Input, Objection, Pool, PoolId, Zoning, eligibility, ledger::Ledger, skew::Skew, solver::host_limit,
+    zones,
 };
 
 /// Whether one host could take one more machine.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Verdict {
-    /// The host's name.
-    pub host: String,
+    /// Which.
+    pub host: HostId,
     /// Empty if it is eligible.
     pub objections: Vec<Objection>,
 }
 
-/// Judges every host, by name, for one more machine of the pool's template, before any zone is chosen and before
+/// Judges every host, by id, for one more machine of the pool's template, before any zone is chosen and before
 /// any other machine is planned. It is empty if the pool is unknown or hosts cannot be read.
 pub fn explain(input: &Input, id: &PoolId) -> Vec<Verdict> {
     let pool = input.pools.iter().find(|pool| pool.id == *id);
@@ -30,10 +31,10 @@ pub fn explain(input: &Input, id: &PoolId) -> Vec<Verdict> {
     let eligible: Vec<_> = ledger.hosts.iter().map(|host| eligibility::admits(&batch.shape, host)).collect();
     let crowding = crowding(pool, batch, &ledger, pinned, host_limit(pool, batch, &ledger, &eligible));
     let verdict = |(host, crowding): (&&crate::Host, Vec<Objection>)| {
-        let zone = host.zone(&pool.zone_key);
+        let zone = pool.zone_key.of(host);
         let is_outside = !zones::is_offered(pool, zone) || pinned.is_some_and(|pinned| pinned != zone);
         let objections = eligibility::objections(&batch.shape, host).chain(is_outside.then_some(Objection::WrongZone));
-        Verdict { host: host.name.clone(), objections: objections.chain(crowding).collect() }
+        Verdict { host: host.id.clone(), objections: objections.chain(crowding).collect() }
     };
     ledger
         .hosts
@@ -52,7 +53,7 @@ pub(crate) fn crowding(
     zone: Option<&str>,
     limit: Option<u32>,
 ) -> Vec<Vec<Objection>> {
-    let row = ledger.row(&batch.shape.request, &batch.shape.disks);
+    let row = ledger.row(&batch.shape);
     let hosts: Vec<_> = (0..ledger.hosts.len()).collect();
     let mut objections: Vec<_> = hosts.iter().map(|&host| ledger.shortages(host, &row)).collect();
     for (name, count) in pool.peers_by_host(&batch.revision) {

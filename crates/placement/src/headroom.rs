@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use crate::{
-    Batch, Host, Input, Member, Plan, Pool, Shape, admits,
+    Batch, Disk, Host, HostId, Input, Member, Plan, Pool, Resources, Shape, admits,
     ledger::{Column, Ledger},
     skew::Skew,
 };
@@ -17,65 +17,55 @@ impl<'a> Headroom<'a> {
     /// `None` if hosts cannot be read.
     pub fn after(input: &'a Input, plan: &Plan) -> Option<Self> {
         let mut headroom = Self { ledger: Ledger::new(input, input.hosts.as_ref()?) };
-        for (pool, planned) in input.pools.iter().filter_map(|pool| Some((pool, plan.pool(&pool.id)?))) {
-            for (batch, planned) in pool.batches.iter().zip(&planned.batches) {
-                planned
-                    .slots
-                    .iter()
-                    .filter_map(|slot| slot.host.as_deref())
-                    .for_each(|host| headroom.take(host, &batch.shape));
-            }
-        }
+        plan.reservations(input)
+            .for_each(|(_, reserved)| headroom.take(&reserved.host, &reserved.request, &reserved.disks));
         Some(headroom)
     }
 
-    /// Every host, by name.
+    /// Every host, by id.
     pub fn hosts(&self) -> impl Iterator<Item = &'a Host> {
         self.ledger.hosts.iter().copied()
     }
 
-    /// One host, by name.
-    pub fn host(&self, name: &str) -> Option<&'a Host> {
-        self.ledger.find(Some(name)).map(|host| self.ledger.hosts[host])
+    /// One host.
+    pub fn host(&self, id: &HostId) -> Option<&'a Host> {
+        self.ledger.find(Some(id)).map(|host| self.ledger.hosts[host])
     }
 
-    /// Sets aside room for one machine.
-    pub fn take(&mut self, host: &str, shape: &Shape) {
-        let row = self.ledger.row(&shape.request, &shape.disks);
-        if let Some(host) = self.ledger.find(Some(host)) {
-            self.ledger.take(host, &row);
+    /// Sets aside room for one machine, and free volumes for those of `disks` that are unbound.
+    pub fn take(&mut self, host: &HostId, request: &Resources, disks: &[Disk]) {
+        if let Some(at) = self.ledger.find(Some(host)) {
+            self.ledger.take(at, &self.ledger.row_on(&host.site, request, disks));
         }
     }
 
-    /// Gives back the room of a machine that has left.
-    pub fn release(&mut self, host: &str, shape: &Shape) {
-        if let Some(host) = self.ledger.find(Some(host)) {
-            self.ledger.give_back(host, &self.ledger.row(&shape.request, &shape.disks));
+    /// Gives back what was set aside, or what a machine had that has left.
+    pub fn release(&mut self, host: &HostId, request: &Resources, disks: &[Disk]) {
+        if let Some(at) = self.ledger.find(Some(host)) {
+            self.ledger.give_back(at, &self.ledger.row_on(&host.site, request, disks));
         }
     }
 
     /// How much of a resource is left on a host.
-    pub fn free(&self, host: &str, resource: &str) -> i64 {
-        let Some(host) = self.ledger.find(Some(host)) else { return 0 };
-        let mut amounts = self.ledger.columns.iter().zip(self.ledger.free(host));
-        let listed = amounts.find(|(column, _)| **column == Column::Resource(resource)).map(|(_, free)| free);
-        listed.unwrap_or_else(|| {
-            self.ledger.hosts[host].allocatable.get(resource) - self.ledger.hosts[host].used.get(resource)
-        })
+    pub fn free(&self, host: &HostId, resource: &str) -> i64 {
+        let Some(at) = self.ledger.find(Some(host)) else { return 0 };
+        let host = self.ledger.hosts[at];
+        self.ledger.free_of(at, resource).unwrap_or_else(|| host.allocatable.get(resource) - host.used.get(resource))
     }
 
-    pub(crate) fn space(&self, host: usize, shape: &Shape, row: &[i64]) -> u32 {
-        let (its, space) = (self.ledger.hosts[host], self.ledger.space(host, row));
+    pub(crate) fn space(&self, at: usize, shape: &Shape, row: &[i64]) -> u32 {
+        let host = self.ledger.hosts[at];
+        let space = self.ledger.space(at, row);
         // The ledger has columns only for what the pools' templates request, and an older machine may differ.
         let has_the_rest = || {
             let mut rest =
                 shape.request.iter().filter(|(name, _)| !self.ledger.columns.contains(&Column::Resource(name)));
-            rest.all(|(name, needed)| its.used.get(name) + needed <= its.allocatable.get(name))
+            rest.all(|(name, needed)| host.used.get(name) + needed <= host.allocatable.get(name))
         };
-        if space > 0 && admits(shape, its) && has_the_rest() { space } else { 0 }
+        if space > 0 && admits(shape, host) && has_the_rest() { space } else { 0 }
     }
 
-    /// The hosts in `mover`'s zone that the scheduler would let it move to, by name. Its own Pod still counts where
+    /// The hosts in `mover`'s zone that the scheduler would let it move to, by id. Its own Pod still counts where
     /// it is. `pool.members` must say where all of its peers are.
     pub fn targets<'b>(
         &'b self,
@@ -88,13 +78,16 @@ impl<'a> Headroom<'a> {
     }
 
     /// Whether `host` is one of those.
-    pub fn is_target(&self, pool: &Pool, mover: &Member, shape: &Shape, host: &str) -> bool {
+    pub fn is_target(&self, pool: &Pool, mover: &Member, shape: &Shape, host: &HostId) -> bool {
         self.ledger.find(Some(host)).is_some_and(self.suits(pool, mover, shape))
     }
 
     fn suits<'b>(&'b self, pool: &'b Pool, mover: &'b Member, shape: &'b Shape) -> impl Fn(usize) -> bool + 'b {
         // A VM that runs has its disks already.
-        let row = self.ledger.row(&shape.request, if mover.host.is_some() { &[] } else { &shape.disks });
+        let row = match &mover.host {
+            Some(host) => self.ledger.row_on(&host.site, &shape.request, &[]),
+            None => self.ledger.row(shape),
+        };
         let peers = shape.max_per_host.map(|_| pool.peers_by_host(&mover.revision)).unwrap_or_default();
         let mut is_skewed = BTreeSet::new();
         for spread in &shape.hard_spread {
@@ -105,9 +98,9 @@ impl<'a> Headroom<'a> {
         }
         move |at: usize| {
             let host = self.ledger.hosts[at];
-            Some(&host.name) != mover.host.as_ref()
-                && host.zone(&pool.zone_key) == mover.zone
-                && shape.max_per_host.is_none_or(|limit| *peers.get(host.name.as_str()).unwrap_or(&0) < limit)
+            Some(&host.id) != mover.host.as_ref()
+                && pool.zone_key.of(host) == mover.zone
+                && shape.max_per_host.is_none_or(|limit| *peers.get(&host.id).unwrap_or(&0) < limit)
                 && !is_skewed.contains(&at)
                 && self.space(at, shape, &row) > 0
         }

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, fmt, sync::Arc};
 
 use serde::Deserialize;
 
-use crate::Resources;
+use crate::{ids::HostId, resources::Resources};
 
 /// Kubernetes labels.
 pub type Labels = BTreeMap<String, String>;
@@ -12,24 +12,16 @@ pub type Labels = BTreeMap<String, String>;
 /// The label by which the scheduler tells hosts apart.
 pub const HOSTNAME: &str = "kubernetes.io/hostname";
 
-/// The label that tells apart the hosts of several infrastructure clusters. Berth gives it, and no Node has it.
+/// The label by which a person chooses the hosts of one site. Berth gives it, and no Node has it.
 pub const SITE: &str = "berth.cluster.x-k8s.io/site";
-
-/// The name of a host's Node.
-pub fn node_name(host: &str) -> &str {
-    host.rsplit_once('/').map_or(host, |(_, node)| node)
-}
 
 /// A hypervisor host.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Host {
-    /// Unique within an input: the Node's name, or `site/name` if Nodes of several sites have it. The hostname label can
-    /// differ.
-    pub name: String,
+    /// Unique within an input.
+    pub id: HostId,
     /// The Node's labels. Shared, since KubeVirt puts hundreds on each.
     pub labels: Arc<Labels>,
-    /// Labels that Berth gives it for planning, such as [`SITE`]. They come before the Node's own.
-    pub given_labels: Labels,
     /// The Node's taints.
     pub taints: Vec<Taint>,
     /// Whether the Node is marked unschedulable.
@@ -43,24 +35,14 @@ pub struct Host {
 }
 
 impl Host {
-    /// One of its labels, whoever gave it.
+    /// One of the Node's labels, or [`SITE`].
     pub fn label(&self, key: &str) -> Option<&str> {
-        self.given_labels.get(key).or_else(|| self.labels.get(key)).map(String::as_str)
+        if key == SITE { Some(&self.id.site.name) } else { self.labels.get(key).map(String::as_str) }
     }
 
-    /// Its site, if the input has several.
-    pub fn site(&self) -> Option<&str> {
-        self.given_labels.get(SITE).map(String::as_str)
-    }
-
-    /// The host's zone under the label `zone_key`.
-    pub fn zone(&self, zone_key: &str) -> &str {
-        self.label(zone_key).unwrap_or(UNNAMED_ZONE)
-    }
-
-    /// Whether one machine would fit if nothing else ran here.
-    pub fn is_large_enough(&self, request: &Resources) -> bool {
-        request.iter().all(|(name, needed)| needed <= self.allocatable.get(name))
+    /// Its value of the Node label `zone_label`.
+    pub fn zone(&self, zone_label: &str) -> &str {
+        self.labels.get(zone_label).map_or(UNNAMED_ZONE, String::as_str)
     }
 
     /// The taints that keep a machine with these tolerations away.

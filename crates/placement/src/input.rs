@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::{Disk, FreeVolume, Host, Resources, Selector, Toleration};
+use crate::{Disk, FreeVolume, Host, HostId, Reservation, Resources, Selector, SiteId, Toleration, ZoneKey};
 
 /// One set of hosts, and every pool that competes for them.
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -11,6 +11,8 @@ pub struct Input {
     pub hosts: Option<Vec<Host>>,
     /// Volumes that no claim has taken yet.
     pub free_volumes: Vec<FreeVolume>,
+    /// All room that is spoken for.
+    pub reservations: Vec<Reservation>,
     /// The pools, in any order.
     pub pools: Vec<Pool>,
     /// Whether a pin can be lifted from a running VM. If not, tight plans only prefer hosts.
@@ -31,7 +33,8 @@ pub struct PoolId {
 }
 
 impl PoolId {
-    pub(crate) fn cluster_key(&self) -> (&str, &str) {
+    /// The namespace and the name of its Cluster.
+    pub fn cluster_key(&self) -> (&str, &str) {
         (&self.namespace, &self.cluster)
     }
 }
@@ -41,8 +44,8 @@ impl PoolId {
 pub struct Pool {
     /// Unique within the input.
     pub id: PoolId,
-    /// The host label that names zones for this pool's cluster.
-    pub zone_key: String,
+    /// How this pool's cluster tells zones apart.
+    pub zone_key: ZoneKey,
     /// The zones that the cluster offers this pool; `None` for all.
     pub offered_zones: Option<BTreeSet<String>>,
     /// How its zone is found.
@@ -71,16 +74,16 @@ impl Pool {
     /// The tightest hard spread of `batch` over the pool's zones. A control plane's provider chooses its zones instead.
     pub fn zone_spread<'a>(&self, batch: &'a Batch) -> Option<&'a HardSpread> {
         let spreads =
-            batch.shape.hard_spread.iter().filter(|spread| spread.key == self.zone_key && !self.control_plane);
+            batch.shape.hard_spread.iter().filter(|spread| self.zone_key.is_label(&spread.key) && !self.control_plane);
         spreads.min_by_key(|spread| spread.max_skew)
     }
 
     /// How many members of `revision` each host has.
-    pub(crate) fn peers_by_host(&self, revision: &str) -> BTreeMap<&str, u32> {
+    pub fn peers_by_host(&self, revision: &str) -> BTreeMap<&HostId, u32> {
         let mut peers = BTreeMap::new();
         for member in self.members.iter().filter(|member| member.revision == revision) {
             if let Some(host) = &member.host {
-                *peers.entry(host.as_str()).or_default() += 1;
+                *peers.entry(host).or_default() += 1;
             }
         }
         peers
@@ -122,21 +125,8 @@ pub struct Member {
     pub revision: String,
     /// Where it is.
     pub zone: String,
-    /// The host that it runs on, or is planned for.
-    pub host: Option<String>,
-    /// What it will take from that host, while [`Host::used`] does not include it.
-    pub reserved: Option<Reservation>,
-}
-
-/// What a machine that is decided but not scheduled will take.
-#[derive(Debug, Clone, Default, PartialEq)]
-pub struct Reservation {
-    /// Its launcher's requests.
-    pub request: Resources,
-    /// Its disks, of which the unbound may take free volumes.
-    pub disks: Vec<Disk>,
-    /// It is pinned to its host, or prefers it, so machines that follow must not take its room.
-    pub steered: bool,
+    /// The host that it runs on, is planned for, or is on its way to.
+    pub host: Option<HostId>,
 }
 
 /// Identical machines that need a place.
@@ -171,6 +161,31 @@ pub struct Shape {
     pub preferred: Vec<(u32, Selector)>,
     /// The user has soft rules of their own, which a pin for the sake of evenness would override.
     pub has_preferences: bool,
+    /// The sites that it may use; any, if there are none. A site that counts it differently has its own request, rules,
+    /// tolerations and disks. The request above must then be no larger than on any site that it can really go to.
+    pub sites: BTreeMap<SiteId, Option<Shape>>,
+}
+
+impl Shape {
+    /// Its request, rules, tolerations and disks on one site. `None` if it may not go there.
+    pub fn on(&self, site: &SiteId) -> Option<&Self> {
+        match self.sites.get(site) {
+            Some(own) => Some(own.as_ref().unwrap_or(self)),
+            None => self.sites.is_empty().then_some(self),
+        }
+    }
+
+    /// Whether it would fit on `host` if nothing else ran there.
+    pub fn fits_empty(&self, host: &Host) -> bool {
+        let request = &self.on(&host.id.site).unwrap_or(self).request;
+        request.iter().all(|(name, needed)| needed <= host.allocatable.get(name))
+    }
+
+    /// What [`Self::on`] gives for each site, or once with `None` if any site will do.
+    pub(crate) fn each_site(&self) -> impl Iterator<Item = (Option<&SiteId>, &Self)> {
+        let named = self.sites.iter().map(move |(site, own)| (Some(site), own.as_ref().unwrap_or(self)));
+        named.chain(self.sites.is_empty().then_some((None, self)))
+    }
 }
 
 /// A node selector, and where it comes from.
@@ -210,7 +225,7 @@ pub struct HardSpread {
     pub ignore_affinity: bool,
     /// For a constraint with its own label selector, the matching Pods on each host. `None` counts the
     /// pool's members of the same revision.
-    pub peers: Option<BTreeMap<String, u32>>,
+    pub peers: Option<BTreeMap<HostId, u32>>,
     /// The constraint's own label selector does not match the new machines.
     pub excludes_self: bool,
 }
@@ -218,7 +233,7 @@ pub struct HardSpread {
 impl HardSpread {
     /// A pin leaves the scheduler one domain, which voids some constraints and makes others unsatisfiable.
     /// That is safe only where the planner sees everything that the constraint counts.
-    pub(crate) fn survives_pin(&self) -> bool {
+    pub fn survives_pin(&self) -> bool {
         self.peers.is_none() && self.min_domains <= 1 && !self.ignore_affinity
     }
 }

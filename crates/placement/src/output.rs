@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{PoolId, Refusal};
+use crate::{HostId, PoolId, Refusal};
 
 /// Where every wanted machine goes, or why it cannot.
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -55,9 +55,15 @@ pub struct Slot {
     /// Its zone.
     pub zone: String,
     /// `None` when hosts cannot be read.
-    pub host: Option<String>,
+    pub host: Option<HostId>,
     /// Whether the scheduler must be led to that host.
     pub steering: Steering,
+}
+
+impl Slot {
+    pub(crate) fn node(&self) -> Option<String> {
+        self.host.as_ref().map(|host| host.node.to_string())
+    }
 }
 
 /// How the scheduler is led to a planned host.

@@ -3,12 +3,13 @@
 use std::{collections::BTreeMap, rc::Rc};
 
 use crate::{
-    Batch, HardSpread, Input, Member, Pool, Zoning,
+    Batch, HardSpread, Input, Member, Pool, ZoneKey, Zoning,
     diagnose::Aftermath,
     ledger::Ledger,
     output::{BatchPlan, Plan, PoolPlan, Slot, Steering},
     partition::Partition,
     solver::{self, Admission, Placed, Solution, steps::Budget},
+    unseen,
     zones::Links,
 };
 
@@ -21,9 +22,9 @@ pub fn plan(input: &Input) -> Plan {
 pub fn plan_within(input: &Input, budget: Budget) -> Plan {
     let mut pools: Vec<_> = input.pools.iter().collect();
     pools.sort_by_key(|pool| &pool.id);
-    let stand_ins = if input.hosts.is_none() { Admission::stand_in_hosts(&pools) } else { Vec::new() };
-    let mut ledger = Ledger::new(input, input.hosts.as_deref().unwrap_or(&stand_ins));
-    let admission = Admission::new(&pools, &ledger, input.hosts.is_none());
+    let stand_ins = if input.hosts.is_none() { Admission::stand_in_hosts(&pools) } else { unseen::stand_ins(&pools) };
+    let mut ledger = Ledger::new(input, input.hosts.iter().flatten().chain(&stand_ins));
+    let admission = Admission::new(&pools, &ledger, input);
     let links = Links::new(&pools);
 
     let mut all = Solution::default();
@@ -34,7 +35,7 @@ pub fn plan_within(input: &Input, budget: Budget) -> Plan {
             let mut solution = solver::solve(&pools, chosen, &links, &ledger, &admission, budget);
             for (&(pool, batch), placed) in &mut solution.batches {
                 let shape = &pools[pool].batches[batch].shape;
-                let row = ledger.row(&shape.request, &shape.disks);
+                let row = ledger.row(shape);
                 // Another order of turns might have done better.
                 placed.cut_short |= overlap && placed.is_crowded_out;
                 for (host, tight) in &mut placed.hosts {
@@ -66,7 +67,7 @@ pub fn plan_within(input: &Input, budget: Budget) -> Plan {
 }
 
 /// Sets of pools that bear on each other through a cluster or a host, each split by zone key.
-fn rivals<'a>(pools: &[&'a Pool], admission: &Admission, hosts: usize) -> Vec<BTreeMap<&'a str, Vec<usize>>> {
+fn rivals<'a>(pools: &[&'a Pool], admission: &Admission, hosts: usize) -> Vec<BTreeMap<&'a ZoneKey, Vec<usize>>> {
     let mut partition = Partition::new(pools.len());
     let mut first_on_host = vec![None; hosts];
     let mut first_with_rules: BTreeMap<*const bool, usize> = BTreeMap::new();
@@ -82,7 +83,7 @@ fn rivals<'a>(pools: &[&'a Pool], admission: &Admission, hosts: usize) -> Vec<BT
             }
         }
     }
-    let mut sets: BTreeMap<usize, BTreeMap<&str, Vec<usize>>> = BTreeMap::new();
+    let mut sets: BTreeMap<usize, BTreeMap<&ZoneKey, Vec<usize>>> = BTreeMap::new();
     for (at, pool) in pools.iter().enumerate() {
         sets.entry(partition.root(at)).or_default().entry(&pool.zone_key).or_default().push(at);
     }
@@ -113,14 +114,18 @@ fn pool_plan(input: &Input, pools: &[&Pool], at: usize, all: &Solution, ledger: 
 
 fn slots(input: &Input, pool: &Pool, batch: &Batch, placed: &Placed, ledger: &Ledger) -> Vec<Slot> {
     let can_pin = input.can_pin && batch.shape.hard_spread.iter().all(HardSpread::survives_pin);
-    let slot = |&(host, tight): &(usize, bool)| Slot {
-        zone: ledger.hosts[host].zone(&pool.zone_key).into(),
-        host: input.hosts.as_ref().map(|_| ledger.hosts[host].name.clone()),
-        steering: match (tight && input.hosts.is_some(), can_pin) {
-            (false, _) => Steering::Free,
-            (true, true) => Steering::Pin,
-            (true, false) => Steering::Prefer,
-        },
+    let slot = |&(host, tight): &(usize, bool)| {
+        let host = ledger.hosts[host];
+        let is_real = input.hosts.is_some() && !host.id.site.is_unseen;
+        Slot {
+            zone: pool.zone_key.of(host).into(),
+            host: is_real.then(|| host.id.clone()),
+            steering: match (tight && is_real, can_pin) {
+                (false, _) => Steering::Free,
+                (true, true) => Steering::Pin,
+                (true, false) => Steering::Prefer,
+            },
+        }
     };
     let peers: Vec<&Member> = pool.members.iter().filter(|member| member.revision == batch.revision).collect();
     let by_host =

@@ -90,3 +90,13 @@ fn best_of(superlative: &str, hosts: usize, zone: &Option<String>) -> String {
         _ => format!("the {superlative} of {hosts} eligible hosts{}", within(zone)),
     }
 }
+
+impl Refusal {
+    /// Whether the machine could start if others made way.
+    pub fn is_for_lack_of_room(&self) -> bool {
+        match self {
+            Self::BudgetExhausted(best) => best.is_for_lack_of_room(),
+            other => matches!(other, Self::Full { .. } | Self::Constrained { .. }),
+        }
+    }
+}

@@ -30,6 +30,11 @@ impl Resources {
         other.iter().for_each(|(name, amount)| self.add(name, (amount - self.get(name)).max(0)));
     }
 
+    /// Lowers each resource to at most its amount in `other`.
+    pub fn lower_to(&mut self, other: &Self) {
+        self.0.iter_mut().for_each(|(name, amount)| *amount = other.get(name).min(*amount));
+    }
+
     /// The resources with a positive amount, by name.
     pub fn iter(&self) -> impl Iterator<Item = (&str, i64)> {
         self.0.iter().filter(|(_, amount)| **amount > 0).map(|(name, amount)| (name.as_str(), *amount))

@@ -2,12 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use crate::{Batch, Headroom, Host, Pool, admits, node_name, zones};
+use crate::{Batch, Headroom, Host, Pool, admits, zones};
 
 /// Whether a rollout to machines of the same shape would finish, whichever machine goes first.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Rollout {
-    /// It would.
+    /// It would, or the hosts that it needs cannot be read.
     Finishes,
     /// It would, but a new control-plane machine must start beside an outgoing one in these zones.
     SharesHosts(BTreeSet<String>),
@@ -56,25 +56,30 @@ impl Headroom<'_> {
     }
 
     fn rollout_in(&self, pool: &Pool, template: &Batch, zone: Option<&str>, moments: &[Moment]) -> Rollout {
+        if pool.may_go_unseen(zone) {
+            return Rollout::Finishes;
+        }
         let shape = &template.shape;
-        let (row, held) = (self.ledger.row(&shape.request, &shape.disks), pool.peers_by_host(&template.revision));
+        let row = self.ledger.row(shape);
+        let held = pool.peers_by_host(&template.revision);
         let is_usable = |(_, host): &(usize, &&Host)| {
-            let its_zone = host.zone(&pool.zone_key);
+            let its_zone = pool.zone_key.of(host);
             zones::is_offered(pool, its_zone)
                 && zone.is_none_or(|zone| zone == its_zone)
-                && host.is_large_enough(&shape.request)
+                && shape.fits_empty(host)
                 && admits(shape, host)
         };
         // Each host with its places: those that the pool holds, and those that are free.
-        let (mut places, mut full_hosts) = (Vec::new(), Vec::new());
+        let mut places = Vec::new();
+        let mut full_hosts = Vec::new();
         for (at, host) in self.ledger.hosts.iter().enumerate().filter(is_usable) {
             let space = self.space(at, shape, &row);
             if space > 0 && !pool.control_plane && shape.max_per_host.is_none() {
                 return Rollout::Finishes;
             }
-            places.push(held.get(host.name.as_str()).unwrap_or(&0) + space);
+            places.push(held.get(&host.id).unwrap_or(&0) + space);
             if space == 0 {
-                full_hosts.push(node_name(&host.name).into());
+                full_hosts.push(host.id.node.to_string());
             }
         }
         places.sort_unstable();
@@ -102,7 +107,8 @@ impl Headroom<'_> {
 /// Every moment that can arise, keyed by how many machines the zone held at first. The kubeadm control plane adds
 /// to the zone with the fewest new machines, then the fewest in all, and removes from the fullest. Ties go any way.
 fn control_plane_moments(held: Vec<u32>, machines: u32) -> BTreeSet<(u32, Moment)> {
-    let (mut moments, mut seen) = (BTreeSet::new(), BTreeSet::new());
+    let mut moments = BTreeSet::new();
+    let mut seen = BTreeSet::new();
     let mut open = vec![held.into_iter().map(|held| (held, held, 0)).collect::<Vec<_>>()];
     while let Some(mut zones) = open.pop() {
         zones.sort_unstable();
@@ -116,7 +122,8 @@ fn control_plane_moments(held: Vec<u32>, machines: u32) -> BTreeSet<(u32, Moment
         };
         let best = zones.iter().filter_map(rank).min();
         for at in (0..zones.len()).filter(|&at| rank(&zones[at]) == best) {
-            let (mut next, (at_first, old, new)) = (zones.clone(), zones[at]);
+            let mut next = zones.clone();
+            let (at_first, old, new) = zones[at];
             if adds {
                 moments.insert((at_first, (old, new)));
             }

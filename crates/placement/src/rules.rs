@@ -12,7 +12,7 @@ const ARCHITECTURE: &str = "kubernetes.io/arch";
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Assignment {
-    /// The planned host. It is where the ledger counts the machine until the scheduler has placed it.
+    /// The Node of the planned host. It is where the ledger counts the machine until the scheduler has placed it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub host: Option<String>,
     /// How firmly the scheduler is led there.
@@ -32,7 +32,7 @@ impl Assignment {
         // Where the plan itself shares a host with an outgoing machine, this preference would fight the spread.
         let has_room = slot.host.is_some() && outgoing().all(|member| member.host != slot.host);
         let avoid_revisions = outgoing().filter(|_| has_room).map(|member| member.revision.clone()).collect();
-        Self { host: slot.host.clone(), steering: slot.steering, avoid_revisions, ..Self::default() }
+        Self { host: slot.node(), steering: slot.steering, avoid_revisions, ..Self::default() }
     }
 
     /// Gives `slot` to a control-plane machine. A control plane has no revision label, so its rule names peers:
@@ -47,7 +47,7 @@ impl Assignment {
             host => staying().filter(|peer| peer.host != *host && Some(staying_on[&peer.host]) >= limit).collect(),
         };
         let separate_from = peers.into_iter().map(|member| member.id.clone()).collect();
-        Self { host: slot.host.clone(), steering: slot.steering, separate_from, ..Self::default() }
+        Self { host: slot.node(), steering: slot.steering, separate_from, ..Self::default() }
     }
 }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use crate::{
-    input::{Batch, Input, Member, Pool, Reservation, Zoning},
+    input::{Batch, Input, Member, Pool, Zoning},
     output::Plan,
     refusal::Refusal,
     zones::{self, Links},
@@ -67,14 +67,11 @@ fn settle(pool: &Pool, plan: &Plan) -> Pool {
     let Some(planned) = plan.pool(&pool.id) else { return pool };
     for (batch, planned) in pool.batches.iter_mut().zip(&planned.batches) {
         batch.count -= planned.slots.len() as u32;
-        let reservation =
-            Reservation { request: batch.shape.request.clone(), disks: batch.shape.disks.clone(), steered: false };
         pool.members.extend(planned.slots.iter().map(|slot| Member {
             id: String::new(),
             revision: batch.revision.clone(),
             zone: slot.zone.clone(),
             host: slot.host.clone(),
-            reserved: Some(reservation.clone()),
         }));
     }
     if pool.zoning.fixed().is_none()

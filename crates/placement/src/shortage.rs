@@ -7,9 +7,9 @@ use std::{
 
 use crate::{
     eligibility::{self, Objection},
-    host::{Host, node_name},
+    host::Host,
     input::{Batch, Pool, RuleKind},
-    ledger::{Column, Ledger},
+    ledger::Ledger,
     refusal::Refusal,
 };
 
@@ -26,7 +26,7 @@ pub(crate) fn no_eligible_host(
 ) -> Refusal {
     let objections_of = |host: &Host| -> Vec<Objection> {
         match hosts_are_unknown {
-            true => eligibility::zone_objections(&batch.shape, &pool.zone_key, host.zone(&pool.zone_key)).collect(),
+            true => eligibility::blind_objections(&batch.shape, &pool.zone_key.label, pool.zone_key.of(host)),
             false => eligibility::objections(&batch.shape, host).collect(),
         }
     };
@@ -58,7 +58,7 @@ pub(crate) fn no_eligible_host(
 
 /// Hosts that lack only a volume are closer than any that lacks room.
 pub(crate) fn no_room_or_volume(ledger: &Ledger, batch: &Batch, hosts: &[usize], zone: Option<String>) -> Refusal {
-    let row = ledger.row(&batch.shape.request, &batch.shape.disks);
+    let row = ledger.row(&batch.shape);
     let shortages = hosts.iter().map(|&host| ledger.shortages(host, &row));
     let of_volumes = shortages.filter(|all| all.iter().all(|one| matches!(one, Objection::NoFreeVolume { .. })));
     match commonest(of_volumes.flatten()).into_iter().next() {
@@ -72,21 +72,20 @@ pub(crate) fn no_room(ledger: &Ledger, batch: &Batch, hosts: &[usize], zone: Opt
     let closest = |amount: &dyn Fn(usize, &str) -> i64| {
         let share =
             |host: usize, (name, needed): (&str, i64)| (i128::from(amount(host, name)) << 20) / i128::from(needed);
-        let worst =
-            |host: usize| batch.shape.request.iter().min_by_key(|&need| share(host, need)).map(|need| (host, need));
+        let worst = |host: usize| {
+            let request = &batch.shape.on(&ledger.hosts[host].id.site)?.request;
+            request.iter().min_by_key(|&need| share(host, need)).map(|need| (host, need))
+        };
         let best =
             hosts.iter().filter_map(|&host| worst(host)).max_by_key(|&(host, need)| (share(host, need), Reverse(host)));
         let (host, (resource, needed)) = best.unwrap_or((hosts[0], ("memory", 0)));
-        (node_name(&ledger.hosts[host].name).to_owned(), resource.to_owned(), needed, amount(host, resource))
+        (ledger.hosts[host].id.node.to_string(), resource.to_owned(), needed, amount(host, resource))
     };
     let (largest, resource, needed, allocatable) = closest(&|host, name| ledger.hosts[host].allocatable.get(name));
     if needed > allocatable {
         return Refusal::NeverFits { resource, needed, hosts: hosts.len(), largest, allocatable };
     }
-    let (emptiest, resource, needed, free) = closest(&|host, name| {
-        let column = ledger.columns.iter().position(|column| *column == Column::Resource(name));
-        column.and_then(|column| ledger.free(host).nth(column)).unwrap_or(0)
-    });
+    let (emptiest, resource, needed, free) = closest(&|host, name| ledger.free_of(host, name).unwrap_or(0));
     Refusal::Full { resource, needed, hosts: hosts.len(), emptiest, free, zone }
 }
 

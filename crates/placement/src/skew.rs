@@ -26,18 +26,18 @@ impl Skew {
         hosts: &[usize],
     ) -> Self {
         let on_host = match &spread.peers {
-            Some(peers) => peers.iter().map(|(host, count)| (host.as_str(), *count)).collect(),
+            Some(peers) => peers.iter().map(|(host, count)| (host, *count)).collect(),
             None => pool.peers_by_host(&batch.revision),
         };
         let mut domains: BTreeMap<&str, usize> = BTreeMap::new();
         let mut peers = Vec::new();
         let mut domain_by_host = vec![None; ledger.hosts.len()];
         for (at, host) in ledger.hosts.iter().enumerate() {
-            let is_inside = spread.ignore_affinity || zone.is_none_or(|zone| host.zone(&pool.zone_key) == zone);
+            let is_inside = spread.ignore_affinity || zone.is_none_or(|zone| pool.zone_key.of(host) == zone);
             let Some(name) = spread_domain(&batch.shape, spread, host).filter(|_| is_inside) else { continue };
             let domain = *domains.entry(name).or_insert(peers.len());
             peers.resize(domains.len(), 0);
-            peers[domain] += on_host.get(host.name.as_str()).unwrap_or(&0);
+            peers[domain] += on_host.get(&host.id).unwrap_or(&0);
             domain_by_host[at] = Some(domain);
         }
         Self {

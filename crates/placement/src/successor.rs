@@ -22,14 +22,15 @@ impl<'a> Headroom<'a> {
         let zone = batch.zone.clone().unwrap_or_default();
         let newcomer = Member { revision: batch.revision.clone(), zone, ..Member::default() };
         let peers = pool.peers_by_host(&batch.revision);
-        let best = self.targets(pool, &newcomer, &batch.shape).min_by_key(|host| peers.get(host.name.as_str()));
+        let best = self.targets(pool, &newcomer, &batch.shape).min_by_key(|host| peers.get(&host.id));
         best.ok_or_else(|| self.why_none(pool, &batch, &newcomer.zone))
     }
 
     fn why_none(&self, pool: &Pool, batch @ Batch { shape, .. }: &Batch, zone: &str) -> Refusal {
-        let (ledger, row) = (&self.ledger, self.ledger.row(&shape.request, &shape.disks));
+        let ledger = &self.ledger;
+        let row = self.ledger.row(shape);
         let in_zone: Vec<_> =
-            (0..ledger.hosts.len()).filter(|&at| ledger.hosts[at].zone(&pool.zone_key) == zone).collect();
+            (0..ledger.hosts.len()).filter(|&at| pool.zone_key.of(ledger.hosts[at]) == zone).collect();
         let eligible: Vec<_> = in_zone.iter().copied().filter(|&at| admits(shape, ledger.hosts[at])).collect();
         let zone = Some(zone.to_owned());
         if eligible.is_empty() {
@@ -39,9 +40,9 @@ impl<'a> Headroom<'a> {
         if with_room.is_empty() {
             return no_room_or_volume(ledger, batch, &eligible, zone);
         }
-        let (peers, limit) = (pool.peers_by_host(&batch.revision), shape.max_per_host.unwrap_or(u32::MAX));
-        let is_below_limit =
-            |&&at: &&usize| peers.get(ledger.hosts[at].name.as_str()).is_none_or(|peers| *peers < limit);
+        let peers = pool.peers_by_host(&batch.revision);
+        let limit = shape.max_per_host.unwrap_or(u32::MAX);
+        let is_below_limit = |&&at: &&usize| peers.get(&ledger.hosts[at].id).is_none_or(|peers| *peers < limit);
         let objection = match shape.hard_spread.first().filter(|_| with_room.iter().any(is_below_limit)) {
             Some(spread) => Objection::WouldSkew { key: spread.key.clone(), max_skew: spread.max_skew },
             None => Objection::AtLimit(limit),

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::{Host, Labels, Selector, SelectorTerm};
+use crate::{Host, Labels, Selector, SelectorTerm, SiteId};
 
 /// Each current topology label, with the beta label that it replaced.
 const LEGACY_LABELS: [(&str, &str); 2] = [
@@ -63,7 +63,9 @@ impl VolumeRequest {
 pub struct FreeVolume {
     /// What it offers.
     pub offer: VolumeRequest,
-    /// The hosts that reach it.
+    /// Where it is.
+    pub site: SiteId,
+    /// The hosts there that reach it.
     pub reach: Selector,
 }
 

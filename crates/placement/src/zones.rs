@@ -32,7 +32,8 @@ impl Links {
                 links.apart[other].insert(at);
             }
             for other in find(&pool.same_zone_as) {
-                let (ours, theirs) = (held_in[links.leader(at)], held_in[links.leader(other)]);
+                let ours = held_in[links.leader(at)];
+                let theirs = held_in[links.leader(other)];
                 let spans = pool.zoning == Zoning::Spread || pools[other].zoning == Zoning::Spread;
                 if spans || ours.zip(theirs).is_some_and(|(ours, theirs)| ours != theirs) {
                     links.blocked.insert(at, Refusal::CannotJoin { pool: pools[other].id.name.clone() });

@@ -4,7 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use berth_placement::{
-    Batch, BatchPlan, Disk, HOSTNAME, HardSpread, Host, Input, Plan, Pool, PoolId, PoolPlan, Resources, Zoning,
+    Batch, BatchPlan, Disk, HOSTNAME, HardSpread, Host, HostId, Input, Plan, Pool, PoolId, PoolPlan, Resources, Zoning,
 };
 
 /// A way in which a plan breaks its input's rules.
@@ -17,13 +17,13 @@ pub enum Violation {
     /// A machine is outside the zone that its pool, batch or cluster allows.
     WrongZone { pool: PoolId, zone: String },
     /// A machine is on a host that its selectors, tolerations or disks rule out.
-    Ineligible { pool: PoolId, host: String },
+    Ineligible { pool: PoolId, host: HostId },
     /// A host is given more than it has.
-    Overcommitted { host: String, resource: String },
+    Overcommitted { host: HostId, resource: String },
     /// A host has too few free volumes for its new claims.
-    TooFewVolumes { host: String },
+    TooFewVolumes { host: HostId },
     /// A host has more of the pool's machines than its limit.
-    OverLimit { pool: PoolId, host: String },
+    OverLimit { pool: PoolId, host: HostId },
     /// A hard spread constraint is broken.
     Skewed { pool: PoolId, key: String },
     /// `sameZoneAs` is broken.
@@ -34,7 +34,7 @@ pub enum Violation {
 
 /// Every hard rule that `plan` breaks. What the input already broke is not held against it.
 pub fn check(input: &Input, plan: &Plan) -> Vec<Violation> {
-    let hosts: BTreeMap<&str, &Host> = input.hosts.iter().flatten().map(|host| (host.name.as_str(), host)).collect();
+    let hosts: BTreeMap<&HostId, &Host> = input.hosts.iter().flatten().map(|host| (&host.id, host)).collect();
     let mut violations = Vec::new();
     for pool in &input.pools {
         let Some(planned) = plan.pool(&pool.id).filter(|planned| is_accounted_for(pool, planned)) else {
@@ -63,7 +63,7 @@ fn is_accounted_for(pool: &Pool, planned: &PoolPlan) -> bool {
 
 fn check_slots(
     input: &Input,
-    hosts: &BTreeMap<&str, &Host>,
+    hosts: &BTreeMap<&HostId, &Host>,
     pool: &Pool,
     planned: &PoolPlan,
     batch: &Batch,
@@ -71,14 +71,14 @@ fn check_slots(
     violations: &mut Vec<Violation>,
 ) {
     for slot in &batch_plan.slots {
-        let host = slot.host.as_deref().and_then(|name| hosts.get(name));
+        let host = slot.host.as_ref().and_then(|name| hosts.get(name));
         let is_right_zone = match (&batch.zone, &pool.zoning) {
             (Some(zone), _) | (None, Zoning::Pinned(zone) | Zoning::Settled(zone)) => slot.zone == *zone,
             (None, Zoning::Spread) => true,
             (None, _) => planned.zone.as_ref() == Some(&slot.zone),
         };
         let is_offered = pool.offered_zones.as_ref().is_none_or(|offered| offered.contains(&slot.zone));
-        if !is_right_zone || !is_offered || host.is_some_and(|host| host.zone(&pool.zone_key) != slot.zone) {
+        if !is_right_zone || !is_offered || host.is_some_and(|host| pool.zone_key.of(host) != slot.zone) {
             violations.push(Violation::WrongZone { pool: pool.id.clone(), zone: slot.zone.clone() });
         }
         if input.hosts.is_some() && !host.is_some_and(|host| suits(batch, host)) {
@@ -89,7 +89,7 @@ fn check_slots(
 }
 
 fn suits(batch: &Batch, host: &Host) -> bool {
-    let shape = &batch.shape;
+    let Some(shape) = batch.shape.on(&host.id.site) else { return false };
     !host.down
         && !host.is_cordoned_for(&shape.tolerations)
         && host.untolerated(&shape.tolerations).next().is_none()
@@ -105,7 +105,7 @@ fn has_keys(batch: &Batch, host: &Host) -> bool {
 
 /// Host limits and hard spread, in the end state.
 fn check_sharing(
-    hosts: &BTreeMap<&str, &Host>,
+    hosts: &BTreeMap<&HostId, &Host>,
     pool: &Pool,
     planned: &PoolPlan,
     batch: &Batch,
@@ -116,13 +116,13 @@ fn check_sharing(
     let added = tally(same_revision.flat_map(|(_, plan)| &plan.slots).map(|slot| &slot.host));
     let before =
         tally(pool.members.iter().filter(|member| member.revision == batch.revision).map(|member| &member.host));
-    let on = |counts: &BTreeMap<&str, u32>, host: &str| counts.get(host).copied().unwrap_or(0);
+    let on = |counts: &BTreeMap<&HostId, u32>, host: &HostId| counts.get(host).copied().unwrap_or(0);
     let used: Vec<_> =
         tally(batch_plan.slots.iter().map(|slot| &slot.host)).into_keys().filter_map(|name| hosts.get(name)).collect();
 
     for host in &used {
         // Batches of one revision can differ in their limit, and the looser one may come second.
-        let own = batch_plan.slots.iter().filter(|slot| slot.host.as_ref() == Some(&host.name)).count() as u32;
+        let own = batch_plan.slots.iter().filter(|slot| slot.host.as_ref() == Some(&host.id)).count() as u32;
         let limit = batch.shape.max_per_host.or(batch_plan.max_per_host);
         let loosest = planned
             .batches
@@ -130,23 +130,22 @@ fn check_sharing(
             .filter(|plan| !plan.slots.is_empty())
             .map(|plan| plan.max_per_host.unwrap_or(u32::MAX))
             .max();
-        let held = on(&before, &host.name);
+        let held = on(&before, &host.id);
         if limit.is_some_and(|limit| held + own > limit)
-            || loosest.is_some_and(|limit| held + on(&added, &host.name) > limit)
+            || loosest.is_some_and(|limit| held + on(&added, &host.id) > limit)
         {
-            violations.push(Violation::OverLimit { pool: pool.id.clone(), host: host.name.clone() });
+            violations.push(Violation::OverLimit { pool: pool.id.clone(), host: host.id.clone() });
         }
     }
     for spread in &batch.shape.hard_spread {
         let peers = |host: &Host| {
             let present =
-                spread.peers.as_ref().map_or(on(&before, &host.name), |peers| *peers.get(&host.name).unwrap_or(&0));
-            present + if spread.excludes_self { 0 } else { on(&added, &host.name) }
+                spread.peers.as_ref().map_or(on(&before, &host.id), |peers| *peers.get(&host.id).unwrap_or(&0));
+            present + if spread.excludes_self { 0 } else { on(&added, &host.id) }
         };
         let is_skewed = used.iter().any(|used| {
             let mut domains: BTreeMap<&String, u32> = BTreeMap::new();
-            let is_near =
-                |host: &Host| spread.ignore_affinity || host.zone(&pool.zone_key) == used.zone(&pool.zone_key);
+            let is_near = |host: &Host| spread.ignore_affinity || pool.zone_key.of(host) == pool.zone_key.of(used);
             for host in hosts.values().filter(|host| is_near(host) && forms_domain(batch, spread, host)) {
                 *domains.entry(&host.labels[&spread.key]).or_default() += peers(host);
             }
@@ -163,7 +162,7 @@ fn check_sharing(
 }
 
 fn forms_domain(batch: &Batch, spread: &HardSpread, host: &Host) -> bool {
-    let shape = &batch.shape;
+    let Some(shape) = batch.shape.on(&host.id.site) else { return false };
     let is_selected = shape.rules.iter().all(|rule| rule.selector.matches(host))
         && shape.disks.iter().all(|disk| !disk.hotplug || disk.unbound.is_some() || disk.reach.matches(host));
     has_keys(batch, host)
@@ -171,9 +170,9 @@ fn forms_domain(batch: &Batch, spread: &HardSpread, host: &Host) -> bool {
         && (!spread.honor_taints || host.untolerated(&shape.tolerations).next().is_none())
 }
 
-fn tally<'a>(hosts: impl Iterator<Item = &'a Option<String>>) -> BTreeMap<&'a str, u32> {
+fn tally<'a>(hosts: impl Iterator<Item = &'a Option<HostId>>) -> BTreeMap<&'a HostId, u32> {
     let mut counts = BTreeMap::new();
-    hosts.flatten().for_each(|host| *counts.entry(host.as_str()).or_default() += 1);
+    hosts.flatten().for_each(|host| *counts.entry(host).or_default() += 1);
     counts
 }
 
@@ -196,34 +195,33 @@ fn check_links(input: &Input, plan: &Plan, pool: &Pool, planned: &PoolPlan, viol
     }
 }
 
-fn check_capacity(input: &Input, plan: &Plan, hosts: &BTreeMap<&str, &Host>, violations: &mut Vec<Violation>) {
-    let mut reserved: BTreeMap<&str, Resources> = BTreeMap::new();
-    let mut added: BTreeMap<&str, (Resources, Vec<&Disk>)> = BTreeMap::new();
+fn check_capacity(input: &Input, plan: &Plan, hosts: &BTreeMap<&HostId, &Host>, violations: &mut Vec<Violation>) {
+    let mut reserved: BTreeMap<&HostId, Resources> = BTreeMap::new();
+    let mut added: BTreeMap<&HostId, (Resources, Vec<&Disk>)> = BTreeMap::new();
+    for reservation in &input.reservations {
+        reserved.entry(&reservation.host).or_default().add_all(&reservation.request);
+    }
     for pool in &input.pools {
-        for (host, reservation) in
-            pool.members.iter().filter_map(|member| member.host.as_ref().zip(member.reserved.as_ref()))
-        {
-            reserved.entry(host).or_default().add_all(&reservation.request);
-        }
         for (batch, batch_plan) in
             pool.batches.iter().zip(plan.pool(&pool.id).into_iter().flat_map(|plan| &plan.batches))
         {
-            for host in batch_plan.slots.iter().filter_map(|slot| slot.host.as_deref()) {
+            for host in batch_plan.slots.iter().filter_map(|slot| slot.host.as_ref()) {
                 let (resources, disks) = added.entry(host).or_default();
-                resources.add_all(&batch.shape.request);
-                disks.extend(&batch.shape.disks);
+                let shape = batch.shape.on(&host.site).unwrap_or(&batch.shape);
+                resources.add_all(&shape.request);
+                disks.extend(&shape.disks);
             }
         }
     }
     for (host, (resources, disks)) in added.iter().filter_map(|(name, added)| hosts.get(name).zip(Some(added))) {
         for (resource, amount) in resources.iter() {
-            let held = host.used.get(resource) + reserved.get(&*host.name).map_or(0, |reserved| reserved.get(resource));
+            let held = host.used.get(resource) + reserved.get(&host.id).map_or(0, |reserved| reserved.get(resource));
             if held + amount > host.allocatable.get(resource) {
-                violations.push(Violation::Overcommitted { host: host.name.clone(), resource: resource.into() });
+                violations.push(Violation::Overcommitted { host: host.id.clone(), resource: resource.into() });
             }
         }
         if !has_volumes_for(input, host, disks) {
-            violations.push(Violation::TooFewVolumes { host: host.name.clone() });
+            violations.push(Violation::TooFewVolumes { host: host.id.clone() });
         }
     }
 }
@@ -233,8 +231,11 @@ fn has_volumes_for(input: &Input, host: &Host, disks: &[&Disk]) -> bool {
     let mut claims: Vec<_> =
         disks.iter().filter(|disk| !disk.reach.matches(host)).filter_map(|disk| disk.unbound.as_ref()).collect();
     claims.sort_by_key(|claim| std::cmp::Reverse(claim.size));
-    let mut volumes: Vec<_> =
-        input.free_volumes.iter().filter(|volume| !claims.is_empty() && volume.reach.matches(host)).collect();
+    let mut volumes: Vec<_> = input
+        .free_volumes
+        .iter()
+        .filter(|volume| !claims.is_empty() && volume.site == host.id.site && volume.reach.matches(host))
+        .collect();
     volumes.sort_by_key(|volume| volume.offer.size);
     claims.into_iter().all(|claim| {
         let smallest = volumes.iter().position(|volume| volume.offer.covers(claim));

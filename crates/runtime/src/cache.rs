@@ -13,7 +13,7 @@ use tokio::time::Instant;
 
 use crate::{
     RequestError, Server, Tasks,
-    retry::{Backoff, Doubt},
+    retry::{Backoff, Retries},
     unparsed::Unparsed,
     watch::{Detail, Event, Events, watch},
 };
@@ -53,6 +53,8 @@ struct State<K> {
     store: Store<K>,
     /// The part of a list that has arrived.
     listed: Store<K>,
+    /// The newest resource version that the store had when that list began.
+    known_before_list: u64,
     access: Access,
     /// The newest resource version that the watch has delivered.
     watched_to: u64,
@@ -68,7 +70,8 @@ impl<K: Cached> Cache<K> {
         on_change: impl Fn(Option<&K>, Option<&K>) + Send + Sync + 'static,
     ) -> Arc<Self> {
         let cache = Arc::new(Self::new(Box::new(on_change)));
-        let (server, is_optional) = (server.clone(), scope.is_optional);
+        let server = server.clone();
+        let is_optional = scope.is_optional;
         let start_watch = move || watch::<K>(&server, &scope, Detail::Whole);
         tasks.spawn(follow(cache.clone(), is_optional, Box::new(start_watch)));
         cache
@@ -79,6 +82,7 @@ impl<K: Cached> Cache<K> {
             state: RwLock::new(State {
                 store: Store::default(),
                 listed: Store::default(),
+                known_before_list: 0,
                 access: Access::Syncing,
                 watched_to: 0,
             }),
@@ -91,7 +95,7 @@ impl<K: Cached> Cache<K> {
         self.state.read().store.clone()
     }
 
-    /// The same, unless the kind is withheld.
+    /// What it holds now, unless the kind is withheld.
     pub fn store_if_readable(&self) -> Option<Store<K>> {
         let state = self.state.read();
         matches!(state.access, Access::Ready | Access::Lagging | Access::Stale(_)).then(|| state.store.clone())
@@ -102,7 +106,7 @@ impl<K: Cached> Cache<K> {
         self.state.read().store.get(namespace, name).cloned()
     }
 
-    /// The same by its key.
+    /// One object, by its key.
     pub fn by_key(&self, key: &ObjectKey) -> Option<Arc<K>> {
         self.get(&key.namespace, &key.name)
     }
@@ -147,9 +151,20 @@ impl<K: Cached> Cache<K> {
         }
     }
 
-    fn replace(&self, listed: Store<K>) {
+    fn begin_list(&self) {
         let mut state = self.state.write();
-        state.watched_to = listed.iter().map(|object| version(&**object)).max().unwrap_or(0);
+        state.listed = Store::default();
+        state.known_before_list = state.store.iter().map(|object| version(&**object)).max().unwrap_or(0);
+    }
+
+    /// What Berth has written since the list was taken is kept. Anything older gives way even to a lower version, since a
+    /// restore takes versions back.
+    fn end_list(&self, taken_at: u64) {
+        let mut state = self.state.write();
+        let mut listed = std::mem::take(&mut state.listed);
+        let newer = state.store.iter().filter(|object| version(&***object) > taken_at.max(state.known_before_list));
+        newer.for_each(|written| listed.insert_reduced(written.clone()));
+        state.watched_to = taken_at;
         let old = std::mem::replace(&mut state.store, listed.clone());
         drop(state);
         for gone in old.iter().filter(|object| listed.by_key(&key_of(&***object)).is_none()) {
@@ -174,16 +189,13 @@ impl<K: Cached> Sink for Cache<K> {
     fn take(&self, event: Event) {
         let note_version = |object: &Unparsed| self.state.write().watched_to = version_in(&object.metadata);
         match event {
-            Event::ListBegun => self.state.write().listed = Store::default(),
+            Event::ListBegun => self.begin_list(),
             Event::Listed(object) => {
                 if let Some(object) = object.parse() {
                     self.state.write().listed.insert(object);
                 }
             }
-            Event::ListEnded => {
-                let listed = std::mem::take(&mut self.state.write().listed);
-                self.replace(listed);
-            }
+            Event::ListEnded(version) => self.end_list(version.parse().unwrap_or(0)),
             Event::Watching => {}
             Event::Changed(object) => {
                 note_version(&object);
@@ -210,17 +222,20 @@ impl<K: Cached> Sink for Cache<K> {
 }
 
 async fn follow(cache: Arc<dyn Sink>, is_optional: bool, mut start_watch: Box<dyn FnMut() -> Events + Send>) {
-    let (mut backoff, mut doubt, mut failing_since) = (Backoff::default(), Doubt::default(), None);
+    let mut backoff = Backoff::default();
+    let mut retries = Retries::default();
+    let mut failing_since = None;
     loop {
         let mut events = start_watch();
-        let (mut has_listed, mut listed_at) = (false, None);
+        let mut has_listed = false;
+        let mut listed_at = None;
         while let Some(event) = events.next().await {
             match event {
                 Ok(event) => {
-                    let is_current = matches!(event, Event::ListEnded | Event::Watching);
+                    let is_current = matches!(event, Event::ListEnded(_) | Event::Watching);
                     match event {
                         Event::ListBegun => has_listed = false,
-                        Event::ListEnded => (has_listed, listed_at) = (true, Some(Instant::now())),
+                        Event::ListEnded(_) => (has_listed, listed_at) = (true, Some(Instant::now())),
                         _ => {}
                     }
                     cache.take(event);
@@ -230,13 +245,13 @@ async fn follow(cache: Arc<dyn Sink>, is_optional: bool, mut start_watch: Box<dy
                     }
                 }
                 Err(error) if is_optional && (error.is_forbidden() || error.is_not_found()) => {
-                    doubt = doubt.after_refusal(listed_at.map(|at| at.elapsed()));
+                    retries = retries.after_refusal(listed_at.map(|at| at.elapsed()));
                     // Some kinds can be listed but not watched; listing again is then the only way to refresh.
-                    if !has_listed && !doubt.remains() {
+                    if !has_listed && !retries.are_left() {
                         cache.take(Event::ListBegun);
-                        cache.take(Event::ListEnded);
+                        cache.take(Event::ListEnded(String::new()));
                         cache.set_access(Access::Withheld);
-                    } else if doubt.remains() {
+                    } else if retries.are_left() {
                         cache.set_access(Access::Lagging);
                     }
                     break;
@@ -248,7 +263,7 @@ async fn follow(cache: Arc<dyn Sink>, is_optional: bool, mut start_watch: Box<dy
                 }
             }
         }
-        tokio::time::sleep(if doubt.remains() { Doubt::PAUSE } else { RECHECK }).await;
+        tokio::time::sleep(if retries.are_left() { Retries::PAUSE } else { RECHECK }).await;
     }
 }
 
@@ -315,11 +330,12 @@ mod tests {
     /// Follows an optional kind. Each attempt is refused, after a list and so many seconds of watching if it has a
     /// number. Later attempts work. Returns every access that the cache had, and the attempts made.
     async fn follow_through(attempts: &[Option<u64>]) -> (Vec<Access>, usize) {
-        let (made, attempts) = (Arc::new(AtomicUsize::new(0)), attempts.to_vec());
+        let made = Arc::new(AtomicUsize::new(0));
+        let attempts = attempts.to_vec();
         let counter = made.clone();
         let start_watch = move || {
             let attempt = attempts.get(counter.fetch_add(1, Ordering::Relaxed)).copied().unwrap_or(Some(3600));
-            let list = attempt.into_iter().flat_map(|_| [Ok(Event::ListBegun), Ok(Event::ListEnded)]);
+            let list = attempt.into_iter().flat_map(|_| [Ok(Event::ListBegun), Ok(Event::ListEnded(String::new()))]);
             let refusal = async move {
                 tokio::time::sleep(Duration::from_secs(attempt.unwrap_or(0))).await;
                 let status = Status::failure("forbidden", "Forbidden").with_code(403);
@@ -337,7 +353,7 @@ mod tests {
         for (failures, expected) in [(5, vec![Lagging, Ready]), (10, vec![Lagging, stale, Ready])] {
             let start_watch = move || {
                 let outage = (0..failures).map(|_| Err(RequestError::unanswered("watch", "down")));
-                let events = [Ok(Event::ListBegun), Ok(Event::ListEnded)].into_iter().chain(outage);
+                let events = [Ok(Event::ListBegun), Ok(Event::ListEnded(String::new()))].into_iter().chain(outage);
                 stream::iter(events.chain([Ok(Event::Watching)])).chain(stream::pending()).boxed()
             };
             assert_eq!(accesses(false, start_watch).await, expected, "{failures} failures");
@@ -345,7 +361,7 @@ mod tests {
     }
 
     #[tokio::test(start_paused = true)]
-    async fn a_refusal_is_doubted_for_a_while_only_after_a_watch_that_worked() {
+    async fn a_refusal_is_retried_for_a_while_only_after_a_watch_that_worked() {
         use Access::{Lagging, Ready, Withheld};
         let revoked: Vec<_> = [Some(10)].into_iter().chain([None; 99]).collect();
         for (case, attempts, expected) in [
@@ -370,9 +386,32 @@ mod tests {
     #[test]
     fn a_late_answer_does_not_revive_a_deleted_object() {
         let cache = Cache::new(Box::new(|_, _| {}));
-        cache.state.write().watched_to = 8;
+        list(&cache, 8, None, || ());
         cache.remember(cluster(7, true));
         assert_eq!(cache.get("red", "oak"), None);
+    }
+
+    /// Takes in a list of at most one object, during which `meanwhile` happens.
+    fn list(cache: &Cache<Cluster>, version: u32, object: Option<Cluster>, meanwhile: impl FnOnce()) {
+        cache.take(Event::ListBegun);
+        object.into_iter().for_each(|object| cache.state.write().listed.insert(object));
+        meanwhile();
+        cache.take(Event::ListEnded(version.to_string()));
+    }
+
+    #[test]
+    fn a_slow_list_does_not_undo_our_own_write() {
+        let cache = Cache::new(Box::new(|_, _| {}));
+        list(&cache, 6, Some(cluster(5, false)), || cache.remember(cluster(7, true)));
+        assert!(cache.get("red", "oak").unwrap().spec.paused);
+    }
+
+    #[test]
+    fn a_list_after_a_restore_replaces_what_had_a_higher_version() {
+        let cache = Cache::new(Box::new(|_, _| {}));
+        cache.remember(cluster(70, true));
+        list(&cache, 6, Some(cluster(5, false)), || ());
+        assert!(!cache.get("red", "oak").unwrap().spec.paused);
     }
 
     fn wakes<K: Cached>(objects: impl IntoIterator<Item = K>) -> usize {

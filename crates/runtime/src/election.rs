@@ -74,7 +74,8 @@ impl Election {
     }
 
     async fn write(&self, old: Option<&Lease>) -> Result<(), RequestError> {
-        let (started, now) = (Instant::now(), Some(MicroTime(Timestamp::now())));
+        let started = Instant::now();
+        let now = Some(MicroTime(Timestamp::now()));
         let mut spec = LeaseSpec {
             holder_identity: Some(self.identity.clone()),
             lease_duration_seconds: LEASE.as_secs().try_into().ok(),
@@ -88,7 +89,8 @@ impl Election {
         let lease = match old {
             Some(old) => self.server.update(old, json!({"spec": spec})).await?,
             None => {
-                let (namespace, name) = (Some(self.namespace.clone()), Some(self.name.clone()));
+                let namespace = Some(self.namespace.clone());
+                let name = Some(self.name.clone());
                 let metadata = ObjectMeta { namespace, name, ..ObjectMeta::default() };
                 self.server.create(&json!(Lease { metadata, spec: Some(spec) })).await?
             }

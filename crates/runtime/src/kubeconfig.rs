@@ -9,6 +9,9 @@ use kube::{
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum InvalidKubeconfig {
+    /// The Secret has none of the keys that hold one.
+    #[error("store the kubeconfig under the key kubeconfig")]
+    Missing,
     /// It is not YAML of the right shape.
     #[error("it is not a kubeconfig; store the file itself, not encoded a second time")]
     Unreadable,
@@ -26,9 +29,17 @@ pub struct Tenancy {
     pub config: Config,
     /// The namespace that the context names, if it does.
     pub namespace: Option<String>,
+    /// Equal for equal kubeconfigs.
+    pub digest: String,
 }
 
 impl Tenancy {
+    /// Reads the kubeconfig of a Secret. `value_of` gives what the Secret has under a key.
+    pub async fn of_secret<B: AsRef<[u8]>>(value_of: impl Fn(&str) -> Option<B>) -> Result<Self, InvalidKubeconfig> {
+        let bytes = ["kubeconfig", "value"].into_iter().filter_map(value_of).find(|bytes| !bytes.as_ref().is_empty());
+        Self::parse(bytes.ok_or(InvalidKubeconfig::Missing)?.as_ref()).await
+    }
+
     /// Reads a kubeconfig.
     pub async fn parse(bytes: &[u8]) -> Result<Self, InvalidKubeconfig> {
         let text = str::from_utf8(bytes).map_err(|_| InvalidKubeconfig::Unreadable)?;
@@ -44,7 +55,11 @@ impl Tenancy {
         let namespace =
             context.and_then(|context| context.context.as_ref()?.namespace.clone()).filter(|name| !name.is_empty());
         let config = super::config_of(file, &KubeConfigOptions::default()).await;
-        Ok(Self { config: config.map_err(|_| InvalidKubeconfig::Incomplete)?, namespace })
+        Ok(Self {
+            config: config.map_err(|_| InvalidKubeconfig::Incomplete)?,
+            namespace,
+            digest: berth_api::names::hash(text, 64),
+        })
     }
 }
 

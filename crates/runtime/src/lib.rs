@@ -1,10 +1,11 @@
 //! Talking to any Kubernetes cluster: kubeconfigs, requests, watches, caches, a work queue and leader election.
 
 mod cache;
+mod client;
+mod connections;
 mod documents;
 mod election;
 mod kubeconfig;
-mod multiplexing;
 mod proxy;
 mod queue;
 mod retry;
@@ -19,7 +20,7 @@ pub use election::Election;
 pub use kubeconfig::{InvalidKubeconfig, Tenancy, server_identity};
 pub use proxy::{config_of, default_config};
 pub use queue::{Failure, Meter, Phase, Queue, Worker, queue};
-pub use server::{Overseer, RequestError, Server};
-pub use sharing::{Commons, SharedCache};
+pub use server::{RequestError, RequestHooks, Server};
+pub use sharing::{SharedCache, SharedWatch};
 pub use tasks::Tasks;
 pub use watch::{MetadataEvent, observe_metadata};

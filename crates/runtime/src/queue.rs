@@ -11,6 +11,7 @@ use std::{
     time::Duration,
 };
 
+use backon::ExponentialBackoff;
 use tokio::{
     sync::{
         Semaphore,
@@ -22,10 +23,12 @@ use tokio::{
 };
 use tracing::Instrument;
 
+use crate::retry::pauses;
+
 const DEADLINE: Duration = Duration::from_secs(120);
 const LANE_WIDTH: usize = 16;
-const FIRST_RETRY: Duration = Duration::from_millis(100);
-const LONGEST_RETRY: Duration = Duration::from_secs(60);
+const FIRST_RETRY: Duration = Duration::from_millis(70);
+const LONGEST_RETRY: Duration = Duration::from_secs(40);
 
 /// Where a process is in its life.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -69,7 +72,7 @@ pub struct Worker<Key> {
     running: HashMap<Id, Key>,
     busy: HashSet<Key>,
     woken_while_busy: HashSet<Key>,
-    failures: HashMap<Key, u32>,
+    failures: HashMap<Key, ExponentialBackoff>,
 }
 
 /// Makes both ends. `name` is for the log and the metrics.
@@ -103,7 +106,9 @@ impl<Key: Clone + Ord + Hash + Display + Send + 'static> Worker<Key> {
         reconcile: impl Fn(Key) -> F + Send + Sync + 'static,
     ) {
         let meter = meter_for(self.name);
-        let (reconcile, mut tasks, mut lanes) = (Arc::new(reconcile), JoinSet::new(), Lanes(HashMap::new()));
+        let reconcile = Arc::new(reconcile);
+        let mut tasks = JoinSet::new();
+        let mut lanes = Lanes(HashMap::new());
         loop {
             meter.set_depth(self.due.len() + self.busy.len());
             let phase = *phases.borrow_and_update();
@@ -126,7 +131,8 @@ impl<Key: Clone + Ord + Hash + Display + Send + 'static> Worker<Key> {
                         self.woken_while_busy.insert(key);
                         continue;
                     }
-                    let (reconcile, own) = (reconcile.clone(), key.clone());
+                    let reconcile = reconcile.clone();
+                    let own = key.clone();
                     let span = tracing::info_span!("reconcile", kind = self.name, object = %key);
                     let work = take_turn(phases.clone(), meter.clone(), lanes.get(lane_of(&key)), move || reconcile(own));
                     self.running.insert(tasks.spawn(work.instrument(span)).id(), key);
@@ -152,12 +158,8 @@ impl<Key: Clone + Ord + Hash + Display + Send + 'static> Worker<Key> {
         }
         match result {
             Err(error) if error.needs_retry() => {
-                let failures = self.failures.entry(key.clone()).or_default();
-                let delay = FIRST_RETRY
-                    .saturating_mul(1 << (*failures).min(16))
-                    .min(LONGEST_RETRY)
-                    .mul_f64(0.75 + fastrand::f64() / 2.0);
-                *failures += 1;
+                let pauses = self.failures.entry(key.clone()).or_insert_with(|| pauses(FIRST_RETRY, LONGEST_RETRY));
+                let delay = pauses.next().unwrap_or(LONGEST_RETRY);
                 match error.is_conflict() {
                     true => tracing::debug!(kind = self.name, object = %key, %error, "retrying"),
                     false => tracing::warn!(kind = self.name, object = %key, %error, ?delay, "retrying"),
@@ -244,7 +246,8 @@ mod tests {
         drive: impl AsyncFnOnce(&Queue<String>, &watch::Sender<Phase>),
     ) -> Vec<(String, u128)> {
         let (queue, worker) = queue("test");
-        let (begun, log) = (Instant::now(), Arc::new(Mutex::new(Vec::new())));
+        let begun = Instant::now();
+        let log = Arc::new(Mutex::new(Vec::new()));
         let shared = log.clone();
         let phases = watch::Sender::new(Phase::Working);
         let work = worker.run(

@@ -12,13 +12,14 @@ use kube::{
     api::{DeleteParams, GetParams, ListParams, Patch, PatchParams, PostParams, Preconditions},
     core::{ApiResource, DynamicObject, Request, Status},
 };
-use parking_lot::Mutex;
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
 use tokio::{
     sync::{Semaphore, watch},
     time::timeout,
 };
+
+use crate::connections::Connections;
 
 const FIELD_MANAGER: &str = "berth";
 const USER_AGENT: &str = concat!("berth/", env!("CARGO_PKG_VERSION"));
@@ -33,22 +34,15 @@ pub(crate) const PAGE_SIZE: u32 = 250;
 #[derive(Clone)]
 pub struct Server {
     connections: Arc<Connections>,
-    overseer: Option<Arc<dyn Overseer>>,
-}
-
-struct Connections {
-    config: Config,
-    make_client: fn(Config) -> kube::Result<Client>,
-    /// It holds the pool of open connections, so it is replaced to be rid of them.
-    client: Mutex<Client>,
-    permits: Semaphore,
-    /// Held for a question about a right. Asked all at once, each would leave an idle connection.
-    probing: tokio::sync::Mutex<()>,
+    permits: Arc<Semaphore>,
+    /// Held by the one watch that is kept short.
+    pub(crate) heartbeat: Arc<Semaphore>,
     reconnections: watch::Sender<()>,
+    hooks: Option<Arc<dyn RequestHooks>>,
 }
 
-/// Has a say in every request but watches.
-pub trait Overseer: Send + Sync {
+/// Called for every request but watches.
+pub trait RequestHooks: Send + Sync {
     /// Asked just before a write is sent.
     fn may_write(&self) -> bool;
     /// Told how a request ended. `code` is that of a refusal, 200 for any success, and `None` with no answer.
@@ -121,82 +115,63 @@ impl<K: Resource<DynamicType = ()> + DeserializeOwned> Kind for K {}
 
 impl Server {
     /// Prepares a client. Nothing is sent yet.
-    pub fn new(config: Config) -> Result<Self, RequestError> {
-        Self::with(config, Client::try_from)
-    }
-
-    /// The same for one of many clients of a server. Its watches share one connection, where the server allows that.
-    pub fn multiplexed(config: Config) -> Result<Self, RequestError> {
-        Self::with(config, crate::multiplexing::client)
-    }
-
-    fn with(mut config: Config, make_client: fn(Config) -> kube::Result<Client>) -> Result<Self, RequestError> {
-        // The client's own retries can take minutes. Callers back off by object instead.
-        config.default_retry = false;
+    pub fn new(mut config: Config) -> Result<Self, RequestError> {
         config.headers.push((http::header::USER_AGENT, http::HeaderValue::from_static(USER_AGENT)));
         config.connect_timeout = Some(OPENING_DEADLINE);
-        let client = make_client(config.clone()).map_err(|error| RequestError::new("make a client".into(), &error))?;
-        let connections = Connections {
-            config,
-            make_client,
-            client: Mutex::new(client),
-            permits: Semaphore::new(CONCURRENT_REQUESTS),
-            probing: Default::default(),
+        let connections =
+            Connections::new(config).map_err(|error| RequestError::new("make a client".into(), &error))?;
+        Ok(Self {
+            connections: Arc::new(connections),
+            permits: Arc::new(Semaphore::new(CONCURRENT_REQUESTS)),
+            heartbeat: Arc::new(Semaphore::new(1)),
             reconnections: watch::Sender::new(()),
-        };
-        Ok(Self { connections: Arc::new(connections), overseer: None })
+            hooks: None,
+        })
     }
 
-    /// The same server, with its requests under `overseer`.
-    pub fn overseen_by(self, overseer: Arc<dyn Overseer>) -> Self {
-        Self { overseer: Some(overseer), ..self }
+    /// The same server, with `hooks` on its requests.
+    pub fn with_hooks(self, hooks: Arc<dyn RequestHooks>) -> Self {
+        Self { hooks: Some(hooks), ..self }
     }
 
     /// For when a server behind the address has gone: watches resume on new connections, and requests under way fail.
     pub fn reconnect(&self) {
-        self.drop_connections();
-        self.connections.reconnections.send_replace(());
+        self.connections.replace();
+        self.reconnections.send_replace(());
     }
 
     pub(crate) fn reconnections(&self) -> watch::Receiver<()> {
-        self.connections.reconnections.subscribe()
+        self.reconnections.subscribe()
     }
 
-    /// When one connection is dead, the idle ones may be too, and each would cost a deadline to find out.
-    pub(crate) fn drop_connections(&self) {
-        match (self.connections.make_client)(self.connections.config.clone()) {
-            Ok(client) => *self.connections.client.lock() = client,
-            Err(error) => tracing::warn!(%error, "keeping the old connections, since no new client can be made"),
-        }
-    }
-
-    fn client(&self) -> Client {
-        self.connections.client.lock().clone()
+    /// With HTTP/2 the other watches share that connection, and would not notice for minutes.
+    pub(crate) fn on_silent_watch(&self) {
+        if self.connections.is_multiplexed() { self.reconnect() } else { self.connections.replace() }
     }
 
     fn timed_out(&self, action: &str) -> RequestError {
-        self.drop_connections();
+        self.connections.replace();
         RequestError::unanswered(action, "the server did not answer in time")
     }
 
-    /// Starts a watch.
+    /// Whether its last answer came over HTTP/2.
+    pub(crate) fn is_multiplexed(&self) -> bool {
+        self.connections.is_multiplexed()
+    }
+
+    /// Starts a watch. Its client must be held for as long as it is read.
     pub(crate) async fn open(
         &self,
         action: &str,
         request: Prepared,
-    ) -> Result<impl AsyncBufRead + use<>, RequestError> {
+    ) -> Result<(impl AsyncBufRead + use<>, Arc<Client>), RequestError> {
         let failed = |error| RequestError::new(action.into(), &error);
         let request = request.map_err(kube::Error::BuildRequest).map_err(failed)?;
-        match timeout(OPENING_DEADLINE, self.client().request_stream(request)).await {
-            Ok(opened) => opened.map_err(failed),
+        let client = self.connections.for_watch().map_err(failed)?;
+        match timeout(OPENING_DEADLINE, client.request_stream(request)).await {
+            Ok(opened) => Ok((opened.map_err(failed)?, client)),
             Err(_) => Err(self.timed_out(action)),
         }
-    }
-
-    /// Starts a watch, and closes it unread.
-    pub(crate) async fn probe(&self, action: &str, request: Prepared) -> Result<(), RequestError> {
-        let _turn = self.connections.probing.lock().await;
-        self.open(action, request).await.map(drop)
     }
 
     /// `None` only if the server says that there is no such object.
@@ -221,7 +196,8 @@ impl Server {
             items: Option<Vec<K>>,
         }
 
-        let (label_selector, field_selector) = (scope.labels.clone(), scope.fields.clone());
+        let label_selector = scope.labels.clone();
+        let field_selector = scope.fields.clone();
         let mut params = ListParams { label_selector, field_selector, ..ListParams::default() }.limit(PAGE_SIZE);
         let mut objects = Vec::new();
         loop {
@@ -264,7 +240,8 @@ impl Server {
 
     /// Sends a merge patch to the status.
     pub async fn merge_status<K: Kind>(&self, object: &K, status: Value) -> Result<K, RequestError> {
-        let (namespace, name) = (namespace_of(object), name_of(object));
+        let namespace = namespace_of(object);
+        let name = name_of(object);
         let patch = Patch::Merge(serde_json::json!({"metadata": {"uid": object.meta().uid}, "status": status}));
         let request = path::<K>(namespace).patch_subresource("status", name, &patch_params(), &patch);
         self.send(action::<K>("update the status of", namespace, name), request).await
@@ -272,7 +249,8 @@ impl Server {
 
     /// Starts deleting this very object, not a later one of its name.
     pub async fn delete<K: Kind>(&self, object: &K, params: DeleteParams) -> Result<(), RequestError> {
-        let (namespace, name) = (namespace_of(object), name_of(object));
+        let namespace = namespace_of(object);
+        let name = name_of(object);
         let resource_version = params.preconditions.as_ref().and_then(|given| given.resource_version.clone());
         let params = params.preconditions(Preconditions { uid: object.meta().uid.clone(), resource_version });
         let answer =
@@ -282,7 +260,8 @@ impl Server {
 
     /// Posts to a subresource, such as a Pod's `eviction`.
     pub async fn post<K: Kind>(&self, object: &K, subresource: &str, body: &Value) -> Result<(), RequestError> {
-        let (namespace, name) = (namespace_of(object), name_of(object));
+        let namespace = namespace_of(object);
+        let name = name_of(object);
         let request = path::<K>(namespace).create_subresource(
             subresource,
             name,
@@ -312,12 +291,15 @@ impl Server {
     async fn exchange(&self, action: &str, request: Prepared) -> Result<String, RequestError> {
         let failed = |error| RequestError::new(action.into(), &error);
         let request = request.map_err(kube::Error::BuildRequest).map_err(failed)?;
-        let _permit = self.connections.permits.acquire().await;
-        let (method, uri, started) = (request.method().clone(), request.uri().clone(), Instant::now());
-        if !method.is_safe() && self.overseer.as_ref().is_some_and(|overseer| !overseer.may_write()) {
+        let _permit = self.permits.acquire().await;
+        let method = request.method().clone();
+        let uri = request.uri().clone();
+        let started = Instant::now();
+        if !method.is_safe() && self.hooks.as_ref().is_some_and(|hooks| !hooks.may_write()) {
             return Err(RequestError::unanswered(action, "this manager no longer holds the lease"));
         }
-        let (mut reconnections, client) = (self.reconnections(), self.client());
+        let mut reconnections = self.reconnections();
+        let client = self.connections.for_request();
         let answer = tokio::select! {
             answer = timeout(DEADLINE, client.request_text(request)) => match answer {
                 Ok(answer) => answer.map_err(failed),
@@ -325,9 +307,9 @@ impl Server {
             },
             _ = reconnections.changed() => Err(RequestError::unanswered(action, "a server behind its address has gone")),
         };
-        if let Some(overseer) = &self.overseer {
+        if let Some(hooks) = &self.hooks {
             let code = answer.as_ref().map_or_else(|error| error.code, |_| Some(200));
-            overseer.record(method.as_str(), resource_in(uri.path()), code, started.elapsed());
+            hooks.record(method.as_str(), resource_in(uri.path()), code, started.elapsed());
         }
         answer
     }

@@ -16,7 +16,7 @@ use tokio::{
 use crate::{
     Server, Tasks,
     cache::{Access, Cache, RECHECK},
-    retry::{Backoff, Doubt},
+    retry::{Backoff, Retries},
     watch::try_watch,
 };
 
@@ -24,20 +24,20 @@ use crate::{
 type OnChange<K> = dyn Fn(Option<&K>) + Send + Sync;
 
 /// What the members share. They must all ask for the same scope.
-pub struct Commons<K> {
+pub struct SharedWatch<K> {
     /// Also marked as changed whenever the access of some member's cache changes.
     lender: Sender<Option<Arc<Cache<K>>>>,
     /// `None` if it is enough that one member hears of each object.
     audience: Option<Mutex<Vec<Weak<OnChange<K>>>>>,
 }
 
-impl<K> Default for Commons<K> {
+impl<K> Default for SharedWatch<K> {
     fn default() -> Self {
         Self { lender: Sender::new(None), audience: None }
     }
 }
 
-impl<K> Commons<K> {
+impl<K> SharedWatch<K> {
     /// By default only the member that watches is told of a changed object.
     pub fn telling_all() -> Self {
         Self { audience: Some(Mutex::default()), ..Self::default() }
@@ -55,24 +55,25 @@ enum View<K> {
 }
 
 impl<K: Cached> SharedCache<K> {
-    /// Joins `commons`, until `tasks` is dropped.
+    /// Joins `common`, until `tasks` is dropped.
     pub fn start(
         server: &Server,
         scope: Scope,
         tasks: &Tasks,
-        commons: &Arc<Commons<K>>,
+        common: &Arc<SharedWatch<K>>,
         on_change: impl Fn(Option<&K>) + Send + Sync + 'static,
     ) -> Arc<Self> {
-        let (shared, on_change) =
-            (Arc::new(Self(RwLock::new(View::Unknown(None)))), Arc::new(on_change) as Arc<OnChange<K>>);
-        if let Some(audience) = &commons.audience {
+        let shared = Arc::new(Self(RwLock::new(View::Unknown(None))));
+        let on_change = Arc::new(on_change) as Arc<OnChange<K>>;
+        if let Some(audience) = &common.audience {
             let mut audience = audience.lock();
             audience.retain(|member| member.strong_count() > 0);
             audience.push(Arc::downgrade(&on_change));
         }
-        let (server, commons) = (server.clone(), commons.clone());
+        let server = server.clone();
+        let common = common.clone();
         tasks.spawn(
-            Member { server, scope, commons, shared: shared.clone(), on_change, own: None, is_allowed: false }.run(),
+            Member { server, scope, common, shared: shared.clone(), on_change, own: None, is_allowed: false }.run(),
         );
         shared
     }
@@ -97,7 +98,7 @@ impl<K: Cached> SharedCache<K> {
         }
     }
 
-    /// The same, or nothing.
+    /// What it holds now, which is nothing if the kind is withheld.
     pub fn store(&self) -> Store<K> {
         self.store_if_readable().unwrap_or_default()
     }
@@ -106,7 +107,7 @@ impl<K: Cached> SharedCache<K> {
 struct Member<K> {
     server: Server,
     scope: Scope,
-    commons: Arc<Commons<K>>,
+    common: Arc<SharedWatch<K>>,
     shared: Arc<SharedCache<K>>,
     on_change: Arc<OnChange<K>>,
     /// With the watch that feeds it.
@@ -117,7 +118,7 @@ struct Member<K> {
 
 impl<K> Member<K> {
     fn lends(&self) -> bool {
-        let lender = self.commons.lender.borrow();
+        let lender = self.common.lender.borrow();
         lender.as_ref().zip(self.own.as_ref()).is_some_and(|(lent, (own, _))| Arc::ptr_eq(lent, own))
     }
 }
@@ -125,14 +126,16 @@ impl<K> Member<K> {
 impl<K> Drop for Member<K> {
     fn drop(&mut self) {
         if self.lends() {
-            self.commons.lender.send_replace(None);
+            self.common.lender.send_replace(None);
         }
     }
 }
 
 impl<K: Cached> Member<K> {
     async fn run(mut self) {
-        let (mut changes, mut ask_at, mut told) = (self.commons.lender.subscribe(), Instant::now(), Access::Syncing);
+        let mut changes = self.common.lender.subscribe();
+        let mut ask_at = Instant::now();
+        let mut told = Access::Syncing;
         loop {
             changes.mark_unchanged();
             let would_take_over = self.is_allowed && self.sound_lender().is_none();
@@ -162,27 +165,27 @@ impl<K: Cached> Member<K> {
     }
 
     fn sound_lender(&self) -> Option<Arc<Cache<K>>> {
-        self.commons.lender.borrow().clone().filter(|lent| matches!(lent.access(), Access::Syncing | Access::Ready))
+        self.common.lender.borrow().clone().filter(|lent| matches!(lent.access(), Access::Syncing | Access::Ready))
     }
 
     /// Returns once the server has said yes or no.
     async fn ask(&self) -> bool {
-        let (mut backoff, mut doubt) =
-            (Backoff::default(), if self.is_allowed { Doubt::FULL } else { Doubt::default() });
+        let mut backoff = Backoff::default();
+        let mut retries = if self.is_allowed { Retries::FULL } else { Retries::default() };
         loop {
             match try_watch::<K>(&self.server, &self.scope).await {
                 Ok(()) => return true,
                 Err(error) if error.is_forbidden() || error.is_not_found() => {
-                    doubt = doubt.after_refusal(None);
-                    if !doubt.remains() {
+                    retries = retries.after_refusal(None);
+                    if !retries.are_left() {
                         return false;
                     }
-                    sleep(Doubt::PAUSE).await;
+                    sleep(Retries::PAUSE).await;
                 }
                 Err(error) => {
                     if let View::Unknown(failure @ None) = &mut *self.shared.0.write() {
                         *failure = Some(error.to_string());
-                        self.commons.lender.send_modify(|_| {});
+                        self.common.lender.send_modify(|_| {});
                     }
                     backoff.wait_after(&error).await;
                 }
@@ -199,7 +202,7 @@ impl<K: Cached> Member<K> {
             }
             None if self.is_allowed && !self.lends() => {
                 let cache = self.own.insert(self.watch()).0.clone();
-                self.commons.lender.send_replace(Some(cache));
+                self.common.lender.send_replace(Some(cache));
             }
             None if self.own.is_none() => {
                 (self.own, *self.shared.0.write()) = (Some(self.watch()), View::Unknown(None));
@@ -212,11 +215,13 @@ impl<K: Cached> Member<K> {
     }
 
     fn watch(&self) -> (Arc<Cache<K>>, Tasks) {
-        let (tasks, commons, on_change) = (Tasks::default(), Arc::downgrade(&self.commons), self.on_change.clone());
+        let tasks = Tasks::default();
+        let common = Arc::downgrade(&self.common);
+        let on_change = self.on_change.clone();
         let cache = Cache::start(&self.server, self.scope.clone(), &tasks, move |old, new| {
-            let Some(commons) = commons.upgrade() else { return };
-            match (new.or(old), &commons.audience) {
-                (None, _) => commons.lender.send_modify(|_| {}),
+            let Some(common) = common.upgrade() else { return };
+            match (new.or(old), &common.audience) {
+                (None, _) => common.lender.send_modify(|_| {}),
                 (object, None) => on_change(object),
                 (object, Some(all)) => all.lock().iter().filter_map(Weak::upgrade).for_each(|tell| tell(object)),
             }

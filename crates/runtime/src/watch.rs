@@ -1,19 +1,20 @@
 //! Lists a kind and then watches it, for ever.
 //!
-//! kube's own watcher says neither that a connection has fallen silent nor that a watch has resumed, and both decide
-//! whether a cache can be believed.
+//! kube's own watcher notices a silent connection only once its watch should have ended, and never says that a watch has
+//! resumed. Both decide whether a cache can be believed.
 
-use std::{pin::Pin, time::Duration, vec};
+use std::{pin::Pin, sync::Arc, time::Duration, vec};
 
 use berth_model::{Cached, Scope};
 use futures::{AsyncBufRead, AsyncBufReadExt, StreamExt, stream::BoxStream};
 use kube::{
+    Client,
     api::{ListParams, WatchParams},
     core::{ListMeta, ObjectMeta, Request, Status},
 };
 use serde::Deserialize;
 use tokio::{
-    sync::watch::Receiver,
+    sync::{OwnedSemaphorePermit, watch::Receiver},
     time::{Instant, sleep_until, timeout},
 };
 
@@ -24,11 +25,14 @@ use crate::{
     unparsed::Unparsed,
 };
 
-/// The server is asked to end each watch after this many seconds, which makes its end a heartbeat. TCP's own
-/// keepalive would not do, since a load balancer answers it for a server that is gone.
-const WATCH_SECONDS: u32 = 25;
-/// So a watch that is silent for this long is on a dead connection.
-const LONGEST_SILENCE: Duration = Duration::from_secs(30);
+/// A watch that the server is asked to end after this many seconds is a heartbeat. Over HTTP/1 every watch is one, since
+/// each has a connection of its own. Over HTTP/2 pings test the connection, and one heartbeat tests what is behind a proxy
+/// that answers pings itself.
+const HEARTBEAT_SECONDS: u32 = 25;
+/// Any other watch lasts for about this long.
+const WATCH_SECONDS: u32 = 290;
+/// A watch that is silent for this long after it should have ended is on a dead connection.
+const LATENESS: Duration = Duration::from_secs(5);
 /// A server that ends or expires each watch at once is not asked faster than this.
 const SHORTEST_WATCH: Duration = Duration::from_millis(250);
 
@@ -37,7 +41,8 @@ pub(crate) enum Event {
     /// The objects that follow, up to [`Event::ListEnded`], are all that there are.
     ListBegun,
     Listed(Unparsed),
-    ListEnded,
+    /// With the version at which the list was taken.
+    ListEnded(String),
     /// The server has accepted a watch, so changes arrive from now on.
     Watching,
     Changed(Unparsed),
@@ -65,6 +70,7 @@ pub(crate) fn watch<K: Cached>(server: &Server, scope: &Scope, detail: Detail) -
         version: String::new(),
         stage: Stage::Unlisted,
         next_start: Instant::now(),
+        heartbeat: None,
         detail,
     };
     watch.into_events()
@@ -74,18 +80,19 @@ pub(crate) fn watch<K: Cached>(server: &Server, scope: &Scope, detail: Detail) -
 /// which it authorizes like any other, and which is closed unread.
 pub(crate) async fn try_watch<K: Cached>(server: &Server, scope: &Scope) -> Result<(), RequestError> {
     let resource = scope.resource::<K>();
-    let request = collection(&resource, scope).watch_metadata(&watch_params(scope), "1");
-    match server.probe(&format!("watch {}", resource.plural), request).await {
+    let action = format!("watch {}", resource.plural);
+    let request = collection(&resource, scope).watch_metadata(&watch_params(scope, HEARTBEAT_SECONDS), "1");
+    match server.open(&action, request).await {
         Err(error) if !error.has_expired() => Err(error),
         _ => Ok(()),
     }
 }
 
-fn watch_params(scope: &Scope) -> WatchParams {
+fn watch_params(scope: &Scope, seconds: u32) -> WatchParams {
     WatchParams {
         label_selector: scope.labels.clone(),
         field_selector: scope.fields.clone(),
-        timeout: Some(WATCH_SECONDS),
+        timeout: Some(seconds),
         ..WatchParams::default()
     }
 }
@@ -101,16 +108,22 @@ struct Watch {
     version: String,
     next_start: Instant,
     reconnections: Receiver<()>,
+    heartbeat: Option<OwnedSemaphorePermit>,
 }
 
-type Lines = Pin<Box<dyn AsyncBufRead + Send>>;
+/// A watch that the server has accepted.
+struct Open {
+    lines: Pin<Box<dyn AsyncBufRead + Send>>,
+    longest_silence: Duration,
+    _client: Arc<Client>,
+}
 
 enum Stage {
     Unlisted,
     /// What is left of one page, and the token of the next, which is empty for the first.
     Listing(vec::IntoIter<Unparsed>, Option<String>),
     Listed,
-    Watching(Lines),
+    Watching(Open),
 }
 
 impl Watch {
@@ -121,7 +134,10 @@ impl Watch {
                     Ok(Some(event)) => return Some((Ok(event), watch)),
                     Ok(None) => {}
                     Err(error) if error.has_expired() => watch.stage = Stage::Unlisted,
-                    Err(error) => return Some((Err(error), watch)),
+                    Err(error) => {
+                        watch.heartbeat = None;
+                        return Some((Err(error), watch));
+                    }
                 }
             }
         })
@@ -143,16 +159,16 @@ impl Watch {
                 (None, Some(token)) => self.read_page(token).await.map(|()| None),
                 (None, None) => {
                     self.stage = Stage::Listed;
-                    Ok(Some(Event::ListEnded))
+                    Ok(Some(Event::ListEnded(self.version.clone())))
                 }
             },
             Stage::Listed => {
                 self.stage = Stage::Listed;
                 self.start().await
             }
-            Stage::Watching(lines) => {
+            Stage::Watching(open) => {
                 self.stage = Stage::Listed;
-                self.read_change(lines).await
+                self.read_change(open).await
             }
         }
     }
@@ -185,21 +201,25 @@ impl Watch {
     async fn start(&mut self) -> Result<Option<Event>, RequestError> {
         sleep_until(self.next_start).await;
         self.next_start = Instant::now() + SHORTEST_WATCH;
-        let params = watch_params(&self.scope);
+        self.heartbeat = self.heartbeat.take().or_else(|| self.server.heartbeat.clone().try_acquire_owned().ok());
+        let is_long = self.heartbeat.is_none() && self.server.is_multiplexed();
+        let seconds = if is_long { WATCH_SECONDS } else { HEARTBEAT_SECONDS };
+        let params = watch_params(&self.scope, seconds);
         let request = match self.detail {
             Detail::Whole => self.path.watch(&params, &self.version),
             Detail::Metadata => self.path.watch_metadata(&params, &self.version),
         };
         self.reconnections.mark_unchanged();
-        let lines = tokio::select! {
+        let (lines, client) = tokio::select! {
             opened = self.server.open(&self.action, request) => opened?,
             _ = self.reconnections.changed() => return Ok(None),
         };
-        self.stage = Stage::Watching(Box::pin(lines));
+        let longest_silence = Duration::from_secs(seconds.into()) + LATENESS;
+        self.stage = Stage::Watching(Open { lines: Box::pin(lines), longest_silence, _client: client });
         Ok(Some(Event::Watching))
     }
 
-    async fn read_change(&mut self, mut lines: Lines) -> Result<Option<Event>, RequestError> {
+    async fn read_change(&mut self, mut open: Open) -> Result<Option<Event>, RequestError> {
         #[derive(Deserialize)]
         struct Change {
             r#type: String,
@@ -208,13 +228,18 @@ impl Watch {
 
         let mut line = Vec::new();
         let read = tokio::select! {
-            read = timeout(LONGEST_SILENCE, lines.read_until(b'\n', &mut line)) => read,
+            read = timeout(open.longest_silence, open.lines.read_until(b'\n', &mut line)) => read,
+            // The watch that was the heartbeat has ended, so this one starts again as that.
+            turn = self.server.heartbeat.clone().acquire_owned(), if self.heartbeat.is_none() => {
+                self.heartbeat = turn.ok();
+                return Ok(None);
+            }
             _ = self.reconnections.changed() => return Ok(None),
         };
         let failed = |cause: &str| RequestError::unanswered(&self.action, cause);
         match read {
             Err(_) => {
-                self.server.drop_connections();
+                self.server.on_silent_watch();
                 return Err(failed("the connection has fallen silent"));
             }
             Ok(Err(_)) => return Err(failed("the connection was cut")),
@@ -229,7 +254,7 @@ impl Watch {
         if let Some(version) = &object.metadata.resource_version {
             self.version.clone_from(version);
         }
-        self.stage = Stage::Watching(lines);
+        self.stage = Stage::Watching(open);
         Ok(match r#type.as_str() {
             "ADDED" | "MODIFIED" => Some(Event::Changed(object)),
             "DELETED" => Some(Event::Deleted(object)),
@@ -254,11 +279,12 @@ pub async fn observe_metadata<K: Cached>(
     scope: Scope,
     mut on_event: impl FnMut(MetadataEvent) -> bool,
 ) {
-    let (mut events, mut backoff) = (watch::<K>(&server, &scope, Detail::Metadata), Backoff::default());
+    let mut events = watch::<K>(&server, &scope, Detail::Metadata);
+    let mut backoff = Backoff::default();
     while let Some(event) = events.next().await {
         let goes_on = match event {
             Ok(Event::ListBegun | Event::Watching) => true,
-            Ok(Event::ListEnded) => on_event(MetadataEvent::ListEnded),
+            Ok(Event::ListEnded(_)) => on_event(MetadataEvent::ListEnded),
             Ok(Event::Listed(object) | Event::Changed(object)) => on_event(MetadataEvent::Present(&object.metadata)),
             Ok(Event::Deleted(object)) => on_event(MetadataEvent::Deleted(&object.metadata)),
             Err(error) => {

@@ -1,6 +1,6 @@
 //! The benchmark's Clusters. Where Cluster API does not run, this does the little of its work that Berth waits for.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 use chrono::{DateTime, Utc};
@@ -11,6 +11,7 @@ use crate::{
     Api, Settings, eventually,
     manifests::{Object, merged},
     objects::*,
+    real::pki::Pair,
 };
 
 pub(super) const NAMESPACE: &str = "bench";
@@ -21,6 +22,8 @@ const BACKLOG: usize = 100;
 /// Where there are sites, one Cluster in this many is on them all, so that they are planned as one region. The others
 /// are on one each.
 const SPANNING: usize = 10;
+/// The waits of this many machines are reported, the last of a stream.
+const TIMED: usize = 200;
 
 pub(super) struct Fleet {
     api: Api,
@@ -28,6 +31,8 @@ pub(super) struct Fleet {
     pools: Vec<(String, String)>,
     machine: Value,
     runs_cluster_api: bool,
+    /// The real kubeadm provider makes each machine's bootstrap data, and its guest joins a cluster.
+    uses_kubeadm: bool,
 }
 
 impl Fleet {
@@ -37,7 +42,13 @@ impl Fleet {
             true => ("KubeVirt", machine_spec(json!({}))),
             false => ("VMOperator", vsphere_machine(json!({}))),
         };
-        let mut fleet = Self { api, pools: Vec::new(), machine, runs_cluster_api: settings.runs_cluster_api };
+        let mut fleet = Self {
+            api,
+            pools: Vec::new(),
+            machine,
+            runs_cluster_api: settings.runs_cluster_api,
+            uses_kubeadm: settings.runs_cluster_api && settings.has_guests,
+        };
         // As in the measurement of CAPV, a VM is ready in one write.
         fleet.api.create(&merged(namespace(NAMESPACE), annotated("lab.example.com/waits", "none"))).await?;
         for object in THREE_ZONES
@@ -67,9 +78,22 @@ impl Fleet {
             for object in [bootstrap, control_plane, infrastructure] {
                 fleet.apply(object).await?;
             }
+            if fleet.uses_kubeadm {
+                fleet.prepare_kubeadm(&name).await?;
+            }
             fleet.pools.extend(["a", "b", "c"].map(|pool| (name.clone(), format!("{name}-{pool}"))));
         }
         fleet.await_ready("BerthCluster", clusters).await.map(|()| fleet)
+    }
+
+    async fn prepare_kubeadm(&self, cluster: &str) -> Result<()> {
+        let labels = json!({"metadata": {"labels": {"cluster.x-k8s.io/cluster-name": cluster}}});
+        self.apply(merged(secret(&format!("{cluster}-ca"), Pair::authority()?.secret_data()), labels)).await?;
+        let join = json!({"joinConfiguration": {"nodeRegistration": {"name": "{{ ds.meta_data.hostname }}"}}});
+        let spec = json!({"spec": {"template": {"spec": join}}});
+        self.apply(object("bootstrap.cluster.x-k8s.io/v1beta2", "KubeadmConfigTemplate", "worker", spec))
+            .await
+            .map(drop)
     }
 
     async fn apply(&self, object: Value) -> Result<Value> {
@@ -86,12 +110,17 @@ impl Fleet {
         eventually(kind, PATIENCE, attempt).await
     }
 
-    /// Creates every pool at once, and returns when all machines are ready.
-    pub(super) async fn grow(&self, total: usize, meter: &mut Meter) -> Result<()> {
+    /// Creates every pool at once, and returns when all machines are ready. Returns how long the last that it
+    /// has made itself waited for their VMs.
+    pub(super) async fn grow(&self, total: usize, meter: &mut Meter) -> Result<Vec<Duration>> {
         meter.requests.clear();
         for (at, (cluster, name)) in self.pools.iter().enumerate() {
             let replicas = (total - at).div_ceil(self.pools.len());
-            let [template, deployment] = pool(cluster, name, replicas as u32, self.machine.clone());
+            let [template, mut deployment] = pool(cluster, name, replicas as u32, self.machine.clone());
+            if self.uses_kubeadm {
+                let config = json!({"apiGroup": "bootstrap.cluster.x-k8s.io", "kind": "KubeadmConfigTemplate", "name": "worker"});
+                deployment["spec"]["template"]["spec"]["bootstrap"] = json!({"configRef": config});
+            }
             let selector = json!({"matchLabels": {"cluster.x-k8s.io/deployment-name": name}});
             self.apply(template).await?;
             self.apply(if self.runs_cluster_api {
@@ -107,6 +136,7 @@ impl Fleet {
             };
             eventually("the VMs", PATIENCE, has_them).await
         };
+        let mut made_at = BTreeMap::new();
         let mut pace = tokio::time::interval(INTERVAL);
         pace.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
         for number in (0..total).filter(|_| !self.runs_cluster_api) {
@@ -114,10 +144,16 @@ impl Fleet {
             if number % 20 == 0 {
                 await_vms(number.saturating_sub(BACKLOG)).await?;
             }
-            self.machine(&self.pools[number % self.pools.len()], &number.to_string(), Some("bootstrap")).await?;
+            let machine =
+                self.machine(&self.pools[number % self.pools.len()], &number.to_string(), Some("bootstrap")).await?;
+            if number + TIMED >= total {
+                made_at.insert(machine.name().to_owned(), Utc::now());
+            }
         }
         await_vms(total).await?;
-        self.await_ready("BerthMachine", total).await
+        self.await_ready("BerthMachine", total).await?;
+        let timed = meter.created_vms().filter_map(|event| Some((event, made_at.get(event.text("/objectRef/name"))?)));
+        timed.map(|(event, made_at)| Ok((time_of(event)? - made_at).to_std().unwrap_or_default())).collect()
     }
 
     async fn machine(
@@ -153,8 +189,12 @@ impl Fleet {
                 .created_vms()
                 .find(|event| event["objectRef"]["name"] == machine.name())
                 .context("it has none")?;
-            Ok(DateTime::parse_from_rfc3339(event.text("/stageTimestamp"))?.to_utc())
+            time_of(event)
         };
         Ok((eventually("its VM", PATIENCE, created).await? - given).to_std()?)
     }
+}
+
+fn time_of(event: &Value) -> Result<DateTime<Utc>> {
+    Ok(DateTime::parse_from_rfc3339(event.text("/stageTimestamp"))?.to_utc())
 }

@@ -41,7 +41,8 @@ impl Meter {
     }
 
     pub(super) async fn await_silence(&mut self) -> Result<()> {
-        let (mut count, mut since) = (self.catch_up()?, Instant::now());
+        let mut count = self.catch_up()?;
+        let mut since = Instant::now();
         while since.elapsed() < SILENCE {
             tokio::time::sleep(Duration::from_millis(500)).await;
             if std::mem::replace(&mut count, self.catch_up()?) != count {

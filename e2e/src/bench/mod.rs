@@ -26,19 +26,32 @@ pub async fn run(settings: &Settings, dir: &Path, only: &str) -> Result<()> {
     let size = std::fs::metadata(settings.bin_dir.join("berth-manager"))?.len();
     println!("berth-manager is {:.1} MB\n", size as f64 / 1e6);
     println!(
-        "{:26} {:>9} {:>7} {:>14} {:>15} {:>13} {:>18}",
-        "RUN", "PEAK RSS", "CPU", "CPU A MACHINE", "WRITES A MACHINE", "IDLE REQUESTS", "ONE MORE, MID/WORST"
+        "{:26} {:>9} {:>7} {:>14} {:>15} {:>13} {:>19} {:>20}",
+        "RUN",
+        "PEAK RSS",
+        "CPU",
+        "CPU A MACHINE",
+        "WRITES A MACHINE",
+        "IDLE REQUESTS",
+        "ONE MORE, MID/WORST",
+        "IN STREAM, MID/WORST"
     );
     for (backend, is_kubevirt) in [("kubevirt", true), ("vmoperator", false)] {
         for (way, clusters, runs_cluster_api) in [("capi", 1, true), ("direct", 1, false), ("direct", 10, false)] {
             let name = format!("{backend}-{way}-{clusters}x{CLUSTER_SIZE}");
             if name.contains(only) {
-                let (has_kubevirt, has_vm_operator) = (is_kubevirt, !is_kubevirt);
+                let has_kubevirt = is_kubevirt;
+                let has_vm_operator = !is_kubevirt;
                 let settings =
                     Settings { has_kubevirt, has_vm_operator, runs_cluster_api, has_guests: false, ..settings.clone() };
                 println!("{name:26} {}", grow(&settings, dir, clusters, clusters * CLUSTER_SIZE).await?);
             }
         }
+    }
+    let name = format!("kubevirt-kubeadm-1x{CLUSTER_SIZE}");
+    if name.contains(only) {
+        let settings = Settings { has_vm_operator: false, ..settings.clone() };
+        println!("{name:26} {}", grow(&settings, dir, 1, CLUSTER_SIZE).await?);
     }
     for (clusters, machines) in ESTATES {
         let name = format!("sites-{machines}-in-{clusters}");
@@ -65,7 +78,8 @@ pub async fn run(settings: &Settings, dir: &Path, only: &str) -> Result<()> {
 
 async fn start(settings: &Settings, dir: &Path, clusters: usize, machines: usize) -> Result<(Lab, Fleet)> {
     let host = |number: usize| demo::host(&format!("h{number}"), THREE_ZONES[number % 3].0, 64);
-    let (hosts, is_local) = (machines / MACHINES_A_HOST, settings.has_kubevirt && settings.sites.is_empty());
+    let hosts = machines / MACHINES_A_HOST;
+    let is_local = settings.has_kubevirt && settings.sites.is_empty();
     let lab = Lab::start(settings, dir, &Vec::from_iter((0..hosts).filter(|_| is_local).map(host)), |_| {}).await?;
     let sites = settings.sites.iter().map(|name| Site::furnish(dir, name, hosts / settings.sites.len()));
     let sites = futures::future::try_join_all(sites).await?;
@@ -79,24 +93,32 @@ async fn grow(settings: &Settings, dir: &Path, clusters: usize, machines: usize)
     let mut meter = Meter::new(lab.manager.pid()?, dir)?;
     meter.await_silence().await?;
     let before = meter.cpu()?;
-    fleet.grow(machines, &mut meter).await?;
+    let in_stream = median_and_worst(fleet.grow(machines, &mut meter).await?);
     meter.await_silence().await?;
-    let (cpu, writes) = ((meter.cpu()? - before).as_secs_f64(), meter.writes() as f64 / machines as f64);
+    let cpu = (meter.cpu()? - before).as_secs_f64();
+    let writes = meter.writes() as f64 / machines as f64;
     meter.requests.clear();
     tokio::time::sleep(IDLE).await;
-    let (idle, memory) = (meter.catch_up()?, meter.mebibytes("VmHWM")?);
+    let idle = meter.catch_up()?;
+    let memory = meter.mebibytes("VmHWM")?;
 
     let mut delays = Vec::new();
     for number in (0..5).filter(|_| !settings.runs_cluster_api) {
-        delays.push(fleet.add_one(number, &mut meter).await?.as_millis());
+        delays.push(fleet.add_one(number, &mut meter).await?);
     }
-    delays.sort_unstable();
-    let delays = delays.last().map_or("-".into(), |worst| format!("{} / {worst} ms", delays[delays.len() / 2]));
+    let delays = median_and_worst(delays);
     ensure!(lab.manager.pid()? == meter.pid, "the manager ended during the run; see its log in {}", dir.display());
     Ok(format!(
-        "{memory:>5.1} MiB {cpu:>5.1} s {:>11.1} ms {writes:>16.2} {idle:>13} {delays:>19}",
+        "{memory:>5.1} MiB {cpu:>5.1} s {:>11.1} ms {writes:>16.2} {idle:>13} {delays:>19} {in_stream:>20}",
         cpu * 1e3 / machines as f64
     ))
+}
+
+fn median_and_worst(mut waits: Vec<Duration>) -> String {
+    waits.sort_unstable();
+    waits
+        .last()
+        .map_or("-".into(), |worst| format!("{} / {} ms", waits[waits.len() / 2].as_millis(), worst.as_millis()))
 }
 
 async fn bear_unrelated(settings: &Settings, dir: &Path) -> Result<String> {
@@ -119,7 +141,8 @@ async fn bear_unrelated(settings: &Settings, dir: &Path) -> Result<String> {
             async |object| lab.api.create(&merged(object, json!({"metadata": {"namespace": fleet::NAMESPACE}}))).await;
         futures::future::try_join_all(objects.map(create)).await?;
     }
-    let (after, old) = (peak().await?, lab.manager.pid()?);
+    let after = peak().await?;
+    let old = lab.manager.pid()?;
     lab.manager.signal(Signal::TERM);
     eventually("a new manager", IDLE, async || {
         lab.manager.pid().ok().filter(|pid| *pid != old).context("it is still there")

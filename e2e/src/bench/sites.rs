@@ -33,7 +33,8 @@ impl Site {
         for object in [account].into_iter().chain(tenant_bindings(cluster, "tenant", "berth-vms")) {
             self.api.create(&merged(object, json!({"metadata": {"namespace": cluster}}))).await?;
         }
-        let (mut kubeconfig, name) = (self.kubeconfig.clone(), format!("{cluster}-{}", self.name));
+        let mut kubeconfig = self.kubeconfig.clone();
+        let name = format!("{cluster}-{}", self.name);
         kubeconfig["users"][0]["user"]["token"] = self.api.token(&format!("{cluster}/tenant")).await?.into();
         Ok((zone_on(&self.name, &name, cluster), secret(&name, json!({"kubeconfig": kubeconfig.to_string()}))))
     }

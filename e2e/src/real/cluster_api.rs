@@ -28,7 +28,8 @@ pub(crate) async fn start(
     let providers = [("core", free_port()?), ("bootstrap", free_port()?), ("control-plane", free_port()?)];
     let client_config = |port: u16, path: &str| json!({"url": format!("https://127.0.0.1:{port}{path}"), "caBundle": authority.bundle()});
 
-    let (mut crds, mut webhooks) = ([(); 3].map(|()| Vec::new()), Vec::new());
+    let mut crds = [(); 3].map(|()| Vec::new());
+    let mut webhooks = Vec::new();
     for ((provider, port), crds) in providers.into_iter().zip(&mut crds) {
         let config = programs.cache.join("cluster-api").join(provider);
         for file in std::fs::read_dir(config.join("crd/bases"))? {

@@ -10,7 +10,8 @@ use crate::{Settings, objects::object};
 
 /// Runs clusterctl on the lab in `dir`, which must have been installed from a release. Returns what it prints.
 pub async fn clusterctl(settings: &Settings, dir: &Path, args: &[&str], variables: &[(&str, &str)]) -> Result<String> {
-    let (home, mut command) = (dir.join("clusterctl"), Command::new(settings.cache.join("bin/clusterctl")));
+    let home = dir.join("clusterctl");
+    let mut command = Command::new(settings.cache.join("bin/clusterctl"));
     command
         .env_clear()
         .envs(variables.iter().copied())
@@ -29,7 +30,8 @@ pub async fn clusterctl(settings: &Settings, dir: &Path, args: &[&str], variable
 /// Installs Berth from `release`, and the CRDs of Cluster API's three providers, whose processes the lab starts.
 pub(super) async fn init(settings: &Settings, dir: &Path, release: &Path, crds: [&[Value]; 3]) -> Result<()> {
     let home = dir.join("clusterctl");
-    let (berth_version, mut providers) = (concat!("v", env!("CARGO_PKG_VERSION")), Vec::new());
+    let berth_version = concat!("v", env!("CARGO_PKG_VERSION"));
+    let mut providers = Vec::new();
     let berth = Path::new("infrastructure-berth").join(berth_version);
     fs::create_dir_all(home.join(&berth))?;
     for file in fs::read_dir(release.join(&berth))

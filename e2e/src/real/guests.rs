@@ -78,7 +78,8 @@ impl Hypervisor {
         fs::create_dir(&disks)?;
         mount("disks", &disks, "tmpfs", MountFlags::empty(), c"mode=700")?;
         fs::create_dir(programs.dir.join("guests"))?;
-        let (network, power) = (Network::start(isolation, &images)?, settings.root.join("e2e/guests/power.sh"));
+        let network = Network::start(isolation, &images)?;
+        let power = settings.root.join("e2e/guests/power.sh");
         Ok(Self { network, programs, images, power })
     }
 
@@ -103,7 +104,8 @@ impl Hypervisor {
     }
 
     pub(crate) fn power_on(&self, boot: &Boot) -> Result<Guest> {
-        let (dir, disk) = (&self.programs.dir, self.disk(boot.disk));
+        let dir = &self.programs.dir;
+        let disk = self.disk(boot.disk);
         write_drive(&disk.join("seed"), boot)?;
         let program = format!("{GUEST_PREFIX}{}", boot.name);
         let pid_file = dir.join(format!("guests/{}.pid", boot.name));

@@ -73,7 +73,8 @@ impl ApiServer {
         traits: Traits,
     ) -> Result<Self> {
         let dir = programs.dir.join("pki").join(name);
-        let (serving, signing) = (authority.issue(&address.ip().to_string())?, Pair::authority()?);
+        let serving = authority.issue(&address.ip().to_string())?;
+        let signing = Pair::authority()?;
         let [admin_token, provider_token] =
             [(); 2].map(|()| std::iter::repeat_with(fastrand::alphanumeric).take(32).collect::<String>());
         serving.write(&dir)?;
@@ -204,8 +205,8 @@ pub(crate) fn start_controllers(programs: &Programs, server: &ApiServer, kubecon
         "clientConnection": {"kubeconfig": kubeconfig, "qps": 200, "burst": 400},
         "leaderElection": {"leaderElect": false},
     });
-    let (config, name) =
-        (format!("pki/{}/scheduler.json", server.name), |program| format!("{program}.{}", server.name));
+    let config = format!("pki/{}/scheduler.json", server.name);
+    let name = |program| format!("{program}.{}", server.name);
     fs::write(programs.dir.join(&config), scheduler.to_string())?;
     programs.start(
         &name("kube-scheduler"),

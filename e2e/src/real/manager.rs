@@ -64,7 +64,8 @@ impl Manager {
     ) -> Result<Self> {
         let name = other.map_or(MANAGER_PREFIX.into(), |(name, _)| format!("{MANAGER_PREFIX}-{name}"));
         let stem = programs.dir.join(if other.is_some() { format!("pki/{name}") } else { "manager".into() });
-        let (address, url) = (free_address(DIAGNOSTICS_PORT), other.map(|(_, url)| url.into()));
+        let address = free_address(DIAGNOSTICS_PORT);
+        let url = other.map(|(_, url)| url.into());
         fs::write(stem.with_extension("args"), args.join("\n"))?;
         fs::write(stem.with_extension("address"), format!("{address}:{DIAGNOSTICS_PORT}\n"))?;
         let pod = Arc::new(Pod {
@@ -136,8 +137,8 @@ impl Pod {
         self.url.iter().for_each(|url| kubeconfig["clusters"][0]["cluster"]["server"] = url.as_str().into());
         fs::write(self.stem.with_extension("kubeconfig"), kubeconfig.to_string())?;
 
-        let (container, mut command) =
-            (&deployment["spec"]["template"]["spec"]["containers"][0], Command::new(self.program.lock().clone()));
+        let container = &deployment["spec"]["template"]["spec"]["containers"][0];
+        let mut command = Command::new(self.program.lock().clone());
         let shipped = container.list("/args").iter().filter_map(Value::as_str);
         command.args(shipped.filter(|arg| self.elects_leader || *arg != "--leader-elect"));
         command.arg("--kubeconfig").arg(self.stem.with_extension("kubeconfig"));

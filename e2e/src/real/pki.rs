@@ -14,7 +14,8 @@ pub(crate) struct Pair {
 
 impl Pair {
     pub(crate) fn authority() -> Result<Self> {
-        let (mut params, key) = (CertificateParams::default(), KeyPair::generate()?);
+        let mut params = CertificateParams::default();
+        let key = KeyPair::generate()?;
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         params.distinguished_name.push(DnType::CommonName, "lab authority");
         Ok(Self { certificate: params.self_signed(&key)?.pem(), key: key.serialize_pem() })
@@ -23,7 +24,8 @@ impl Pair {
     /// A serving certificate for `address`, signed by this authority.
     pub(crate) fn issue(&self, address: &str) -> Result<Self> {
         let issuer = Issuer::from_ca_cert_pem(&self.certificate, KeyPair::from_pem(&self.key)?)?;
-        let (mut params, key) = (CertificateParams::new([address.to_owned()])?, KeyPair::generate()?);
+        let mut params = CertificateParams::new([address.to_owned()])?;
+        let key = KeyPair::generate()?;
         params.distinguished_name.push(DnType::CommonName, address);
         Ok(Self { certificate: params.signed_by(&key, &issuer)?.pem(), key: key.serialize_pem() })
     }

@@ -32,7 +32,8 @@ pub(crate) struct Programs {
 
 impl Programs {
     pub(crate) fn new(dir: PathBuf, settings: &Settings) -> Self {
-        let (cache, is_isolated) = (settings.cache.clone(), settings.isolation.is_some());
+        let cache = settings.cache.clone();
+        let is_isolated = settings.isolation.is_some();
         Self { dir, cache, is_isolated, running: Mutex::new(Some(Vec::new())) }
     }
 

@@ -106,7 +106,8 @@ async fn evict(world: &World, request: &Value) -> Result<Option<String>> {
 }
 
 async fn migrate(world: &World, request: &Value) -> Result<Option<String>> {
-    let (namespace, name) = (request.text("/namespace"), request.text("/object/spec/vmiName"));
+    let namespace = request.text("/namespace");
+    let name = request.text("/object/spec/vmiName");
     let Some(instance) = world.api.find("VirtualMachineInstance", &format!("{namespace}/{name}")).await? else {
         return Ok(Some(format!("the VMI \"{namespace}/{name}\" does not exist")));
     };

@@ -42,7 +42,8 @@ pub(super) async fn reconcile_cluster(world: Arc<World>, key: String) -> Result<
     let is_own = |found: &Arc<Value>| found["metadata"]["annotations"].get("cluster.x-k8s.io/managed-by").is_none();
     let (api, Some(own)) = (&world.api, world.capk_clusters.get(&key).filter(is_own)) else { return Ok(()) };
     let Some(cluster) = world.clusters.beside(&own, owner(&own, "Cluster")) else { return Ok(()) };
-    let (namespace, name) = (vm_namespace(&world, &own).await?, format!("{}-lb", cluster.name()));
+    let namespace = vm_namespace(&world, &own).await?;
+    let name = format!("{}-lb", cluster.name());
     let mut next = with_finalizer(&own, CLUSTER_FINALIZER, !own.is_deleting());
     if own.is_deleting() {
         api.delete("Service", &format!("{namespace}/{name}")).await?;
@@ -91,10 +92,8 @@ pub(super) async fn reconcile_machine(world: Arc<World>, key: String) -> Result<
     let vm_key = format!("{namespace}/{}", own.name());
     if world.vms.get(&vm_key).is_none() {
         let data = api.get("Secret", &format!("{}/{bootstrap}", own.namespace())).await?["data"]["value"].take();
-        let (secret, rest) = (
-            format!("{bootstrap}-userdata"),
-            json!({"metadata": {"namespace": namespace}, "data": {"userdata": data}}),
-        );
+        let secret = format!("{bootstrap}-userdata");
+        let rest = json!({"metadata": {"namespace": namespace}, "data": {"userdata": data}});
         api.create(&object("v1", "Secret", &secret, rest)).await?;
         return api.create(&vm(&own, &machine, &namespace, &secret)).await;
     }

@@ -80,7 +80,8 @@ async fn start_guest(world: &World, cluster: &Value) -> Result<Ipv4Addr> {
         world.management.create(&secret(cluster, suffix, Pair::authority()?.secret_data())).await?;
     }
     let authority = Pair::from_secret(&world.management.get("Secret", &format!("{}-ca", cluster.key())).await?)?;
-    let (name, address) = (format!("guest-{}", cluster.uid()), world.new_address());
+    let name = format!("guest-{}", cluster.uid());
+    let address = world.new_address();
     let server =
         ApiServer::start(&world.programs, &name, &world.etcd, (address, 6443).into(), authority, Traits::default())
             .await?;

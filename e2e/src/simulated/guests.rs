@@ -41,7 +41,7 @@ pub(super) async fn boot(world: Arc<World>, key: String) -> Result<()> {
     follow(&world, key, instance).await
 }
 
-/// The same for a VM of VM Operator, restated as an instance.
+/// Boots the guest of a VM of VM Operator, restated as an instance.
 pub(super) async fn boot_on_vsphere(world: Arc<World>, key: String) -> Result<()> {
     let running = world.supervisor.vms.get(&key).filter(|vm| vm["status"]["powerState"] == "PoweredOn");
     let instance = running.filter(|vm| !vm.annotation(OWNER).is_empty()).map(|vm| {

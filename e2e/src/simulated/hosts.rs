@@ -162,7 +162,8 @@ async fn start(world: &World, pod: &Value) -> Result<()> {
             "state": {"running": {"startedAt": started}},
         })
     };
-    let (mut next, address) = (pod.clone(), address_of(world, pod)?);
+    let mut next = pod.clone();
+    let address = address_of(world, pod)?;
     let unready = json!({"status": "False", "reason": "ContainersNotReady", "lastTransitionTime": now(), "message": "containers with unready status: [compute]"});
     set_condition(
         &mut next,

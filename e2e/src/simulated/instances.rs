@@ -61,7 +61,8 @@ pub(super) async fn reconcile(world: Arc<World>, key: String) -> Result<()> {
     }
     let mut next = with_finalizer(&instance, FINALIZER, true);
     let (temporary, launchers): (Vec<_>, Vec<_>) = pods.iter().partition(|pod| pod.annotation(TEMPORARY) == "true");
-    let (launcher, mut created) = (launcher_of(&world, &instance), Ok(()));
+    let launcher = launcher_of(&world, &instance);
+    let mut created = Ok(());
     match (instance.text("/status/phase"), launchers.first()) {
         ("", _) => next["status"]["phase"] = "Pending".into(),
         ("Pending", None) => {
@@ -96,7 +97,8 @@ pub(super) async fn reconcile(world: Arc<World>, key: String) -> Result<()> {
         }
         _ => {}
     }
-    let (mut ready, before) = (readiness(&next, launcher.as_deref()), instance.condition("Ready"));
+    let mut ready = readiness(&next, launcher.as_deref());
+    let before = instance.condition("Ready");
     let is_same = ["status", "reason"].iter().all(|field| ready[field] == before[field]);
     ready["lastTransitionTime"] = if is_same { before["lastTransitionTime"].clone() } else { now() };
     set_condition(&mut next, "Ready", ready);
@@ -170,7 +172,8 @@ mod tests {
 
     #[test]
     fn every_condition_has_both_times_and_keeps_one_that_it_had() {
-        let (created, probed) = ("2026-01-01T00:00:00Z", "2026-02-02T00:00:00Z");
+        let created = "2026-01-01T00:00:00Z";
+        let probed = "2026-02-02T00:00:00Z";
         let old = json!({"type": "Paused", "lastProbeTime": probed, "lastTransitionTime": null});
         let mut instance = json!({"metadata": {"creationTimestamp": created}, "status": {"conditions": [old]}});
         set_condition(&mut instance, "Ready", json!({}));

@@ -82,7 +82,8 @@ pub(super) fn claim_of(volume: &Value) -> Option<(&str, bool)> {
 
 /// The launcher Pod of `instance`. `suffix` stands for the random end of its name.
 pub fn pod(instance: &Value, suffix: &str) -> Value {
-    let (spec, name) = (&instance["spec"], instance.name());
+    let spec = &instance["spec"];
+    let name = instance.name();
     let hostname = spec["hostname"].as_str().unwrap_or(name.split('.').next().unwrap_or(name));
     let own = json!({
         "kubevirt.io": "virt-launcher",
@@ -153,7 +154,8 @@ pub(super) fn minor_version(kubevirt: &Value) -> u32 {
 
 /// `pod` under the version and settings of `kubevirt`.
 pub(super) fn with_settings(mut pod: Value, instance: &Value, kubevirt: &Value) -> Value {
-    let (domain, minor) = (&instance["spec"]["domain"], minor_version(kubevirt));
+    let domain = &instance["spec"]["domain"];
+    let minor = minor_version(kubevirt);
     let lists = |list: &str, gate: &str| {
         kubevirt.list(&format!("/spec/configuration/developerConfiguration/{list}")).contains(&json!(gate))
     };
@@ -204,7 +206,8 @@ fn node_selector(spec: &Value) -> Value {
 }
 
 fn is_guaranteed(domain: &Value) -> bool {
-    let (requests, limits) = (&domain["resources"]["requests"], &domain["resources"]["limits"]);
+    let requests = &domain["resources"]["requests"];
+    let limits = &domain["resources"]["limits"];
     ["cpu", "memory"].iter().all(|name| {
         amount(&limits[name]) > 0.0 && (requests[name].is_null() || amount(&requests[name]) == amount(&limits[name]))
     })

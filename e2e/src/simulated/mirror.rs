@@ -72,8 +72,10 @@ pub(super) struct Mirror(pub Arc<Mutex<Shared>>);
 
 impl Mirror {
     pub(super) async fn start(api: &Api, kind: &'static str, tasks: &mut JoinSet<Result<()>>) -> Result<Self> {
-        let (shared, api) = (Arc::<Mutex<Shared>>::default(), api.all(kind));
-        let (mirror, (listed, has_listed)) = (Self(shared.clone()), oneshot::channel());
+        let shared = Arc::<Mutex<Shared>>::default();
+        let api = api.all(kind);
+        let mirror = Self(shared.clone());
+        let (listed, has_listed) = oneshot::channel();
         tasks.spawn(async move {
             let resource = known(kind);
             let plain = |mut object: kube::api::DynamicObject| {
@@ -83,7 +85,8 @@ impl Mirror {
                 Arc::new(object)
             };
             let mut events = pin!(watcher(api, Config::default()).default_backoff());
-            let (mut unlisted, mut listed) = (BTreeMap::new(), Some(listed));
+            let mut unlisted = BTreeMap::new();
+            let mut listed = Some(listed);
             while let Some(event) = events.next().await {
                 let mut shared = shared.lock();
                 match event {
@@ -141,7 +144,8 @@ mod tests {
 
     #[test]
     fn a_loop_is_woken_once_by_what_it_looked_for() {
-        let (mirror, (queue, mut woken)) = (Mirror::default(), mpsc::unbounded_channel());
+        let mirror = Mirror::default();
+        let (queue, mut woken) = mpsc::unbounded_channel();
         let change =
             |name| mirror.0.lock().record(json!({"metadata": {"namespace": "oak", "name": name}}).into(), true);
         READER.sync_scope(Reader { queue, key: "oak/vm".into() }, || {

@@ -32,6 +32,8 @@ mod world;
 use std::sync::Arc;
 
 use anyhow::Result;
+pub(crate) use crds::{crds, schemaless_crd};
+pub(crate) use hosts::as_host;
 use mirror::Mirror;
 use serde_json::Value;
 use tokio::task::JoinSet;
@@ -48,9 +50,6 @@ use crate::{
     manifests::Object,
     real::{guests::Hypervisor, kubernetes::ApiServer, programs::Programs},
 };
-
-pub(crate) use crds::{crds, schemaless_crd};
-pub(crate) use hosts::as_host;
 
 /// Starts those of the management cluster.
 pub(crate) async fn start(

@@ -30,7 +30,8 @@ impl World {
 
 /// A real image would bring its own Kubernetes. Here the Machine's version picks among the lab's.
 pub(super) fn version(world: &World, hypervisor: &Hypervisor, instance: &Value) -> Result<Result<String, String>> {
-    let (known, machine) = (hypervisor.versions()?, machine_of(world, instance)?);
+    let known = hypervisor.versions()?;
+    let machine = machine_of(world, instance)?;
     let wanted = machine.text("/spec/version").to_owned();
     Ok(match known.contains(&wanted) {
         true => Ok(wanted),
@@ -87,7 +88,8 @@ fn address(instance: &Value, drive: &Drive) -> Result<Ipv4Addr> {
 /// Returns when the guest has ended, by whoever's doing.
 async fn supervise(world: &World, instance: &Value, guest: &Guest) {
     let grace = Duration::from_secs(grace_seconds(instance));
-    let (mut unwanted_since, mut has_asked) = (None, false);
+    let mut unwanted_since = None;
+    let mut has_asked = false;
     while !guest.is_off() {
         let current = world.instances.get(&instance.key()).filter(|current| current.uid() == instance.uid());
         let launcher = current.as_ref().and_then(|current| launcher_of(world, current));

@@ -47,7 +47,8 @@ pub fn pod(instance: &Value, migration: &Value, source: &Value, host: &Value) ->
 }
 
 fn cpu_labels(instance: &Value, source: &Value, host: &Value) -> Vec<String> {
-    let (inherited, offered) = (&source["spec"]["nodeSelector"], &host["metadata"]["labels"]);
+    let inherited = &source["spec"]["nodeSelector"];
+    let offered = &host["metadata"]["labels"];
     let vendor = "cpu-vendor.node.kubevirt.io/";
     let mut sources = vec![(offered, vendor, vendor)];
     if instance.text("/spec/domain/cpu/model") == "host-model" {

@@ -34,7 +34,8 @@ pub(super) async fn reconcile(world: Arc<World>, key: String) -> Result<()> {
         return api.update(&vm, &held).await;
     }
 
-    let (mut phases, mut started) = (Vec::new(), Ok(()));
+    let mut phases = Vec::new();
+    let mut started = Ok(());
     for template in vm.list("/spec/dataVolumeTemplates") {
         let disk = world.data_volumes.beside(&vm, template.name());
         if disk.is_none()
@@ -136,7 +137,8 @@ fn migrates_volumes(vm: &Value) -> bool {
 fn swapped(vm: &Value, instance: &Value) -> Vec<(Value, bool)> {
     let swap = |volume: &Value| {
         let old = instance.list("/spec/volumes").iter().find(|old| old["name"] == volume["name"])?;
-        let ((from, _), (to, is_hotplugged)) = (claim_of(old)?, claim_of(volume)?);
+        let (from, _) = claim_of(old)?;
+        let (to, is_hotplugged) = claim_of(volume)?;
         let entry = json!({"volumeName": volume["name"], "sourcePVCInfo": {"claimName": from}, "destinationPVCInfo": {"claimName": to}});
         (from != to).then_some((entry, is_hotplugged))
     };
@@ -145,7 +147,8 @@ fn swapped(vm: &Value, instance: &Value) -> Vec<(Value, bool)> {
 
 /// The Pod is not touched, so the new rules bind only the next migration or start.
 fn updated_live(vm: &Value, instance: &Value) -> Value {
-    let (wanted, mut updated) = (&vm["spec"]["template"]["spec"], instance.clone());
+    let wanted = &vm["spec"]["template"]["spec"];
+    let mut updated = instance.clone();
     for field in LIVE_FIELDS.into_iter().chain(["volumes"]).filter(|field| wanted[field] != instance["spec"][field]) {
         updated["spec"][field] = wanted[field].clone();
     }

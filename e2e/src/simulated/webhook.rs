@@ -56,7 +56,9 @@ pub(super) async fn start(world: Arc<World>, has_kubevirt: bool) -> Result<impl 
 async fn answer(world: Arc<World>, tls: TlsAcceptor, connection: TcpStream) -> Result<()> {
     let mut stream = tls.accept(connection).await?;
     let mut reader = BufReader::new((&mut stream).take(LONGEST_REQUEST));
-    let (mut first, mut line, mut length) = (String::new(), String::new(), 0);
+    let mut first = String::new();
+    let mut line = String::new();
+    let mut length = 0;
     reader.read_line(&mut first).await?;
     while line != "\r\n" {
         line.clear();

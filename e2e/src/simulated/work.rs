@@ -37,8 +37,9 @@ impl Work<'_> {
                 .create(true)
                 .append(true)
                 .open(world.programs.dir.join("logs/simulated.log"))?;
-            let (mut waiting, mut busy, mut running) =
-                (VecDeque::<String>::new(), HashSet::new(), FuturesUnordered::new());
+            let mut waiting = VecDeque::<String>::new();
+            let mut busy = HashSet::new();
+            let mut running = FuturesUnordered::new();
             let mut is_waiting = HashSet::new();
             let mut last_errors = HashMap::new();
             loop {

@@ -137,7 +137,7 @@ impl Scene {
         self.set_node_ready(&self.node(host), status).await
     }
 
-    /// The same, by the Node's whole name.
+    /// Sets the Ready condition of the Node that has this whole name.
     pub(crate) async fn set_node_ready(&self, node: &str, status: &str) -> Result<()> {
         let since = chrono::Utc::now().to_rfc3339_opts(chrono::SecondsFormat::Secs, true);
         let ready = json!({"type": "Ready", "status": status, "lastTransitionTime": since});
@@ -149,7 +149,7 @@ impl Scene {
         self.start_drain_of(&self.node(host))
     }
 
-    /// The same, by the Node's whole name.
+    /// Starts a drain of the Node that has this whole name.
     pub(crate) fn start_drain_of(&self, node: &str) -> Result<Child> {
         let mut kubectl = Command::new(Settings::from_environment()?.cache.join("bin/kubectl"));
         kubectl.env_clear().env("HOME", &self.dir).arg("--kubeconfig").arg(self.dir.join("kubeconfig"));

@@ -46,8 +46,8 @@ scenario!(each_machine_gets_its_zones_address_before_its_vm_and_on_a_host_with_t
     for machine in scene.all("BerthMachine").await? {
         let expected = if machine["status"]["failureDomain"] == "east" { "127.8.1.10" } else { "127.8.2.10" };
         assert!(machine.list("/status/addresses").iter().any(|address| address["address"] == expected), "{machine}");
-        let (data, vm) =
-            (scene.network_data(machine.name()).await?, scene.get("VirtualMachine", machine.name()).await?);
+        let data = scene.network_data(machine.name()).await?;
+        let vm = scene.get("VirtualMachine", machine.name()).await?;
         let interface = &vm["spec"]["template"]["spec"]["domain"]["devices"]["interfaces"][1];
         assert!(
             interface["macAddress"].is_string() && data["links"][1]["ethernet_mac_address"] == interface["macAddress"]

@@ -81,7 +81,8 @@ impl Saboteur for Assassin {
 
 /// Runs `berth adopt --apply` again after each kill, until it ends by itself. Returns the number of kills.
 async fn adopt_under_fire(scene: &Scene) -> Result<usize> {
-    let (victim, kubeconfig) = (Arc::new(AtomicI32::new(0)), scene.dir.join("adopt.kubeconfig"));
+    let victim = Arc::new(AtomicI32::new(0));
+    let kubeconfig = scene.dir.join("adopt.kubeconfig");
     let proxy = Proxy::start(&scene.kubeconfig()?, Arc::new(Assassin(victim.clone()))).await?;
     std::fs::write(&kubeconfig, proxy.kubeconfig().to_string())?;
     for kills in 0..50 {
@@ -148,7 +149,8 @@ scenario!(
         assert_eq!(["runStrategy", "Deployment kccm", "sshKeys"].map(is_warned_of), [true, true, false], "{preview:#}");
         assert!(preview.list("/steps").iter().all(|step| step["state"] == "Pending"));
 
-        let (service, cluster) = (scene.get("Service", "oak-lb").await?, scene.get("Cluster", "oak").await?);
+        let service = scene.get("Service", "oak-lb").await?;
+        let cluster = scene.get("Cluster", "oak").await?;
         let kills = tokio::select! {
             kills = adopt_under_fire(scene) => kills?,
             failure = watch_endpoint(scene, &service) => return failure,

@@ -175,7 +175,8 @@ fn reference_evictions_are_answered_alike() {
     let table = capture("12-eviction.yaml").remove(0);
     assert_eq!(table.list("/cases").len(), 8);
     for case in table.list("/cases") {
-        let (strategy, can_move) = (case.text("/evictionStrategy"), case["liveMigratable"] == true);
+        let strategy = case.text("/evictionStrategy");
+        let can_move = case["liveMigratable"] == true;
         let migratable = json!({"type": "LiveMigratable", "status": if can_move { "True" } else { "False" }});
         let mut instance = json!({
             "metadata": {"namespace": "evict", "name": format!("{}-{}", strategy.to_lowercase(), u8::from(can_move))},

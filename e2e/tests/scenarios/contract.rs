@@ -51,15 +51,19 @@ async fn cannot_move(from: &Scene, to: &Scene) -> Result<()> {
 }
 
 async fn holds(platform: Platform, id: &str, shared: &Scene, second: &Scene) -> Result<()> {
-    let (infrastructure, name) = (&shared.beside(&format!("{id}-vms")).await?, |pool: &str| format!("{id}-{pool}"));
-    let (home, away) = (&shared.beside(id).await?, &second.beside(id).await?);
-    let (a, b) = (&name("a"), &name("b"));
+    let infrastructure = &shared.beside(&format!("{id}-vms")).await?;
+    let name = |pool: &str| format!("{id}-{pool}");
+    let home = &shared.beside(id).await?;
+    let away = &second.beside(id).await?;
+    let a = &name("a");
+    let b = &name("b");
 
     // Create.
     platform.furnish(infrastructure, &["east", "west"]).await?;
     let kubeconfig = credentials_for(platform, infrastructure, "tenant", true).await?;
     home.apply([secret("infra", json!({"kubeconfig": kubeconfig.to_string()}))]).await?;
-    let (mut network, mut spec) = (json!({}), platform.cluster(external(&infrastructure.id)));
+    let mut network = json!({});
+    let mut spec = platform.cluster(external(&infrastructure.id));
     if platform == Platform::KubeVirt {
         infrastructure.apply([vlan(None)]).await?;
         home.apply([address_pool("vlan", &["127.8.4.10", "127.8.4.11", "127.8.4.12", "127.8.4.13"])]).await?;
@@ -95,7 +99,8 @@ async fn holds(platform: Platform, id: &str, shared: &Scene, second: &Scene) -> 
     platform.runs_in(infrastructure, b, &format!("{}:1", zones[1])).await?;
 
     // Pause. A deletion raises the generation, so the condition shows when Berth has seen it.
-    let (victim, pause) = (home.of_pool("Machine", a).await?.remove(0), |paused| json!({"spec": {"paused": paused}}));
+    let victim = home.of_pool("Machine", a).await?.remove(0);
+    let pause = |paused| json!({"spec": {"paused": paused}});
     home.api.patch("Cluster", &home.key(id), pause(true)).await?;
     home.says("BerthCluster", "Paused", "Paused").await?;
     home.api.delete("Machine", &victim.key()).await?;
@@ -189,7 +194,8 @@ async fn widen(scene: &Scene, plural: &str, pointer: &str) -> Result<()> {
 /// Leaves what a rollback leaves: CRDs and objects with fields that this release does not know. Each field is set
 /// right after its CRD changes, while the manager's open watch still prunes by the old schema.
 async fn add_later_fields(scene: &Scene, machine: &str) -> Result<()> {
-    let (api, cluster) = (&scene.api, &scene.key(&scene.id));
+    let api = &scene.api;
+    let cluster = &scene.key(&scene.id);
     let is_kept = async |field: usize| Ok(later_fields(scene, machine).await?[field] == "kept");
 
     widen(scene, "berthmachines", "/status").await?;
@@ -225,7 +231,8 @@ async fn later_fields(scene: &Scene, machine: &str) -> Result<[String; 3]> {
 }
 
 scenario!(l5_both_backends_keep_the_contract_and_an_upgrade_touches_no_vm, "second", alone released_with_no_kubevirt, |second| {
-    let (shared, platform) = (&Scene::new("contract", None).await?, Platform::VmOperator);
+    let shared = &Scene::new("contract", None).await?;
+    let platform = Platform::VmOperator;
     let local = async {
         platform.furnish(second, &["east", "west"]).await?;
         second.cluster(platform.cluster(json!({}))).await?;

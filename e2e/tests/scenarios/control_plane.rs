@@ -54,7 +54,8 @@ scenario!(a_control_plane_lands_in_three_zones_and_is_deleted_whole, "kcp", |sce
         |machine: &serde_json::Value| machine["spec"]["failureDomain"] == machine["status"]["failureDomain"];
     settles("the failure domains", true, async || Ok(scene.all("Machine").await?.iter().all(is_as_asked))).await?;
     let domains = ["east", "north", "west"].map(|name| json!({"name": name, "controlPlane": true}));
-    let (cluster, service) = (scene.get("Cluster", "oak").await?, scene.all("Service").await?.remove(0));
+    let cluster = scene.get("Cluster", "oak").await?;
+    let service = scene.all("Service").await?.remove(0);
     assert_eq!(cluster["status"]["failureDomains"], json!(domains));
     assert_eq!(
         cluster["spec"]["controlPlaneEndpoint"],

@@ -70,7 +70,8 @@ scenario!(the_shipped_health_checks_replace_one_silent_machine_and_not_all, "out
     scene.cluster(json!({})).await?;
     scene.pool("outage", 2, json!({})).await?;
     scene.available(2).await?;
-    let (guest, machines) = (scene.guest().await?, scene.names("Machine").await?);
+    let guest = scene.guest().await?;
+    let machines = scene.names("Machine").await?;
     let report = async |node: &str, status: &str| {
         let ready = json!({"type": "Ready", "status": status, "lastTransitionTime": "2020-01-01T00:00:00Z"});
         let mut conditions = guest.get("Node", node).await?.list("/status/conditions").to_vec();

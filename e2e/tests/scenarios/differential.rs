@@ -56,10 +56,8 @@ impl Case {
         let name = self.host(number);
         let mut node = demo::host(&name, self.pick(&ZONES), 0);
         // 4Gi and its launcher need 4372Mi and 35M, and 205m of CPU.
-        let (memory, cpu) = (
-            self.pick(&["16Gi", "16Gi", "16Gi", "16Gi", "4406Mi", "4405Mi"]),
-            self.pick(&["8", "8", "8", "8", "8", "205m", "204m"]),
-        );
+        let memory = self.pick(&["16Gi", "16Gi", "16Gi", "16Gi", "4406Mi", "4405Mi"]);
+        let cpu = self.pick(&["8", "8", "8", "8", "8", "205m", "204m"]);
         let rack = Some(self.pick(&["1", "02", "3", "x"])).filter(|_| !self.one_in(6));
         let effect = self.pick(&["NoSchedule", "NoExecute", "PreferNoSchedule"]);
         let mut taints = Vec::from_iter(self.one_in(5).then(|| json!({"key": "team", "value": "a", "effect": effect})));
@@ -129,7 +127,8 @@ impl Case {
     }
 
     fn add_disks(&mut self) {
-        let (name, mut disks) = (self.name.clone(), Vec::new());
+        let name = self.name.clone();
+        let mut disks = Vec::new();
         match self.rng.u8(..8) {
             kind @ (0 | 1) => {
                 let reach = if kind == 0 { self.terms() } else { Value::Null };
@@ -172,7 +171,8 @@ impl Case {
 
     /// A probe's claims, and then its Pod.
     fn probe(&self, host: usize) -> Vec<Value> {
-        let (name, placement) = (self.host(host), &self.spec["placement"]);
+        let name = self.host(host);
+        let placement = &self.spec["placement"];
         let claim = |(number, (class, size)): (usize, &(String, &str))| {
             merged(
                 claim(&format!("{name}-{number}"), class, "ReadWriteOnce"),

@@ -19,7 +19,8 @@ const SECOND_THOUGHTS: Duration = Duration::from_secs(7);
 impl Scene {
     /// Sets what a budget over all of the scene's guest Pods allows. The simulated guest has no controller to do that.
     async fn allow_disruptions(&self, allowed: u32) -> Result<()> {
-        let (guest, spec) = (self.guest().await?, json!({"minAvailable": 1, "selector": {}}));
+        let guest = self.guest().await?;
+        let spec = json!({"minAvailable": 1, "selector": {}});
         guest
             .apply(&object(
                 "policy/v1",
@@ -91,8 +92,10 @@ scenario!(
     "drain-rules",
     |scene| {
         crowd(scene, persistent_addresses(), &[("ruled", merged(gpu_machine(), root_disk()))]).await?;
-        let (guest, before) = (scene.guest().await?, scene.all(INSTANCE).await?.remove(0));
-        let (node, budgeted) = (before.name(), scene.guest_pod(before.name()).await?);
+        let guest = scene.guest().await?;
+        let before = scene.all(INSTANCE).await?.remove(0);
+        let node = before.name();
+        let budgeted = scene.guest_pod(before.name()).await?;
         for (name, labels) in
             [("labelled", json!({"cluster.x-k8s.io/drain": "skip"})), ("last", json!({"app": "last"}))]
         {
@@ -138,7 +141,8 @@ scenario!(a_drain_deletes_no_data_disk_unasked_and_a_pool_changes_its_zone_only_
     scene.host("h3", "west", 64, json!({})).await?;
     let record = async || Ok(scene.get("VirtualMachineGroup", &scene.id).await?["spec"]["pools"][0]["inUse"].take());
     settles("the zone to be in use", true, record).await?;
-    let (disk, drain) = (scene.names("DataVolume").await?.remove(0), scene.start_drain("h1")?);
+    let disk = scene.names("DataVolume").await?.remove(0);
+    let drain = scene.start_drain("h1")?;
     let message = scene.says("BerthMachine", "Evacuating", "DisksWouldBeLost").await?;
     assert!(message.contains(&disk) && message.contains(DRAIN_REPLACE), "{message}");
     settles("the metric", true, async || {
@@ -166,7 +170,8 @@ pub(crate) async fn the_managers_timeout_overrides_a_budget(scene: &Scene, secon
         scene.guest_pod(&node).await?;
     }
     scene.allow_disruptions(0).await?;
-    let (started, drain) = (Instant::now(), scene.start_drain("h1")?);
+    let started = Instant::now();
+    let drain = scene.start_drain("h1")?;
     settles("a first VM to stop", true, async || Ok(scene.running_on().await? != vec![scene.node("h1"); 2])).await?;
     // A stored time drops the fraction of its second.
     assert!(started.elapsed().as_secs() >= seconds - 1, "the budget was ignored");

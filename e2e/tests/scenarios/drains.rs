@@ -15,7 +15,7 @@ use crate::{
 
 /// Longer than the shared lab's `--migration-timeout`.
 const PAST_MIGRATION_TIMEOUT: Duration = Duration::from_secs(15);
-const PULLS_SLOWLY: &str = "lab.example.com/pulls-slowly";
+pub(crate) const PULLS_SLOWLY: &str = "lab.example.com/pulls-slowly";
 
 fn by_pool<const N: usize>(actions: [(&str, &str); N]) -> BTreeMap<String, String> {
     actions.into_iter().map(|(pool, action)| (pool.into(), action.into())).collect()
@@ -151,8 +151,8 @@ scenario!(a_guest_is_not_stopped_with_no_cordon_nor_a_lone_machine_deleted, "lon
     scene.has_no_eviction_mark().await?;
     assert_eq!(scene.running_on().await?, ["lone-drain-h1"; 2]);
 
-    let (before, forecast) =
-        (scene.get(INSTANCE, "lone-drain").await?, scene.what_if(&["drain", "lone-drain-h1"]).await?);
+    let before = scene.get(INSTANCE, "lone-drain").await?;
+    let forecast = scene.what_if(&["drain", "lone-drain-h1"]).await?;
     assert_eq!(forecast.report["blocked"]["reason"], "NoReplacement", "{:#}", forecast.report);
     let _drain = scene.start_drain("h1")?;
     scene.says("BerthMachine", "Evacuating", "NoReplacement").await?;
@@ -185,7 +185,8 @@ scenario!(a_restart_waits_for_room_and_is_not_remediated_meanwhile, "restart-roo
 
 scenario!(a_migration_outlasts_refusals_and_a_slow_pull_and_the_machine_stays_ready, "slow-pull", |scene| {
     crowd(scene, persistent_addresses(), &[("web", json!({}))]).await?;
-    let (before, refusal) = (scene.all(INSTANCE).await?.remove(0), "lab.example.com/refuses-migrations");
+    let before = scene.all(INSTANCE).await?.remove(0);
+    let refusal = "lab.example.com/refuses-migrations";
     let ready = scene.get("BerthMachine", before.name()).await?.condition("Ready").clone();
     scene.api.patch(INSTANCE, &before.key(), annotated(refusal, "a backup is under way")).await?;
     scene.annotate_host("h2", PULLS_SLOWLY, "true").await?;

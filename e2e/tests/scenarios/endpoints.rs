@@ -43,7 +43,8 @@ scenario!(a_deleted_service_gets_its_address_back_or_the_cluster_is_not_ready, "
     let taken = |value: Value| annotated("lab.example.com/address-taken", value);
     scene.api.patch("Cluster", "readdress/readdress", taken(json!("true"))).await?;
     settles("the cluster to name both addresses", true, async || {
-        let (cluster, service) = (scene.get("BerthCluster", "readdress").await?, service(scene).await?);
+        let cluster = scene.get("BerthCluster", "readdress").await?;
+        let service = service(scene).await?;
         let addresses =
             [cluster.text("/spec/controlPlaneEndpoint/host"), service.text("/status/loadBalancer/ingress/0/ip")];
         if addresses[0] == addresses[1] {
@@ -73,7 +74,8 @@ scenario!(the_service_has_the_endpoints_port_and_leads_to_the_api_servers, "port
     // kubeadm listens where its own configuration says.
     let kubeadm = &scene.beside("ports-kubeadm").await?;
     let of_kind = |kind: &str| demo::cluster().unwrap().into_iter().find(|object| object["kind"] == kind).unwrap();
-    let (mut owner, mut control_plane) = (of_kind("Cluster"), of_kind("KubeadmControlPlane"));
+    let mut owner = of_kind("Cluster");
+    let mut control_plane = of_kind("KubeadmControlPlane");
     merge(&mut owner, json!({"spec": {"clusterNetwork": {"apiServerPort": 443}}}));
     let bound = json!({"initConfiguration": {"localAPIEndpoint": {"bindPort": 8443}}});
     merge(&mut control_plane, json!({"spec": {"kubeadmConfigSpec": bound}}));

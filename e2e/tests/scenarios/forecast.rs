@@ -71,7 +71,8 @@ impl Forecast<'_> {
     /// Follows the rollout of the scene's one pool to its foretold end, or to the step that blocks it. Returns the
     /// most machines seen on one host. `in_order` is for an order of deletion with no ties.
     pub(crate) async fn rolled(&self, in_order: bool) -> Result<u64> {
-        let (scene, report) = (self.scene, &self.report);
+        let scene = self.scene;
+        let report = &self.report;
         let old: BTreeSet<_> = self.before.iter().map(Object::name).collect();
         let leaving: Vec<_> = self.steps(&["Delete"]).iter().map(|step| step.text("/machine")).collect();
         let mut most = 0;
@@ -96,7 +97,8 @@ impl Forecast<'_> {
         scene.available(old.len()).await?;
 
         // Among equal hosts the scheduler draws lots, so only the zones and the shape can be foretold.
-        let (hosts, mut zones) = (scene.running_on().await?, Vec::new());
+        let hosts = scene.running_on().await?;
+        let mut zones = Vec::new();
         for host in &hosts {
             zones.push(scene.api.get("Node", host).await?.label(ZONE).to_owned());
         }
@@ -112,13 +114,15 @@ impl Forecast<'_> {
 
     /// Checks each step of a drain that has been started. Returns the action for each pool.
     pub(crate) async fn drained(&self, host: &str) -> Result<BTreeMap<String, String>> {
-        let (scene, report) = (self.scene, &self.report);
+        let scene = self.scene;
+        let report = &self.report;
         settles("the foretold hosts", self.end_state("hosts"), async || {
             Ok(tally(scene.running_on().await?.iter().map(String::as_str)))
         })
         .await?;
         scene.available(self.before.len()).await?;
-        let (steps, mut actions) = (self.steps(&["Migrate", "Restart", "Replace"]), BTreeMap::new());
+        let steps = self.steps(&["Migrate", "Restart", "Replace"]);
+        let mut actions = BTreeMap::new();
         for old in self.before.iter().filter(|instance| instance["status"]["nodeName"] == scene.node(host)) {
             let step = steps.iter().find(|step| step["machine"] == old.name());
             let step = step.with_context(|| format!("no step for {}: {report:#}", old.name()))?;

@@ -16,8 +16,10 @@ scenario!(a_default_vm_works_as_a_node_and_with_the_cloud_provider, "plain", |sc
     scene.pool("web", 1, json!({})).await?;
     scene.available(1).await?;
     settles("the addresses", 2, async || Ok(scene.all("Machine").await?[0].list("/status/addresses").len())).await?;
-    let (machine, pod) = (scene.all("Machine").await?.remove(0), scene.all("Pod").await?.remove(0));
-    let (name, instance) = (machine.name(), scene.get("VirtualMachineInstance", machine.name()).await?);
+    let machine = scene.all("Machine").await?.remove(0);
+    let pod = scene.all("Pod").await?.remove(0);
+    let name = machine.name();
+    let instance = scene.get("VirtualMachineInstance", machine.name()).await?;
 
     assert_eq!(
         ["cluster-name", "role", "deployment-name"].map(|key| pod.label(&format!("cluster.x-k8s.io/{key}"))),
@@ -94,7 +96,8 @@ scenario!(bootstrap_data_of_no_named_format_reaches_either_drive_unchanged, "for
     }
     scene.available(2).await?;
     for (name, data, _, drive) in cases {
-        let (vm, secret) = (scene.get("VirtualMachine", name).await?, format!("{name}-userdata"));
+        let vm = scene.get("VirtualMachine", name).await?;
+        let secret = format!("{name}-userdata");
         let drives = vm.list("/spec/template/spec/volumes").iter().filter(|volume| volume["name"] != "root");
         assert_eq!(Vec::from_iter(drives.map(|volume| volume[drive].text("/secretRef/name"))), [&secret]);
         assert_eq!(
@@ -179,10 +182,9 @@ scenario!(reference_crds_refuse_a_misspelt_field_whether_or_not_berth_may_read_t
 });
 
 scenario!(a_node_that_awaits_a_cloud_provider_is_left_to_it, "provider", |scene| {
-    let (guest, taint) = (
-        scene.guest().await?,
-        json!({"key": "node.cloudprovider.kubernetes.io/uninitialized", "value": "true", "effect": "NoSchedule"}),
-    );
+    let guest = scene.guest().await?;
+    let taint =
+        json!({"key": "node.cloudprovider.kubernetes.io/uninitialized", "value": "true", "effect": "NoSchedule"});
     guest.create(&object("v1", "Node", "provider-1", json!({"spec": {"taints": [taint]}}))).await?;
     scene.hosts(&[("east", 64)]).await?;
     scene.cluster(json!({})).await?;
@@ -203,8 +205,8 @@ scenario!(the_service_follows_its_settings_and_is_not_made_needlessly, "service"
     let settings = json!({"type": "ClusterIP", "labels": {"team": "a"}, "annotations": {"example.com/pool": "blue"}});
     scene.cluster(json!({"controlPlaneService": settings, "zones": [{"name": "east"}, {"name": "edge", "controlPlane": false}]})).await?;
     scene.says("Cluster", "InfrastructureReady", "Ready").await?;
-    let (infrastructure, service) =
-        (scene.get("BerthCluster", "service").await?, scene.all("Service").await?.remove(0));
+    let infrastructure = scene.get("BerthCluster", "service").await?;
+    let service = scene.all("Service").await?.remove(0);
     assert_eq!(infrastructure["spec"]["controlPlaneEndpoint"]["host"], service["spec"]["clusterIP"]);
     assert_eq!(
         infrastructure["status"]["failureDomains"],

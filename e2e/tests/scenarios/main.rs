@@ -25,6 +25,7 @@ mod capacity;
 mod capk;
 mod captures;
 mod clones;
+mod connections;
 mod contract;
 mod control_plane;
 mod counting;

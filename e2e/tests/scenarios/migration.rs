@@ -1,9 +1,9 @@
 //! Where a migration may take a machine, whoever starts it.
 
 use berth_lab::manifests::Object;
-use serde_json::json;
+use serde_json::{Value, json};
 
-use crate::{actions::INSTANCE, objects::*, scene::settles};
+use crate::{actions::INSTANCE, drains::PULLS_SLOWLY, objects::*, scene::settles};
 
 const ARCH: &str = "kubernetes.io/arch";
 
@@ -53,7 +53,8 @@ scenario!(m3_a_vm_on_the_one_new_cpu_keeps_a_target, "m3", |scene| {
 
 scenario!(m6_a_vm_keeps_its_zone_and_its_nodes_host_label_follows_it, "m6", |scene| {
     scene.hosts(&[("east", 64)]).await?;
-    let (vm, guest) = (&scene.movable_machine(json!({})).await?, scene.guest().await?);
+    let vm = &scene.movable_machine(json!({})).await?;
+    let guest = scene.guest().await?;
     let label = async || Ok(guest.get("Node", vm).await?.label("berth.cluster.x-k8s.io/host").to_owned());
     settles("the Node's host label", "m6-h1", label).await?;
     scene.host("h2", "east", 8, json!({})).await?;
@@ -91,6 +92,30 @@ scenario!(m7_rebalancing_makes_one_move_and_then_stops, "m7", |scene| {
     assert_eq!(scene.spread("web").await?, "h1:3 h2:3");
     let (status, again) = scene.berth(&["rebalance"]).await?;
     assert_eq!((status, &again["moves"]), (0, &json!([])));
+});
+
+scenario!(a_rebalance_that_is_killed_and_run_again_makes_its_move_once, "resumed", |scene| {
+    scene.hosts(&[("east", 64)]).await?;
+    scene.cluster(persistent_addresses()).await?;
+    scene.pool("web", 2, json!({})).await?;
+    scene.available(2).await?;
+    scene.host("h2", "east", 64, annotated(PULLS_SLOWLY, "true")).await?;
+    let migrations = async || Ok(scene.all("VirtualMachineInstanceMigration").await?.len());
+
+    let (status, late) = scene.berth(&["rebalance", "--apply", "--timeout=3s"]).await?;
+    assert_eq!((status, &late["moves"][0]["applied"]), (1, &json!(false)));
+    settles("the migration to be cancelled", 0, migrations).await?;
+
+    let mut first = scene.berth_command(&["rebalance", "--apply"])?.spawn()?;
+    settles("the migration", 1, migrations).await?;
+    first.kill().await?;
+    let (_, left) = scene.berth(&["rebalance"]).await?;
+    assert_eq!(Vec::from_iter(left.list("/moves").iter().map(|next| &next["underWay"])), [true]);
+
+    let (again, healed) =
+        tokio::join!(scene.berth(&["rebalance", "--apply"]), scene.annotate_host("h2", PULLS_SLOWLY, Value::Null));
+    healed?;
+    assert_eq!((again?.0, scene.spread("web").await?.as_str(), migrations().await?), (0, "h1:1 h2:1", 1));
 });
 
 scenario!(a_vm_stripped_of_its_fence_gets_it_back_with_no_restart, "stripped", |scene| {

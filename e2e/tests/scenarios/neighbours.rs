@@ -25,7 +25,8 @@ use crate::{
 
 /// A Cluster in a namespace of its own, with its own account in the scene's.
 async fn tenant(scene: &Scene, name: &str) -> Result<Scene> {
-    let (tenant, kubeconfig) = (scene.beside(name).await?, credentials(scene, name, true).await?);
+    let tenant = scene.beside(name).await?;
+    let kubeconfig = credentials(scene, name, true).await?;
     tenant.apply([secret("infra", json!({"kubeconfig": kubeconfig.to_string()}))]).await?;
     tenant.cluster(external(&scene.id)).await?;
     Ok(tenant)
@@ -97,7 +98,8 @@ scenario!(a_second_berth_cluster_is_refused_and_changes_nothing, "twice", |scene
 
 /// Answers one CONNECT, with a tunnel to the lab's API server whatever was asked for.
 async fn tunnel(client: TcpStream, server: String) -> Result<()> {
-    let (mut client, mut line) = (BufReader::new(client), String::new());
+    let mut client = BufReader::new(client);
+    let mut line = String::new();
     while line != "\r\n" {
         line.clear();
         anyhow::ensure!(client.read_line(&mut line).await? > 0, "the request ends in its header");
@@ -108,9 +110,10 @@ async fn tunnel(client: TcpStream, server: String) -> Result<()> {
 }
 
 scenario!(a_kubeconfigs_proxy_is_used_and_the_variables_spare_loopback, "proxied", |scene| {
-    let (listener, tunnels) = (TcpListener::bind("127.0.0.1:0").await?, Arc::new(AtomicUsize::new(0)));
-    let (proxy, mut kubeconfig) =
-        (format!("http://{}", listener.local_addr()?), credentials(scene, "proxied", true).await?);
+    let listener = TcpListener::bind("127.0.0.1:0").await?;
+    let tunnels = Arc::new(AtomicUsize::new(0));
+    let proxy = format!("http://{}", listener.local_addr()?);
+    let mut kubeconfig = credentials(scene, "proxied", true).await?;
     let server =
         kubeconfig.text("/clusters/0/cluster/server").strip_prefix("https://").context("no server")?.to_owned();
     let counter = tunnels.clone();

@@ -1,4 +1,4 @@
-//! Clusters that the previous release has made, under this one. `make upgrade-test` runs this.
+//! Clusters that an earlier release has made, under this one. `make upgrade-test` runs this.
 
 use std::collections::BTreeMap;
 
@@ -20,8 +20,12 @@ use crate::{
 
 const OWN_KINDS: [&str; 4] = ["BerthCluster", "BerthMachine", "BerthMachineTemplate", "VirtualMachineGroup"];
 
+fn version() -> String {
+    std::env::var("PREVIOUS").expect("PREVIOUS is not set; run `make upgrade-test`")
+}
+
 fn previous_release(lab: &mut Settings) {
-    lab.root = lab.cache.join("previous");
+    lab.root = lab.cache.join("previous").join(version());
     lab.bin_dir = lab.root.join("bin");
 }
 
@@ -54,13 +58,14 @@ fn keeps(old: &Value, new: &Value) -> bool {
 }
 
 scenario!(its_objects_open_whole_and_no_vm_restarts, "kubeadm", alone previous_release, |kubeadm| {
-    let (pools, vsphere) = (&kubeadm.beside("pools").await?, &kubeadm.beside("vsphere").await?);
+    let pools = &kubeadm.beside("pools").await?;
+    let vsphere = &kubeadm.beside("vsphere").await?;
     control_plane::start(kubeadm, &["east", "north", "west"], json!({}), json!({})).await?;
     pools.hosts(&[("east", 64), ("west", 64)]).await?;
     pools.cluster(persistent_addresses()).await?;
     pools.pool("web", 2, spread()).await?;
     pools.pool("db", 1, merged(root_disk(), json!({"disks": [{"name": "data", "size": "10Gi"}]}))).await?;
-    // That release takes VM Operator's waits for refusals.
+    // Version 0.1.0 takes VM Operator's waits for refusals.
     vsphere.api.patch("Namespace", "vsphere", annotated("lab.example.com/waits", "none")).await?;
     vsphere.supervisor(json!({})).await?;
     vsphere.apply(pool("vsphere", "app", 2, vsphere_machine(json!({})))).await?;
@@ -70,7 +75,9 @@ scenario!(its_objects_open_whole_and_no_vm_restarts, "kubeadm", alone previous_r
         let vms = pools.of_pool("VirtualMachine", "web").await?;
         Ok(Vec::from_iter(vms.iter().map(|vm| vm.text("/spec/runStrategy").to_owned())))
     };
-    assert_eq!(strategies().await?, ["Always"; 2], "the previous release is not the one that runs");
+    let requests = std::fs::read_to_string(kubeadm.dir.join("audit.log"))?;
+    assert!(requests.contains(&format!("berth/{}", version())), "the earlier release is not the one that runs");
+    assert_eq!(strategies().await?, [if version() == "0.1.0" { "Always" } else { "Once" }; 2]);
     let before = records(kubeadm).await?;
 
     kubeadm.lab().install(&Settings::from_environment()?)?;

@@ -23,7 +23,8 @@ scenario!(a_failed_first_boot_keeps_its_cause_and_is_tried_again, "first-boot", 
     scene.cluster(json!({})).await?;
     scene.lone_machine("first-boot-a", json!({})).await?;
     let seen = async || {
-        let (vm, machine) = (scene.get("VirtualMachine", "first-boot-a").await?, scene.all("BerthMachine").await?);
+        let vm = scene.get("VirtualMachine", "first-boot-a").await?;
+        let machine = scene.all("BerthMachine").await?;
         let message = machine[0].condition("Ready").text("/message");
         let keeps_cause = message.contains("attempts failed") && message.contains("cannot open /dev/kvm");
         Ok(vm["status"]["printableStatus"] == "CrashLoopBackOff" && keeps_cause)

@@ -73,7 +73,8 @@ scenario!(
     scene.pool("db", 3, json!({"placement": {"maxPerHost": 1}})).await?;
     scene.available(3).await?;
     assert!(scene.says(GROUP, "RolloutPossible", "RolloutBlocked").await?.contains("maxSurge: 0"));
-    let (old, forecast) = (scene.names("Machine").await?, scene.what_if(&["rollout", "db"]).await?);
+    let old = scene.names("Machine").await?;
+    let forecast = scene.what_if(&["rollout", "db"]).await?;
     scene.upgrade("db").await?;
     forecast.rolled(true).await?;
 

@@ -275,7 +275,7 @@ impl Scene {
         self.end_manager(Signal::KILL).await
     }
 
-    /// The same, with other arguments from now on.
+    /// Restarts the manager, with other arguments from now on.
     pub(crate) async fn restart_manager_with(&self, args: &str) -> Result<()> {
         std::fs::write(self.dir.join("manager.args"), args)?;
         self.crash_manager().await
@@ -300,15 +300,17 @@ impl Scene {
         Ok(serde_json::from_slice(&std::fs::read(self.dir.join("kubeconfig"))?)?)
     }
 
-    /// Runs `berth` on this scene's namespace, and returns its exit status and JSON.
-    pub(crate) async fn berth(&self, args: &[&str]) -> Result<(i32, Value)> {
+    /// A run of `berth` on this scene's namespace, which ends when it is dropped.
+    pub(crate) fn berth_command(&self, args: &[&str]) -> Result<tokio::process::Command> {
         let mut command = tokio::process::Command::new(Settings::from_environment()?.bin_dir.join("berth"));
-        let output = command
-            .args(args)
-            .args(["-o", "json", "-n", &self.id, "--kubeconfig"])
-            .arg(self.dir.join("kubeconfig"))
-            .output()
-            .await?;
+        command.args(args).args(["-o", "json", "-n", &self.id, "--kubeconfig"]).arg(self.dir.join("kubeconfig"));
+        command.kill_on_drop(true);
+        Ok(command)
+    }
+
+    /// Runs it, and returns its exit status and JSON.
+    pub(crate) async fn berth(&self, args: &[&str]) -> Result<(i32, Value)> {
+        let output = self.berth_command(args)?.output().await?;
         let json = serde_json::from_slice(&output.stdout)
             .with_context(|| String::from_utf8_lossy(&output.stderr).into_owned())?;
         Ok((output.status.code().unwrap_or(-1), json))

@@ -181,7 +181,8 @@ scenario!(a_cluster_class_makes_a_cluster_and_rotates_its_template, "class", |sc
     scene.are_gone(&[old.name().into()]).await?;
     scene.available(2).await?;
 
-    let (new, template) = (workers().await?.remove(0), "cluster.x-k8s.io/cloned-from-name");
+    let new = workers().await?.remove(0);
+    let template = "cluster.x-k8s.io/cloned-from-name";
     assert_ne!(new.annotation(template), old.annotation(template));
     assert_eq!(scene.get("VirtualMachine", new.name()).await?["spec"]["template"]["spec"]["domain"]["cpu"]["cores"], 4);
     assert_eq!(scene.get("BerthMachineTemplate", new.annotation(template)).await?["status"]["capacity"]["cpu"], "4");

@@ -115,7 +115,8 @@ scenario!(a_cluster_on_three_sites_outlasts_an_outage_and_leaves_nothing, "oak",
     let shown = BTreeSet::from_iter(status.list("/zones").iter().map(|zone| (zone.text("/siteName"), zone.text("/name"))));
     assert_eq!(shown, sites.iter().map(|site| (site.name, site.name)).collect());
 
-    let (cut, before) = (&sites[1], KubeVirt.vms(&sites[1].scene).await?);
+    let cut = &sites[1];
+    let before = KubeVirt.vms(&sites[1].scene).await?;
     cut.link.cut();
     scene.edit_pool(pools[0], json!({"replicas": 3})).await?;
     sites[0].scene.runs_as(pools[0], "h1:3").await?;
@@ -207,14 +208,17 @@ scenario!(tenants_share_one_watch_of_hosts_but_not_their_rights, "sharing", alon
     let site = scene.on_site("dc2").await?;
     site.hosts(&[("east", 64)]).await?;
     let join = async |name: &str, sees_hosts: bool| {
-        let (tenant, kubeconfig) = (scene.beside(name).await?, credentials(&site, name, sees_hosts).await?);
+        let tenant = scene.beside(name).await?;
+        let kubeconfig = credentials(&site, name, sees_hosts).await?;
         tenant.apply([secret("infra", json!({"kubeconfig": kubeconfig.to_string()}))]).await?;
         tenant.cluster(external(&site.id)).await.map(|()| tenant)
     };
     let red = join("red", true).await?;
     red.has_zones(&["east"]).await?;
     let watches = site.api.open_watches("nodes").await?;
-    let (blue, green, grey) = (join("blue", true).await?, join("green", true).await?, join("grey", false).await?);
+    let blue = join("blue", true).await?;
+    let green = join("green", true).await?;
+    let grey = join("grey", false).await?;
     blue.has_zones(&["east"]).await?;
     green.has_zones(&["east"]).await?;
     grey.says("BerthCluster", "HostsVisible", "HostsForbidden").await?;

@@ -187,7 +187,8 @@ impl Saboteur for Gateway {
 /// A tenant with one machine, which reaches its infrastructure through a gateway.
 async fn behind_a_gateway(scene: &Scene) -> Result<(Scene, Arc<Gateway>, Proxy)> {
     scene.hosts(&[("east", 64)]).await?;
-    let (tenant, gateway) = (scene.beside(&format!("{}-tenant", scene.id)).await?, Arc::<Gateway>::default());
+    let tenant = scene.beside(&format!("{}-tenant", scene.id)).await?;
+    let gateway = Arc::<Gateway>::default();
     let proxy = Proxy::start(&released_role(scene, "with-hosts").await?, gateway.clone()).await?;
     tenant.apply([secret("infra", json!({"kubeconfig": proxy.kubeconfig().to_string()}))]).await?;
     tenant.cluster(external(&scene.id)).await?;
@@ -227,7 +228,8 @@ scenario!(
 scenario!(an_infrastructure_that_never_answers_holds_up_no_other, "hung", |scene| {
     // Connections wait in its backlog for ever.
     let listener = std::net::TcpListener::bind("127.0.0.1:0")?;
-    let (stuck, mut kubeconfig) = (&scene.beside("hung-tenant").await?, scene.kubeconfig()?);
+    let stuck = &scene.beside("hung-tenant").await?;
+    let mut kubeconfig = scene.kubeconfig()?;
     kubeconfig["clusters"][0]["cluster"]["server"] = format!("https://{}", listener.local_addr()?).into();
     kubeconfig["users"][0]["user"]["token"] = "unused".into();
     stuck.apply([secret("infra", json!({"kubeconfig": kubeconfig.to_string()}))]).await?;

@@ -71,7 +71,8 @@ impl Scene {
     /// Waits until VM Operator's group lists exactly the VMs that exist, of which there must be `count`.
     pub(crate) async fn lists_its_vms(&self, count: usize) -> Result<()> {
         settles("the group's members", (true, count), async || {
-            let (groups, vms) = (self.all(THEIR_GROUP).await?, self.names(VM).await?);
+            let groups = self.all(THEIR_GROUP).await?;
+            let vms = self.names(VM).await?;
             let members = groups.iter().flat_map(|group| group.list("/spec/bootOrder/0/members"));
             Ok((members.map(|member| member.text("/name")).eq(&vms), vms.len()))
         })
@@ -100,8 +101,10 @@ scenario!(a_worker_is_born_with_its_zone_terms_module_and_disks, "vs-worker", |s
     scene.supervisor(json!({})).await?;
     scene.available(1).await?;
 
-    let (vm, id) = (scene.all(VM).await?.remove(0), |pool: &str| format!("vs-worker_vs-worker_md_{pool}"));
-    let (spec, key) = (&vm["spec"], "berth.cluster.x-k8s.io/pool");
+    let vm = scene.all(VM).await?.remove(0);
+    let id = |pool: &str| format!("vs-worker_vs-worker_md_{pool}");
+    let spec = &vm["spec"];
+    let key = "berth.cluster.x-k8s.io/pool";
     let own = |topology: &str| json!({"labelSelector": {"matchLabels": {key: id("db")}}, "topologyKey": topology});
     let others = json!({"labelSelector": {"matchExpressions": [label_in(key, &[&id("web")])]}, "topologyKey": ZONE});
     assert_eq!(
@@ -261,7 +264,8 @@ scenario!(a_control_plane_has_a_zone_each_a_service_and_probes_where_allowed, "v
     scene.vsphere_control_plane(3, json!({})).await?;
     scene.available(3).await?;
 
-    let (vms, service) = (scene.all(VM).await?, scene.all("VirtualMachineService").await?.remove(0));
+    let vms = scene.all(VM).await?;
+    let service = scene.all("VirtualMachineService").await?.remove(0);
     assert_eq!(std::collections::BTreeSet::from_iter(vms.iter().map(|vm| vm.text("/status/zone"))).len(), 3);
     assert!(vms.iter().all(|vm| vm["spec"].get("groupName").is_none() && vm["spec"].get("affinity").is_none()));
     assert!(

@@ -175,7 +175,8 @@ scenario!(a_zone_that_was_given_up_is_tried_again, "vs-retry", |scene| {
 
 scenario!(a_restart_of_the_manager_repeats_no_deletion, "vs-restart", alone | _ | {}, |scene| {
     // The audit log cannot count here: it shows a killed manager's last request as failed, though that may take effect.
-    let (changes, ever) = (scene.api.changes(VM, &scene.id).await?, Arc::new(Mutex::new(BTreeSet::new())));
+    let changes = scene.api.changes(VM, &scene.id).await?;
+    let ever = Arc::new(Mutex::new(BTreeSet::new()));
     let seen = ever.clone();
     let _watch =
         JoinSet::from_iter([changes.map_ok(move |vm| seen.lock().extend(vm.metadata.uid)).try_collect::<()>()]);

@@ -31,7 +31,8 @@ scenario!(w2_a_pool_at_zero_scales_up_even_after_both_groups_were_deleted, "w2",
     scene.vsphere_pool("zero", 0, json!({})).await?;
     scene.supervisor(json!({})).await?;
     scene.available(1).await?;
-    let (vms, theirs) = (VmOperator.vms(scene).await?, scene.all(THEIR_GROUP).await?.remove(0));
+    let vms = VmOperator.vms(scene).await?;
+    let theirs = scene.all(THEIR_GROUP).await?.remove(0);
     assert!(scene.all(VM).await?[0].list("/metadata/ownerReferences").iter().any(|owner| owner["uid"] == theirs.uid()));
     scene.api.delete(THEIR_GROUP, &theirs.key()).await?;
     scene.api.delete(OUR_GROUP, "w2/w2").await?;

@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use berth_api::keys;
 use berth_model::{Inventory, Manifests, RunStrategy, Scope, SharedId, Vm, VmId, name_of, namespace_of};
 use berth_placement::Selector;
-use berth_runtime::{Access, Cache, Commons, SharedCache};
+use berth_runtime::{Access, Cache, SharedCache, SharedWatch};
 use kube::{ResourceExt, api::DeleteParams};
 use serde_json::json;
 
@@ -34,15 +34,15 @@ use crate::{
 /// The cluster-wide kinds of one infrastructure cluster, which its connections watch once between them. Their listeners
 /// must all do the same with a change.
 pub struct SiteCaches {
-    nodes: Arc<Commons<Node>>,
-    pods: Arc<Commons<Pod>>,
-    volumes: Arc<Commons<PersistentVolume>>,
-    classes: Arc<Commons<StorageClass>>,
-    installations: Arc<Commons<KubeVirt>>,
-    cluster_instancetypes: Arc<Commons<VirtualMachineClusterInstancetype>>,
-    cluster_preferences: Arc<Commons<VirtualMachineClusterPreference>>,
-    runtime_classes: Arc<Commons<RuntimeClass>>,
-    definitions: Arc<Commons<CustomResourceDefinition>>,
+    nodes: Arc<SharedWatch<Node>>,
+    pods: Arc<SharedWatch<Pod>>,
+    volumes: Arc<SharedWatch<PersistentVolume>>,
+    classes: Arc<SharedWatch<StorageClass>>,
+    installations: Arc<SharedWatch<KubeVirt>>,
+    cluster_instancetypes: Arc<SharedWatch<VirtualMachineClusterInstancetype>>,
+    cluster_preferences: Arc<SharedWatch<VirtualMachineClusterPreference>>,
+    runtime_classes: Arc<SharedWatch<RuntimeClass>>,
+    definitions: Arc<SharedWatch<CustomResourceDefinition>>,
 }
 
 impl Default for SiteCaches {
@@ -57,7 +57,7 @@ impl Default for SiteCaches {
             runtime_classes: Arc::default(),
             definitions: Arc::default(),
             // Only the tenant that has the claim can tell whose machine a volume concerns.
-            volumes: Commons::telling_all().into(),
+            volumes: SharedWatch::telling_all().into(),
         }
     }
 }
@@ -94,15 +94,18 @@ impl Connection {
         site: &SiteCaches,
         namespace: Option<&str>,
     ) -> Self {
-        let (everywhere, here) = (|| Scope::default().optional(), || Scope::of(namespace));
+        let everywhere = || Scope::default().optional();
+        let here = || Scope::of(namespace);
         let ours = || here().labelled(keys::MACHINE);
         let vms = client.watch(ours(), |vm: &VirtualMachine| owner(vm).map(Change::Machine));
         let instances = client.watch(ours(), |instance: &VirtualMachineInstance| owner(instance).map(Change::Machine));
         let plugged_into = {
-            let (vms, instances) = (vms.clone(), instances.clone());
+            let vms = vms.clone();
+            let instances = instances.clone();
             move |claim: &PersistentVolumeClaim| {
                 let holds = |spec: &Placed| claims(spec).any(|(_, source)| source.claim_name == name_of(claim));
-                let (vms, instances) = (vms.store(), instances.store());
+                let vms = vms.store();
+                let instances = instances.store();
                 let vms = vms
                     .in_namespace(namespace_of(claim))
                     .filter(|vm| holds(&vm.spec.template.spec))
@@ -182,7 +185,7 @@ impl Connection {
 
 #[async_trait]
 impl Backend for Connection {
-    fn inventory(&self) -> Result<Arc<dyn Inventory>, Unavailable> {
+    fn inventory(&self) -> Result<Inventory, Unavailable> {
         let accesses = [
             self.vms.access(),
             self.instances.access(),
@@ -204,7 +207,7 @@ impl Backend for Connection {
             self.definitions.access(),
         ];
         availability(&accesses)?;
-        Ok(Arc::new(Snapshot {
+        let snapshot = Snapshot {
             nodes: self.nodes.store_if_readable(),
             pods: self.pods.store_if_readable(),
             storage: Storage {
@@ -226,7 +229,8 @@ impl Backend for Connection {
             vm_fields: self.definitions.store_if_readable().map(|definitions| fields::of_vms(Some(&definitions))),
             lags: accesses.contains(&Access::Lagging),
             ..Snapshot::default()
-        }))
+        };
+        Ok(snapshot.into_inventory())
     }
 
     fn identity(&self) -> Option<&SiteIdentity> {
@@ -289,8 +293,8 @@ impl Backend for Connection {
     async fn cancel_eviction(&self, vm: &Vm) -> Result<(), Error> {
         let VmId { namespace, name, .. } = &vm.id;
         let instances = format!("/apis/subresources.kubevirt.io/v1/namespaces/{namespace}/virtualmachineinstances");
-        let (action, mark) =
-            (format!("cancel the evacuation of {namespace}/{name}"), json!({"evacuationNodeName": vm.host}));
+        let action = format!("cancel the evacuation of {namespace}/{name}");
+        let mark = json!({"evacuationNodeName": vm.host});
         self.client.server.put(&action, &format!("{instances}/{name}/evacuate/cancel"), &mark).await?;
         // Read back, so that the old mark is not taken for a new one while the watch is behind.
         if let Some(instance) = self.client.get_if_ours(&vm.id, name).await? {

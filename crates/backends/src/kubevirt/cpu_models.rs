@@ -95,7 +95,8 @@ mod tests {
     #[test]
     fn hosts_of_one_vendor_that_differ_get_the_newest_model_that_they_share() {
         let of_skylake = ["SandyBridge", "Skylake-Server", "Broadwell"];
-        let (old, patched) = (host("Skylake-Server", &of_skylake, &[]), host("Skylake-Server", &of_skylake, &["ssbd"]));
+        let old = host("Skylake-Server", &of_skylake, &[]);
+        let patched = host("Skylake-Server", &of_skylake, &["ssbd"]);
         let new = host("Icelake-Server", &["SandyBridge", "Skylake-Server", "Broadwell", "Icelake-Server"], &[]);
         let odd = host("Cascadelake-Server", &["SandyBridge", "Broadwell-noTSX", "Broadwell"], &[]);
         let amd = host("EPYC-Rome", &["SandyBridge", "EPYC", "EPYC-Rome"], &[]);

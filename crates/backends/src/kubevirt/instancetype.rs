@@ -119,7 +119,8 @@ impl Preference {
         }
         domain.launch_security = domain.launch_security.take().or(self.preferred_launch_security.clone());
 
-        let (devices, preferred) = (&mut domain.devices, &self.devices);
+        let devices = &mut domain.devices;
+        let preferred = &self.devices;
         devices.autoattach_graphics_device =
             devices.autoattach_graphics_device.or(preferred.preferred_autoattach_graphics_device);
         devices.autoattach_serial_console =

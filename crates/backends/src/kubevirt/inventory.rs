@@ -3,15 +3,17 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     net::IpAddr,
+    sync::Arc,
 };
 
 use berth_api::{Architecture, BerthMachineSpec, Finding, keys};
 use berth_model::{
-    Abilities, Blueprint, Inventory, Manifests, Needs, RunStrategy, Store, UnknownField, Vm, VmId, VmRequest,
-    has_label, namespace_of,
+    Abilities, Blueprint, Hosts, Inventory, Manifests, Needs, Platform, Renderer, RunStrategy, SharedId, Store,
+    UnknownField, Vm, VmId, VmRequest, Vms, has_label,
 };
-use berth_placement::{FreeVolume, Host, Labels, Rule, Selector};
+use berth_placement::{FreeVolume, Host, Labels, Rule, Selector, SiteId};
 use kube::ResourceExt;
+use serde_json::Value;
 
 use super::{
     base, cpu_models, fields, needs, objects::Network, observe, render, rules::node_affinity, selectors::SCHEDULABLE,
@@ -20,47 +22,20 @@ use super::{
 use crate::hosts::{self, Node};
 
 impl Snapshot {
+    pub(crate) fn into_inventory(self) -> Inventory {
+        let snapshot = Arc::new(self);
+        let hosts = snapshot.nodes.is_some().then(|| snapshot.clone() as Arc<dyn Hosts>);
+        Inventory { platform: snapshot.clone(), renderer: snapshot.clone(), vms: snapshot, hosts }
+    }
+
     fn vm_hosts(&self) -> impl Iterator<Item = &Node> {
         self.nodes.iter().flat_map(Store::iter).map(|node| &**node).filter(|node| node.labels.contains_key(SCHEDULABLE))
     }
 }
 
-impl Inventory for Snapshot {
+impl Platform for Snapshot {
     fn abilities(&self) -> Abilities {
         Abilities { has_hosts: true, has_groups: false, bootstrap_formats: &["cloud-config", "ignition"] }
-    }
-
-    fn hosts(&self) -> Option<Vec<Host>> {
-        Some(hosts::hosts(self.nodes.as_ref()?, self.pods.as_ref()))
-    }
-
-    fn host_labels(&self, host: &str) -> Option<&Labels> {
-        Some(&self.nodes.as_ref()?.get("", host)?.labels)
-    }
-
-    fn zones(&self, key: &str) -> Option<Vec<String>> {
-        let zones: BTreeSet<_> =
-            self.vm_hosts().filter_map(|node| node.labels.get(key)).filter(|zone| !zone.is_empty()).collect();
-        self.nodes.is_some().then(|| zones.into_iter().cloned().collect())
-    }
-
-    fn has_zones(&self, key: &str) -> Option<bool> {
-        let mut zones = self.vm_hosts().filter_map(|node| node.labels.get(key));
-        self.nodes.is_some().then(|| zones.any(|zone| !zone.is_empty()))
-    }
-
-    fn is_dead(&self) -> bool {
-        self.vm_hosts().next().is_some() && self.vm_hosts().all(|node| node.is_down())
-    }
-
-    fn dead_zones(&self, key: &str) -> Vec<String> {
-        let mut is_dead: BTreeMap<&String, bool> = BTreeMap::new();
-        for node in self.vm_hosts() {
-            if let Some(zone) = node.labels.get(key) {
-                *is_dead.entry(zone).or_insert(true) &= node.is_down();
-            }
-        }
-        is_dead.into_iter().filter(|(_, is_dead)| *is_dead).map(|(zone, _)| zone.clone()).collect()
     }
 
     fn unreadable(&self) -> Vec<&'static str> {
@@ -74,19 +49,38 @@ impl Inventory for Snapshot {
         kinds.into_iter().filter(|(_, is_unreadable)| *is_unreadable).map(|(kind, _)| kind).collect()
     }
 
-    fn free_volumes(&self) -> Vec<FreeVolume> {
-        self.storage.free_volumes()
-    }
-
     fn updates_live(&self) -> bool {
         !self.installations.is_empty() && self.installation().updates_live()
     }
 
-    fn counted_machines(&self) -> BTreeMap<(&str, &str), &str> {
-        let pods =
-            self.pods.iter().flat_map(Store::iter).filter(|pod| has_label(&***pod, "kubevirt.io", "virt-launcher"));
-        pods.filter_map(|pod| Some(((namespace_of(&**pod), pod.labels().get(keys::MACHINE)?.as_str()), pod.host()?)))
-            .collect()
+    fn lags(&self) -> bool {
+        self.lags
+    }
+
+    fn unsupported_version(&self) -> Option<Finding> {
+        self.installation().unsupported_version()
+    }
+
+    fn has_network(&self, namespace: &str, name: &str) -> bool {
+        self.network(namespace, name).is_some()
+    }
+
+    fn listed_zones(&self, _: &str) -> Option<BTreeSet<String>> {
+        None
+    }
+}
+
+impl Renderer for Snapshot {
+    fn needs(&self, blueprint: &Blueprint) -> Result<Needs, Finding> {
+        needs::needs(self, blueprint)
+    }
+
+    fn render(&self, request: &VmRequest) -> Manifests {
+        render::manifests(request)
+    }
+
+    fn foresee(&self, id: &VmId, manifests: &Manifests, host: Option<&str>) -> Vm {
+        observe::foreseen(self, id, &manifests.vm, host)
     }
 
     fn architecture(&self, spec: &BerthMachineSpec) -> Option<Architecture> {
@@ -97,14 +91,20 @@ impl Inventory for Snapshot {
         fields::unknown_field(spec, self.vm_fields.as_ref()?)
     }
 
-    fn needs(&self, blueprint: &Blueprint) -> Result<Needs, Finding> {
-        needs::needs(self, blueprint)
-    }
-
     fn affinities(&self, spec: &BerthMachineSpec) -> Result<Vec<Selector>, Finding> {
         Ok(node_affinity::affinities(spec)?.into_iter().map(|(_, selector)| selector).collect())
     }
 
+    fn named_claim(&self, spec: &BerthMachineSpec) -> Option<String> {
+        needs::named_claim(spec)
+    }
+
+    fn render_group(&self, _: &SharedId, _: &BTreeSet<String>) -> Option<Value> {
+        None
+    }
+}
+
+impl Vms for Snapshot {
     fn vm(&self, id: &VmId) -> Option<Vm> {
         let vm = self.vms.get(&id.namespace, &id.name).filter(|vm| has_label(&***vm, keys::MACHINE, &id.machine))?;
         let instance = self
@@ -138,34 +138,22 @@ impl Inventory for Snapshot {
         });
         holder.map(|vm| vm.name_any())
     }
+}
 
-    fn render(&self, request: &VmRequest) -> Manifests {
-        render::manifests(request)
-    }
-
-    fn foresee(&self, id: &VmId, manifests: &Manifests, host: Option<&str>) -> Vm {
-        observe::foreseen(self, id, &manifests.vm, host)
+impl Hosts for Snapshot {
+    fn dead_zones(&self, key: &str) -> Vec<String> {
+        let mut is_dead: BTreeMap<&String, bool> = BTreeMap::new();
+        for node in self.vm_hosts() {
+            if let Some(zone) = node.labels.get(key) {
+                *is_dead.entry(zone).or_insert(true) &= node.is_down();
+            }
+        }
+        is_dead.into_iter().filter(|(_, is_dead)| *is_dead).map(|(zone, _)| zone.clone()).collect()
     }
 
     fn migration_rules(&self, vm: &Vm) -> Vec<Rule> {
-        let source = vm.host.as_deref().and_then(|host| self.host_labels(host));
+        let source = vm.host.as_deref().and_then(|host| Hosts::labels(self, host));
         source.map(|labels| cpu_models::target_rules(labels, &vm.cpu_model)).unwrap_or_default()
-    }
-
-    fn lags(&self) -> bool {
-        self.lags
-    }
-
-    fn unsupported_version(&self) -> Option<Finding> {
-        self.installation().unsupported_version()
-    }
-
-    fn named_claim(&self, spec: &BerthMachineSpec) -> Option<String> {
-        needs::named_claim(spec)
-    }
-
-    fn has_network(&self, namespace: &str, name: &str) -> bool {
-        self.network(namespace, name).is_some()
     }
 
     fn cpus_differ(&self) -> bool {
@@ -174,5 +162,39 @@ impl Inventory for Snapshot {
 
     fn cpu_model(&self, hosts: &[&Host], recorded: Option<&str>) -> Option<String> {
         cpu_models::choose(hosts, recorded)
+    }
+
+    fn list(&self, site: &SiteId) -> Vec<Host> {
+        self.nodes.as_ref().map(|nodes| hosts::hosts(site, nodes, self.pods.as_ref())).unwrap_or_default()
+    }
+
+    fn labels(&self, node: &str) -> Option<&Labels> {
+        Some(&self.nodes.as_ref()?.get("", node)?.labels)
+    }
+
+    fn zones(&self, key: &str) -> Vec<String> {
+        let zones: BTreeSet<_> =
+            self.vm_hosts().filter_map(|node| node.labels.get(key)).filter(|zone| !zone.is_empty()).collect();
+        zones.into_iter().cloned().collect()
+    }
+
+    fn has_zones(&self, key: &str) -> bool {
+        self.vm_hosts().filter_map(|node| node.labels.get(key)).any(|zone| !zone.is_empty())
+    }
+
+    fn are_dead(&self) -> bool {
+        self.vm_hosts().next().is_some() && self.vm_hosts().all(|node| node.is_down())
+    }
+
+    fn free_volumes(&self, site: &SiteId) -> Vec<FreeVolume> {
+        self.storage.free_volumes(site)
+    }
+
+    fn counted_on(&self, id: &VmId) -> Option<&str> {
+        self.launcher_of(id)?.host()
+    }
+
+    fn has_pod(&self, id: &VmId, node: &str) -> bool {
+        self.launchers_of(id).any(|pod| pod.host() == Some(node))
     }
 }

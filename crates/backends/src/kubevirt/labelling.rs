@@ -18,7 +18,9 @@ pub(super) struct Labelling {
 
 impl Labelling {
     pub(super) fn of<'a>(hosts: impl Iterator<Item = &'a Labels>) -> Self {
-        let (mut has_machine_types, mut has_old, mut has_new) = (false, false, false);
+        let mut has_machine_types = false;
+        let mut has_old = false;
+        let mut has_new = false;
         for labels in hosts {
             has_machine_types = has_machine_types
                 || labels.range(MACHINE_TYPE.to_owned()..).next().is_some_and(|(key, _)| key.starts_with(MACHINE_TYPE));

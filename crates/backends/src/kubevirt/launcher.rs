@@ -35,7 +35,8 @@ impl Launcher<'_> {
         request.add("ephemeral-storage", 50 * MEGA);
         request.add("cpu", self.cpu(given.get("cpu")));
 
-        let (guest, memory) = (bytes(&domain.memory.guest), self.memory());
+        let guest = bytes(&domain.memory.guest);
+        let memory = self.memory();
         let paged = domain.memory.hugepages.as_ref().map_or(0, |pages| {
             let paged = if guest > 0 { guest.min(memory) } else { memory };
             request.add(&format!("hugepages-{}", pages.page_size), paged);
@@ -88,13 +89,15 @@ impl Launcher<'_> {
     pub(super) fn is_guaranteed(&self) -> bool {
         let domain = &self.instance.domain;
         let amounts = &domain.resources.amounts;
-        let (requests, limits) = (amounts.requested(), resources(&amounts.limits, Rounding::Up));
+        let requests = amounts.requested();
+        let limits = resources(&amounts.limits, Rounding::Up);
         domain.cpu.dedicated_cpu_placement
             || ["cpu", "memory"].iter().all(|name| limits.get(name) > 0 && limits.get(name) == requests.get(name))
     }
 
     fn overhead(&self) -> i64 {
-        let (instance, domain) = (self.instance, &self.instance.domain);
+        let instance = self.instance;
+        let domain = &self.instance.domain;
         let devices = &domain.devices;
         let exec_probes = i64::from(instance.liveness_probe.exec.0) + i64::from(instance.readiness_probe.exec.0);
         let passes_devices = !devices.gpus.is_empty()
@@ -138,7 +141,8 @@ impl Launcher<'_> {
     }
 
     fn devices(&self) -> impl Iterator<Item = &str> {
-        let (devices, security) = (&self.instance.domain.devices, self.instance.domain.security());
+        let devices = &self.instance.domain.devices;
+        let security = self.instance.domain.security();
         let is_emulated = self.kubevirt.settings().developer_configuration.use_emulation;
         let has_pod_network = self.instance.networks.iter().any(|network| network.pod.0);
         let has_virtio_network = devices.interfaces.iter().any(|nic| matches!(nic.model.as_str(), "" | "virtio"));

@@ -44,7 +44,8 @@ pub(super) fn foreseen_obstacle(
             (None, claim) => is_shareable(claim.map_or(&ClaimSpec::default(), |claim| &claim.spec)),
         }
     };
-    let (instance, domain) = (&vm.template.spec, &vm.template.spec.domain);
+    let instance = &vm.template.spec;
+    let domain = &vm.template.spec.domain;
     let mut claims = instance.volumes.iter().filter_map(|volume| volume.persistent_volume_claim.as_ref());
     [
         ("DisksNotLiveMigratable", !claims.all(can_move)),

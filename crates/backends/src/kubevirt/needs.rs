@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use berth_api::{BerthMachineSpec, Finding, Reason};
-use berth_model::{Blueprint, Inventory, Needs};
+use berth_model::{Blueprint, Needs, Renderer};
 use berth_placement::Shape;
 use kube::ResourceExt;
 use serde::Deserialize;
@@ -34,7 +34,8 @@ pub(super) fn needs(snapshot: &Snapshot, blueprint: &Blueprint) -> Result<Needs,
     // Sizes do not matter where there are no hosts to hold them against.
     let missing = snapshot.fill_in(&blueprint.id.namespace, &mut vm).err().filter(|_| snapshot.nodes.is_some());
     let placement = blueprint.spec.placement.clone().unwrap_or_default();
-    let (instance, kubevirt) = (&vm.template.spec, snapshot.installation());
+    let instance = &vm.template.spec;
+    let kubevirt = snapshot.installation();
     let misspelt = snapshot.unknown_field(blueprint.spec).map(|field| Reason::InvalidSpec.because(field.message));
     let obstacle = misspelt.or(missing).or(kubevirt.refuses(blueprint.architecture));
     let mut needs = Needs { obstacle, ..Needs::default() };
@@ -113,7 +114,8 @@ fn add_disks(
     vm: &VmSpec<Unplaced>,
     needs: &mut Needs,
 ) -> Result<(), Finding> {
-    let (storage, namespace) = (&snapshot.storage, &blueprint.id.namespace);
+    let storage = &snapshot.storage;
+    let namespace = &blueprint.id.namespace;
     let mut names = BTreeSet::new();
     for volume in &vm.template.spec.volumes {
         if !names.insert(&volume.name) {

@@ -32,7 +32,8 @@ pub(super) fn render(instance: &Value, networks: &[MachineNetwork], addresses: &
 
 /// With two default routes of one family, a guest would answer on the wrong interface.
 fn keep_first_gateways(interfaces: &mut [Interface]) {
-    let (mut routes_ipv4, mut routes_ipv6) = (false, false);
+    let mut routes_ipv4 = false;
+    let mut routes_ipv6 = false;
     for interface in interfaces {
         routes_ipv4 |= interface.addresses.is_empty();
         for StaticAddress { address, gateway, .. } in &mut interface.addresses {
@@ -64,7 +65,8 @@ fn for_no_cloud(interfaces: &[Interface], nameservers: &[&String]) -> Value {
 
 /// OpenStack's `network_data.json`.
 fn for_config_drive(interfaces: &[Interface], nameservers: &[&String]) -> Value {
-    let (mut links, mut networks) = (Vec::new(), Vec::new());
+    let mut links = Vec::new();
+    let mut networks = Vec::new();
     for Interface { name, mac_address, addresses } in interfaces {
         links.push(json!({"id": name, "type": "phy", "ethernet_mac_address": mac_address}));
         if addresses.is_empty() {
@@ -93,9 +95,12 @@ mod tests {
 
     /// Each network is its addresses, as `address gateway`.
     fn rendered(drive: &str, given: &[&[&str]]) -> Value {
-        let (mut networks, mut addresses, mut interfaces) = (Vec::new(), Vec::new(), Vec::new());
+        let mut networks = Vec::new();
+        let mut addresses = Vec::new();
+        let mut interfaces = Vec::new();
         for (position, texts) in given.iter().enumerate() {
-            let (name, nameservers) = (format!("n{position}"), vec![format!("192.0.2.5{position}")]);
+            let name = format!("n{position}");
+            let nameservers = vec![format!("192.0.2.5{position}")];
             interfaces.push(json!({"macAddress": format!("02:00:00:00:00:0{position}")}));
             addresses.extend(texts.iter().map(|text| {
                 let (address, gateway) = text.split_once(' ').unwrap_or((text, ""));
@@ -143,8 +148,9 @@ mod tests {
 
     #[test]
     fn each_family_has_one_default_route() {
-        let (first, second, six) =
-            ("192.0.2.7/24 192.0.2.1", "198.51.100.7/24 198.51.100.1", "2001:db8::7/64 2001:db8::1");
+        let first = "192.0.2.7/24 192.0.2.1";
+        let second = "198.51.100.7/24 198.51.100.1";
+        let six = "2001:db8::7/64 2001:db8::1";
         let cases: [(&[&[&str]], &[&str]); 4] = [
             (&[&[first], &[second, six]], &["192.0.2.1", "2001:db8::1"]),
             (&[&["192.0.2.7/24"], &[second]], &["198.51.100.1"]),

@@ -71,7 +71,8 @@ pub(super) fn add(instance: &mut Value, Blueprint { id, spec, .. }: &Blueprint) 
         }
         return;
     }
-    let (mut networks, mut interfaces) = (Vec::new(), Vec::new());
+    let mut networks = Vec::new();
+    let mut interfaces = Vec::new();
     for network in &spec.networks {
         let name = &network.name;
         networks.push(match &network.multus {

@@ -49,7 +49,9 @@ impl Launcher<'_> {
 
     /// Those that a host must have, and those that it must not.
     fn cpu_labels(&self) -> (Vec<String>, Vec<String>) {
-        let (cpu, mut required, mut forbidden) = (&self.instance.domain.cpu, Vec::new(), Vec::new());
+        let cpu = &self.instance.domain.cpu;
+        let mut required = Vec::new();
+        let mut forbidden = Vec::new();
         let model = match cpu.model.as_str() {
             "" if self.architecture == Architecture::Arm64 => "host-passthrough",
             "" => &self.kubevirt.settings().cpu_model,
@@ -72,7 +74,8 @@ impl Launcher<'_> {
     }
 
     fn feature_labels(&self, labelling: Labelling) -> Vec<String> {
-        let (domain, security) = (&self.instance.domain, self.instance.domain.security());
+        let domain = &self.instance.domain;
+        let security = self.instance.domain.security();
         let is_old = self
             .kubevirt
             .reported_version()

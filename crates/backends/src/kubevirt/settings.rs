@@ -110,7 +110,8 @@ impl KubeVirt {
     }
 
     pub(super) fn unsupported_version(&self) -> Option<Finding> {
-        let (Version(major, minor), Version(oldest_major, oldest_minor)) = (self.version(), Version::OLDEST_SUPPORTED);
+        let Version(major, minor) = self.version();
+        let Version(oldest_major, oldest_minor) = Version::OLDEST_SUPPORTED;
         let message =
             format!("KubeVirt is {major}.{minor}, and Berth supports {oldest_major}.{oldest_minor} and later");
         (self.version() < Version::OLDEST_SUPPORTED).then(|| Reason::UnsupportedVersion.because(message))

@@ -28,7 +28,8 @@ const HOOK: Sidecar = Sidecar { kind: "sidecar", requests: [0, 0], limits: [200,
 impl Launcher<'_> {
     /// What they all request together.
     pub(super) fn sidecars(&self) -> Resources {
-        let (instance, settings) = (self.instance, self.kubevirt.settings());
+        let instance = self.instance;
+        let settings = self.kubevirt.settings();
         let devices = &instance.domain.devices;
         let logs_by_default = !settings.virtual_machine_options.disable_serial_console_log.0;
         let logs =

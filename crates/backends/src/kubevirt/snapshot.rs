@@ -2,13 +2,14 @@
 
 use std::{
     borrow::Cow,
-    collections::BTreeMap,
+    collections::{BTreeMap, HashMap},
     sync::{Arc, OnceLock},
 };
 
 use berth_api::keys;
-use berth_model::{ObjectKey, Scope, Source, Store, VmId, namespace_of};
+use berth_model::{ObjectKey, Scope, Source, Store, VmId, has_label, namespace_of};
 use berth_placement::Labels;
+use kube::ResourceExt;
 
 use super::{
     fields::{self, CustomResourceDefinition, Fields},
@@ -47,6 +48,8 @@ pub(crate) struct Snapshot {
     pub(super) lags: bool,
     /// Worked out once, since it takes a look at every host.
     pub(super) labelling: OnceLock<Labelling>,
+    /// By the id of their machine: the launcher Pods that have a host.
+    pub(super) launcher_index: OnceLock<HashMap<String, Vec<Arc<Pod>>>>,
     /// By the instance.
     pub(super) migration_index: OnceLock<BTreeMap<ObjectKey, Vec<Arc<VirtualMachineInstanceMigration>>>>,
 }
@@ -54,7 +57,8 @@ pub(crate) struct Snapshot {
 impl Snapshot {
     /// Reads the cluster once, for VMs in `namespace`, or in all.
     pub(crate) async fn load<S: Source>(source: &S, namespace: Option<&str>) -> Result<Self, S::Error> {
-        let (everywhere, here) = (|| Scope::default().optional(), || Scope::of(namespace).optional());
+        let everywhere = || Scope::default().optional();
+        let here = || Scope::of(namespace).optional();
         Ok(Self {
             nodes: source.load(everywhere()).await?,
             pods: source.load(Pod::scope()).await?,
@@ -91,6 +95,26 @@ impl Snapshot {
             self.storage.volumes.get_or_insert_default();
         }
         self
+    }
+
+    pub(super) fn launcher_of(&self, vm: &VmId) -> Option<&Pod> {
+        self.launchers_of(vm).last()
+    }
+
+    /// A VM has two while it migrates.
+    pub(super) fn launchers_of<'a, 'v>(&'a self, vm: &'v VmId) -> impl Iterator<Item = &'a Pod> + use<'a, 'v> {
+        let index = self.launcher_index.get_or_init(|| {
+            let mut index: HashMap<_, Vec<_>> = HashMap::new();
+            for pod in self.pods.iter().flat_map(Store::iter).filter(|pod| pod.host().is_some()) {
+                let machine =
+                    pod.labels().get(keys::MACHINE).filter(|_| has_label(&**pod, "kubevirt.io", "virt-launcher"));
+                if let Some(machine) = machine {
+                    index.entry(machine.clone()).or_default().push(pod.clone());
+                }
+            }
+            index
+        });
+        index.get(&vm.machine).into_iter().flatten().map(Arc::as_ref).filter(|pod| namespace_of(*pod) == vm.namespace)
     }
 
     pub(super) fn migrations_of(&self, vm: &VmId) -> &[Arc<VirtualMachineInstanceMigration>] {

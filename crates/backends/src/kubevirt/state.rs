@@ -50,7 +50,7 @@ fn switch(status: &InstanceStatus, unready: &Condition) -> Option<Switch> {
     let began_later = after_end
         .is_some_and(|(end, since)| since.0.as_second() - end.0.as_second() > Switch::LONGEST.as_secs() as i64);
     (migration.start_timestamp.is_some() && !migration.failed && !began_later)
-        .then(|| Switch { ended: migration.end_timestamp.clone(), doubt: unready.words() })
+        .then(|| Switch { ended: migration.end_timestamp.clone(), symptom: unready.words() })
 }
 
 fn before_running(snapshot: &Snapshot, vm: &VirtualMachine, instance: Option<&VirtualMachineInstance>) -> VmState {

@@ -66,9 +66,10 @@ impl Connection {
             let vm = known.get(namespace_of(event), &event.involved_object.name)?;
             owner(&*vm).map(Change::Machine)
         };
-        let (listener, known) = (client.listener.clone(), vms.clone());
+        let listener = client.listener.clone();
+        let known = vms.clone();
         let on_group = move |old: Option<&VirtualMachineGroup>, new: Option<&VirtualMachineGroup>| {
-            let Some(group) = new.or(old) else { return listener(Change::Topology) };
+            let Some(group) = new.or(old) else { return listener(Change::Access) };
             let before = new.and(old).map(|old| &old.status.members);
             for (name, answer) in &group.status.members {
                 if before.and_then(|before| before.get(name)) == Some(answer) {
@@ -113,7 +114,8 @@ impl Connection {
     fn network_annotation(&self, id: &SharedId, frontend: &Frontend) -> Option<(String, String)> {
         let options = frontend.machine.as_ref().and_then(|spec| spec.vm_operator.as_ref());
         let named = options.and_then(|options| options.networks.first()).map(NetworkName::from);
-        let (vms, defaults) = (self.vms.store(), self.default_networks.store());
+        let vms = self.vms.store();
+        let defaults = self.default_networks.store();
         let control_plane =
             vms.in_namespace(&id.namespace).filter(|vm| vm.control_plane_of.as_ref() == Some(&id.cluster));
         let given = control_plane.filter_map(|vm| vm.spec.network.interfaces.first()?.network.clone());
@@ -126,7 +128,8 @@ impl Connection {
 
     /// Asks the server, since the cache may not show yet that the last VM of the pool has just taken it away.
     async fn provide_policy(&self, id: &VmId, wanted: &Value) -> Result<Policy, Error> {
-        let (server, name) = (&self.client.server, wanted["metadata"]["name"].as_str().unwrap_or_default());
+        let server = &self.client.server;
+        let name = wanted["metadata"]["name"].as_str().unwrap_or_default();
         let policy = match server.get::<Policy>(&id.namespace, name).await? {
             Some(policy) => policy,
             None => match server.create(wanted).await {
@@ -189,7 +192,8 @@ impl Connection {
 
     async fn delete_unused_policies(&self, id: &VmId) -> Result<(), Error> {
         let _alone = self.policy_use.write().await;
-        let (vms, policies) = (self.vms.store(), self.policies.store());
+        let vms = self.vms.store();
+        let policies = self.policies.store();
         let is_used =
             |name: &str| vms.in_namespace(&id.namespace).any(|vm| vm.spec.reserved.resource_policy_name == name);
         for policy in policies.in_namespace(&id.namespace).map(|policy| &**policy) {
@@ -203,7 +207,7 @@ impl Connection {
 
 #[async_trait]
 impl Backend for Connection {
-    fn inventory(&self) -> Result<Arc<dyn Inventory>, Unavailable> {
+    fn inventory(&self) -> Result<Inventory, Unavailable> {
         availability(&[
             self.vms.access(),
             self.groups.access(),
@@ -216,7 +220,7 @@ impl Backend for Connection {
             self.events.access(),
             self.default_networks.access(),
         ])?;
-        Ok(Arc::new(self.snapshot()))
+        Ok(self.snapshot().into_inventory())
     }
 
     fn identity(&self) -> Option<&SiteIdentity> {
@@ -232,7 +236,8 @@ impl Backend for Connection {
             self.vms.remember(vm);
             return Ok(());
         }
-        let (_in_use, mut vm) = (self.policy_use.read().await, manifests.vm.clone());
+        let _in_use = self.policy_use.read().await;
+        let mut vm = manifests.vm.clone();
         for companion in &manifests.companions {
             if companion["kind"] == "PersistentVolumeClaim" {
                 self.provide_claim(id, companion).await?;
@@ -258,7 +263,8 @@ impl Backend for Connection {
     }
 
     async fn keep_group(&self, id: &SharedId, members: &BTreeSet<String>) -> Result<(), Error> {
-        let (mut unlisted, vms) = (self.unlisted.lock().await, self.vms.store());
+        let mut unlisted = self.unlisted.lock().await;
+        let vms = self.vms.store();
         if !unlisted.is_empty() {
             let living: BTreeSet<_> = vms.iter().filter_map(|vm| vm.metadata.uid.as_ref()).collect();
             unlisted.retain(|uid| living.contains(uid));

@@ -1,11 +1,13 @@
 //! What a Supervisor answers the planner.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, net::IpAddr, sync::Arc};
 
-use berth_api::{Finding, keys};
+use berth_api::{Architecture, BerthMachineSpec, Finding, keys};
 use berth_model::{
-    Abilities, Blueprint, Inventory, Manifests, Needs, SharedId, Vm, VmId, VmRequest, VmState, has_label,
+    Abilities, Blueprint, Inventory, Manifests, Needs, Platform, Renderer, SharedId, UnknownField, Vm, VmId, VmRequest,
+    VmState, Vms, has_label,
 };
+use berth_placement::Selector;
 use kube::{Resource, ResourceExt};
 use serde_json::Value;
 
@@ -18,7 +20,14 @@ fn open<'a>(zones: impl Iterator<Item = &'a (impl Resource + 'a)>) -> Option<BTr
     Some(zones.filter(|zone| zone.meta().deletion_timestamp.is_none()).map(ResourceExt::name_any).collect())
 }
 
-impl Inventory for Snapshot {
+impl Snapshot {
+    pub(crate) fn into_inventory(self) -> Inventory {
+        let snapshot = Arc::new(self);
+        Inventory { platform: snapshot.clone(), renderer: snapshot.clone(), vms: snapshot, hosts: None }
+    }
+}
+
+impl Platform for Snapshot {
     fn abilities(&self) -> Abilities {
         Abilities { has_hosts: false, has_groups: true, bootstrap_formats: &["cloud-config"] }
     }
@@ -28,17 +37,30 @@ impl Inventory for Snapshot {
             .or_else(|| open(self.availability_zones.iter().map(|zone| &**zone)))
     }
 
+    fn unreadable(&self) -> Vec<&'static str> {
+        Vec::new()
+    }
+
+    fn updates_live(&self) -> bool {
+        false
+    }
+
+    fn lags(&self) -> bool {
+        false
+    }
+
+    fn unsupported_version(&self) -> Option<Finding> {
+        None
+    }
+
+    fn has_network(&self, _: &str, _: &str) -> bool {
+        false
+    }
+}
+
+impl Renderer for Snapshot {
     fn needs(&self, blueprint: &Blueprint) -> Result<Needs, Finding> {
         needs::needs(self, blueprint)
-    }
-
-    fn vm(&self, id: &VmId) -> Option<Vm> {
-        let vm = self.vms.get(&id.namespace, &id.name).filter(|vm| has_label(&***vm, keys::MACHINE, &id.machine))?;
-        Some(observe::vm(self, id, vm))
-    }
-
-    fn name_of_vm(&self, id: &VmId) -> Option<String> {
-        self.vms.labelled(&id.namespace, keys::MACHINE, &id.machine).next().map(ResourceExt::name_any)
     }
 
     fn render(&self, request: &VmRequest) -> Manifests {
@@ -58,5 +80,36 @@ impl Inventory for Snapshot {
             zone,
             ..Vm::default()
         }
+    }
+
+    fn architecture(&self, _: &BerthMachineSpec) -> Option<Architecture> {
+        None
+    }
+
+    fn unknown_field(&self, _: &BerthMachineSpec) -> Option<UnknownField> {
+        None
+    }
+
+    fn affinities(&self, _: &BerthMachineSpec) -> Result<Vec<Selector>, Finding> {
+        Ok(Vec::new())
+    }
+
+    fn named_claim(&self, _: &BerthMachineSpec) -> Option<String> {
+        None
+    }
+}
+
+impl Vms for Snapshot {
+    fn vm(&self, id: &VmId) -> Option<Vm> {
+        let vm = self.vms.get(&id.namespace, &id.name).filter(|vm| has_label(&***vm, keys::MACHINE, &id.machine))?;
+        Some(observe::vm(self, id, vm))
+    }
+
+    fn name_of_vm(&self, id: &VmId) -> Option<String> {
+        self.vms.labelled(&id.namespace, keys::MACHINE, &id.machine).next().map(ResourceExt::name_any)
+    }
+
+    fn vm_with_address(&self, _: &VmId, _: Option<&str>, _: IpAddr) -> Option<String> {
+        None
     }
 }

@@ -315,7 +315,8 @@ impl From<RawGroupSpec> for Members {
 
 impl<'de> Deserialize<'de> for Answers {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let (mut answers, mut awaits_policies) = (Self::default(), false);
+        let mut answers = Self::default();
+        let mut awaits_policies = false;
         for member in RawMembers::<RawMember>::deserialize(deserializer)?.members {
             let Some(placed) = member.conditions.iter().find(|condition| condition.r#type == "PlacementReady") else {
                 continue;

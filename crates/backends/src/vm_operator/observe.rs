@@ -35,7 +35,8 @@ struct Reports<'a> {
 }
 
 pub(super) fn vm(snapshot: &Snapshot, id: &VmId, vm: &VirtualMachine) -> Vm {
-    let (status, uid) = (&vm.status, vm.uid().unwrap_or_default());
+    let status = &vm.status;
+    let uid = vm.uid().unwrap_or_default();
     let group = snapshot.groups.get(&id.namespace, &vm.spec.group_name);
     let answer = group.filter(|_| status.zone.is_none()).and_then(|group| group.status.answer_for(&id.name, &uid));
     let reports = Reports { vm, answer, event: newest_failure(snapshot, id, &uid) };
@@ -155,7 +156,8 @@ impl Reports<'_> {
 
     /// No condition says why a VM is not powered on.
     fn while_off(&self) -> VmState {
-        let (spec, status) = (&self.vm.spec, &self.vm.status);
+        let spec = &self.vm.spec;
+        let status = &self.vm.status;
         if ["PoweredOff", "Suspended"].contains(&spec.power_state.as_str()) {
             return VmState::Stopped(status.power_state.clone());
         }
@@ -184,10 +186,10 @@ impl Reports<'_> {
 
 #[cfg(test)]
 mod tests {
+    use berth_model::{Cached, Store};
     use serde_json::{Value, json};
 
     use super::*;
-    use berth_model::{Cached, Store};
 
     const POLICY: &str = "PolicyEvaluation red/vm-web still being evaluated: policy not ready";
     const FULL: &str = "PlaceVmsXCluster failed: faults: [ResourcePool resgroup-9 faults: full]";

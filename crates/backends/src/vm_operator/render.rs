@@ -21,9 +21,12 @@ const NODE_ROLE: &str = "capv.vmware.com/cluster.role";
 
 pub(super) fn manifests(request: &VmRequest) -> Manifests {
     let blueprint = &request.blueprint;
-    let (id, spec, options) = (&blueprint.id, blueprint.spec, blueprint.spec.vm_operator.clone().unwrap_or_default());
+    let id = &blueprint.id;
+    let spec = blueprint.spec;
+    let options = blueprint.spec.vm_operator.clone().unwrap_or_default();
     let label = |key: &str| blueprint.labels.get(key).map_or("", String::as_str);
-    let (pool, is_worker) = (label(keys::POOL), label(keys::capi::ROLE) == "worker");
+    let pool = label(keys::POOL);
+    let is_worker = label(keys::capi::ROLE) == "worker";
     let policy = names::of_id(pool);
 
     let mut labels = blueprint.labels.clone();
@@ -126,7 +129,8 @@ pub(super) fn group_spec(members: &BTreeSet<String>) -> Value {
 }
 
 pub(super) fn group(id: &SharedId, members: &BTreeSet<String>) -> Value {
-    let (labels, annotations) = (json!({keys::CLUSTER: id.cluster}), json!({keys::OWNER: id.owner}));
+    let labels = json!({keys::CLUSTER: id.cluster});
+    let annotations = json!({keys::OWNER: id.owner});
     let metadata = json!({"name": id.name, "namespace": id.namespace, "labels": labels, "annotations": annotations});
     json!({"apiVersion": VERSION, "kind": "VirtualMachineGroup", "metadata": metadata, "spec": group_spec(members)})
 }

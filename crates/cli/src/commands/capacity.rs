@@ -62,7 +62,8 @@ pub(crate) fn run(world: &World, options: &Options) -> Result<Answer> {
     }
     let only = options.pool.as_ref().map(|name| pools::find(&regions, name)).transpose()?.map(|(_, pool)| &pool.id);
     let is_chosen = |id: &PoolId| only.map_or(world.view.shows(&id.namespace, &id.cluster), |only| only == id);
-    let (mut pools, mut are_all_placed) = (Vec::new(), true);
+    let mut pools = Vec::new();
+    let mut are_all_placed = true;
     for region in &regions {
         let mut answers = region.outcome.capacity(is_chosen);
         for pool in region.pools() {
@@ -82,8 +83,8 @@ pub(crate) fn run(world: &World, options: &Options) -> Result<Answer> {
 
 fn table(pools: &[Entry]) -> String {
     let rows = pools.iter().map(|pool| {
-        let (cluster, more) =
-            (format!("{}/{}", pool.namespace, pool.cluster), pool.more.map_or("?".into(), |more| more.to_string()));
+        let cluster = format!("{}/{}", pool.namespace, pool.cluster);
+        let more = pool.more.map_or("?".into(), |more| more.to_string());
         [cluster, pool.name.into(), pool.replicas.to_string(), more, pool.reason.to_string()]
             .map(|cell| (PLAIN, cell))
             .into()

@@ -52,21 +52,20 @@ pub(crate) fn run(world: &World, options: &Options) -> Result<Answer> {
     let (region, outcome) = pools::find(&regions, &options.pool)?;
     let (input, pool) = region.question(&outcome.id).context("the pool was not planned")?;
     let summary = Summary::of(outcome);
-    let zones: BTreeMap<_, _> =
-        input.hosts.iter().flatten().map(|host| (&host.name, host.zone(&pool.zone_key))).collect();
+    let zones: BTreeMap<_, _> = input.hosts.iter().flatten().map(|host| (&host.id, pool.zone_key.of(host))).collect();
     let mut hosts: Vec<_> = explain(input, &pool.id)
         .into_iter()
         .map(|verdict| HostVerdict {
             zone: zones.get(&verdict.host).copied().unwrap_or_default(),
-            name: verdict.host,
+            name: outcome.host_names.show(&verdict.host).into(),
             eligible: verdict.objections.is_empty(),
             reasons: verdict.objections.iter().map(ToString::to_string).collect(),
         })
         .collect();
     if hosts.is_empty() && !summary.is_placed() {
         // The machine cannot even be sized, which rules out every host alike.
-        let ruled_out = |(name, zone): (&String, _)| HostVerdict {
-            name: name.clone(),
+        let ruled_out = |(host, zone)| HostVerdict {
+            name: outcome.host_names.show(host).into(),
             eligible: false,
             reasons: vec![summary.message.clone()],
             zone,

@@ -1,68 +1,74 @@
-//! Carries out one migration, and holds the room that it makes.
+//! Asks the manager for one migration, follows it, and holds the room that it makes.
 
-use std::{
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
-use berth_api::{BerthMachine, keys, names};
-use berth_backends::{Extent, SiteCaches, Unavailable, connect};
-use berth_fleet::{HeldRoom, Move, Room};
-use berth_model::{MigrationState, key_of};
-use berth_placement::node_name;
+use berth_api::{BerthMachine, ConditionType, Record};
+use berth_fleet::{Evacuation, HeldRoom, Move, Room};
+use berth_model::key_of;
+use berth_runtime::Server;
 use k8s_openapi::jiff::Timestamp;
-use serde_json::json;
 
-use crate::world::World;
+const POLL: Duration = Duration::from_millis(250);
+/// A manager that runs takes a request up, and ends one that is overdue, well within this.
+const MANAGERS_DELAY: Duration = Duration::from_secs(90);
+/// The manager removes the record just before it writes the machine's new host.
+const STATUS_DELAY: Duration = Duration::from_secs(5);
 
-pub(super) async fn carry_out(
-    world: &World,
-    Move { tenant, site, vm, target, .. }: &Move,
-    timeout: Duration,
-) -> Result<()> {
-    let server =
-        world.servers.get(&(key_of(&*tenant.cluster), site.clone())).context("its cluster was read from files")?;
-    let backend = connect(
-        tenant.berth_cluster.spec.backend,
-        server.clone(),
-        &SiteCaches::default(),
-        Extent::Local(Some(&vm.id.namespace)),
-        Arc::new(|_| {}),
+async fn read(server: &Server, next: &Move) -> Result<BerthMachine> {
+    let key = key_of(&*next.member.machine);
+    server.get(&key.namespace, &key.name).await?.context("its machine is gone")
+}
+
+/// From here on the manager carries the move out, whether or not anyone follows it.
+pub(super) async fn request(server: &Server, next: &Move, timeout: Duration) -> Result<()> {
+    let machine = read(server, next).await?;
+    ensure!(
+        Evacuation::of(&machine).is_none_or(|stored| stored.has_failed()),
+        "it has begun another move since the plan was made; run the command again"
     );
-    let name = names::migration_name(&vm.id.name, &format!("{:?}", std::time::SystemTime::now()));
-    let (begun, mut has_started) = (Instant::now(), false);
+    let now = Timestamp::now().as_second();
+    let record = next.request(now, now.saturating_add_unsigned(timeout.as_secs()));
+    server.update(&machine, Evacuation::patch(Some(&record))).await?;
+    Ok(())
+}
+
+/// Returns once the VM is on its target, and its room on the host that it has left is free.
+pub(super) async fn follow(server: &Server, next: &Move) -> Result<()> {
+    let begun = Instant::now();
+    let mut ended_at = None;
     loop {
-        tokio::time::sleep(Duration::from_millis(200)).await;
-        let now = match backend.inventory() {
-            Ok(inventory) => inventory.vm(&vm.id).context("its VM is gone")?,
-            Err(Unavailable::Syncing) if begun.elapsed() < timeout => continue,
-            Err(Unavailable::Syncing) => bail!("the infrastructure cluster does not answer"),
-            Err(Unavailable::Failing(why)) => bail!(why),
-        };
-        if !std::mem::replace(&mut has_started, true) {
-            ensure!(now.host == vm.host, "it has moved since the plan was made; run the command again");
-            backend.migrate(&now, &name, Some(node_name(target))).await?;
-            continue;
-        }
-        let migrations = now.mobility.as_ref().map_or(&[][..], |mobility| &mobility.migrations);
-        match migrations.iter().find(|migration| migration.name == name).map(|migration| migration.state) {
-            Some(MigrationState::Succeeded) if now.host != vm.host => return Ok(()),
-            Some(MigrationState::Failed) | None => bail!("migration {name} failed or was cancelled"),
-            _ if begun.elapsed() > timeout => {
-                backend.cancel_migration(&now, &name).await?;
-                bail!("migration {name} took too long and was cancelled");
+        let machine = read(server, next).await?;
+        let status = machine.status.clone().unwrap_or_default();
+        let is_taken_up =
+            status.conditions.iter().any(|condition| condition.type_ == ConditionType::Evacuating.to_string());
+        let failure = match Evacuation::of(&machine).and_then(|stored| stored.request) {
+            None if status.host.as_deref() == Some(&next.target.node) => return Ok(()),
+            None if ended_at.get_or_insert_with(Instant::now).elapsed() < STATUS_DELAY => None,
+            None => bail!("the VM has moved or restarted since the plan was made; run the command again"),
+            Some(request) if request.refusal.is_some() => request.refusal,
+            Some(request) => {
+                let is_overdue =
+                    Timestamp::now().as_second() > request.until.saturating_add_unsigned(MANAGERS_DELAY.as_secs());
+                let is_ignored = !is_taken_up && begun.elapsed() > MANAGERS_DELAY;
+                (is_overdue || is_ignored)
+                    .then(|| "Berth's manager does not answer; check that it runs, at this version".into())
             }
-            _ => {}
+        };
+        if let Some(why) = failure {
+            // The manager drops the record in time if this fails.
+            _ = server.update(&machine, Evacuation::patch(None)).await;
+            bail!(why);
         }
+        tokio::time::sleep(POLL).await;
     }
 }
 
 /// Keeps the room for its machine for as long as one migration may take, or with `None` lets it go.
-pub(super) async fn hold(world: &World, room: &Room, time: Option<Duration>) -> Result<()> {
-    let Some((member, server)) = room.machine.as_ref().zip(world.server.as_ref()) else { return Ok(()) };
-    let held = time.map(|time| json!(HeldRoom::new(&room.site, &room.host, Timestamp::now(), time)).to_string());
-    let (key, patch) = (key_of(&*member.machine), json!({"metadata": {"annotations": {keys::HELD_ROOM: held}}}));
-    let patched = server.merge::<BerthMachine>(&key.namespace, &key.name, &patch).await;
+pub(super) async fn hold(server: &Server, room: &Room, time: Option<Duration>) -> Result<()> {
+    let Some(member) = &room.machine else { return Ok(()) };
+    let held = time.map(|time| HeldRoom::new(&room.site, &room.host.node, Timestamp::now(), time));
+    let key = key_of(&*member.machine);
+    let patched = server.merge::<BerthMachine>(&key.namespace, &key.name, &HeldRoom::patch(held.as_ref())).await;
     patched.map(drop).with_context(|| format!("cannot hold room for {}", member.name))
 }

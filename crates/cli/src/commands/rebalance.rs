@@ -1,17 +1,15 @@
 //! Which few migrations restore the spread, or let waiting machines start?
 
-use anyhow::{Context, Result, ensure};
-use berth_fleet::{Mode, Move, Policy, Room, make_room, rebalance};
+use anyhow::{Context, Result, anyhow, ensure};
+use berth_fleet::{HostNames, Mode, Move, Policy, Room, Tenant, make_room, moves_under_way, rebalance};
+use berth_runtime::{RequestError, Server};
 use serde::Serialize;
 
-use super::{
-    Answer,
-    migration::{carry_out, hold},
-};
+use super::{Answer, migration};
 use crate::{
     pools::Summary,
     terminal::{self, Format, PLAIN, counted, progress},
-    world::{Region, World},
+    world::{Region, Selection, World},
 };
 
 const EXAMPLES: &str = "\
@@ -26,7 +24,7 @@ pub(crate) struct Options {
     /// Make room for machines that wait, and leave the spread as it is
     #[arg(long)]
     make_room: bool,
-    /// Carry the migrations out, one at a time
+    /// Have the manager carry the migrations out, one at a time
     #[arg(long, conflicts_with = "files")]
     apply: bool,
     /// With --apply, stop after this many migrations
@@ -40,115 +38,200 @@ pub(crate) struct Options {
     output: Format,
 }
 
-#[derive(Serialize)]
-struct Report<'a> {
-    moves: Vec<Entry<'a>>,
+#[derive(Default, Serialize)]
+struct Report {
+    moves: Vec<Entry>,
     /// With `--make-room`, the machines that get a place.
     #[serde(skip_serializing_if = "Option::is_none")]
-    starts: Option<Vec<Start<'a>>>,
+    starts: Option<Vec<Start>>,
 }
 
 #[derive(Serialize)]
-struct Start<'a> {
-    namespace: &'a str,
-    cluster: &'a str,
-    pool: &'a str,
-    machine: Option<&'a str>,
-    host: &'a str,
+struct Start {
+    namespace: String,
+    cluster: String,
+    pool: String,
+    machine: Option<String>,
+    host: String,
 }
 
 #[derive(Serialize)]
-struct Entry<'a> {
-    namespace: &'a str,
-    cluster: &'a str,
-    pool: &'a str,
-    machine: &'a str,
-    from: &'a str,
-    to: &'a str,
+#[serde(rename_all = "camelCase")]
+struct Entry {
+    namespace: String,
+    cluster: String,
+    pool: String,
+    machine: String,
+    from: String,
+    to: String,
     applied: bool,
+    /// The manager has been asked for it, and goes on with it.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    under_way: bool,
 }
 
-pub(crate) async fn run(world: &World, options: &Options) -> Result<Answer> {
-    let is_shown = |tenant: &berth_fleet::Tenant| world.view.shows(tenant.namespace(), tenant.name());
-    // An earlier run that was interrupted may have left its holds.
-    let regions =
-        world.plan_under(Mode::Reconcile, Policy { keeps_held_room: !options.make_room, ..Policy::default() });
-    let (mut rooms, mut moves) = (Vec::new(), Vec::new());
-    for region in &regions {
-        match options.make_room {
-            true => rooms.extend(make_room(&region.outcome, is_shown)),
-            false => moves.extend(rebalance(&region.outcome, is_shown)),
-        }
+/// What there is to do as things stand.
+#[derive(Default)]
+struct Survey {
+    /// While there are some nothing else is proposed, since the room that they free is not known to be free.
+    under_way: Vec<Move>,
+    moves: Vec<Move>,
+    rooms: Vec<Room>,
+    /// The moves that are under way, and then the others.
+    report: Report,
+    /// With `--make-room`, the machines for which no room can be made.
+    left_waiting: usize,
+}
+
+pub(crate) async fn run(selection: &Selection, world: &World, options: &Options) -> Result<Answer> {
+    let mut survey = Survey::of(world, options);
+    let mut outcome = Ok(());
+    if let Some(server) = world.server.as_ref().filter(|_| options.apply) {
+        outcome = tokio::select! {
+            outcome = apply(selection, server, &mut survey, options) => outcome,
+            _ = tokio::signal::ctrl_c() => Err(anyhow!("interrupted; run the command again to go on")),
+        };
     }
-    moves.extend(rooms.iter().flat_map(|room| room.moves.clone()));
-    let mut applied = 0;
-    let failure = match (options.apply, options.make_room) {
-        (false, _) => None,
-        (true, false) => {
-            migrate(world, &moves[..options.max_moves.min(moves.len())], &[], options, &mut applied).await.err()
-        }
-        (true, true) => clear(world, &rooms, options, &mut applied).await.err(),
-    };
-    let entries = moves.iter().enumerate().map(|(at, Move { pool, machine, source, target, .. })| Entry {
-        namespace: &pool.namespace,
-        cluster: &pool.cluster,
-        pool: &pool.name,
-        machine,
-        from: source,
-        to: target,
-        applied: at < applied,
-    });
-    let starts = rooms.iter().map(|Room { pool, machine, host, .. }| Start {
-        namespace: &pool.namespace,
-        cluster: &pool.cluster,
-        pool: &pool.name,
-        machine: machine.as_ref().map(|member| member.name.as_str()),
-        host,
-    });
-    let report = Report { moves: entries.collect(), starts: options.make_room.then(|| starts.collect()) };
-    let summaries = regions.iter().flat_map(Region::pools).map(Summary::of);
-    let waiting: usize = summaries.map(|pool| pool.replicas.saturating_sub(pool.placed) as usize).sum();
-    let left_waiting = if options.make_room { waiting.saturating_sub(rooms.len()) } else { 0 };
+    let Survey { report, left_waiting, .. } = survey;
     terminal::report(options.output, &report, || text(&report, options.apply, left_waiting))?;
-    if let Some(failure) = &failure {
+    if let Err(failure) = &outcome {
         terminal::fail(failure);
     }
-    Ok(Answer::well_if(failure.is_none() && left_waiting == 0))
+    Ok(Answer::well_if(outcome.is_ok() && left_waiting == 0))
 }
 
-/// Later moves may count on earlier ones, so a failure ends the run. Each renews the hold on `rooms`.
-async fn migrate(world: &World, moves: &[Move], rooms: &[Room], options: &Options, applied: &mut usize) -> Result<()> {
-    for next in moves {
-        for room in rooms {
-            hold(world, room, Some(options.timeout.into())).await?;
+impl Survey {
+    fn of(world: &World, options: &Options) -> Self {
+        let is_shown = |tenant: &Tenant| world.view.shows(tenant.namespace(), tenant.name());
+        // An earlier run that was interrupted may have left its holds.
+        let regions =
+            world.plan_under(Mode::Reconcile, |policy| Policy { keeps_held_room: !options.make_room, ..policy });
+        let mut survey = Self::default();
+        for Region { outcome, .. } in &regions {
+            let found = moves_under_way(outcome, is_shown);
+            survey.report.moves.extend(found.iter().map(|next| Entry::new(next, &outcome.host_names, true)));
+            survey.under_way.extend(found);
         }
-        let _progress = progress(&format!("migrating {} to {}", next.machine, next.target));
-        let moved = carry_out(world, next, options.timeout.into()).await;
-        moved.with_context(|| format!("{} did not move to {}", next.machine, next.target))?;
-        *applied += 1;
+        survey.report.starts = options.make_room.then(Vec::new);
+        if !survey.under_way.is_empty() {
+            return survey;
+        }
+        for Region { outcome, .. } in &regions {
+            let rooms = if options.make_room { make_room(outcome, is_shown) } else { Vec::new() };
+            let moves = match options.make_room {
+                true => rooms.iter().flat_map(|room| room.moves.clone()).collect(),
+                false => rebalance(outcome, is_shown),
+            };
+            survey.report.moves.extend(moves.iter().map(|next| Entry::new(next, &outcome.host_names, false)));
+            if let Some(starts) = &mut survey.report.starts {
+                starts.extend(rooms.iter().map(|room| Start::new(room, &outcome.host_names)));
+            }
+            survey.moves.extend(moves);
+            survey.rooms.extend(rooms);
+        }
+        if options.make_room {
+            let summaries = regions.iter().flat_map(Region::pools).map(Summary::of);
+            let waiting: usize = summaries.map(|pool| pool.replicas.saturating_sub(pool.placed) as usize).sum();
+            survey.left_waiting = waiting.saturating_sub(survey.rooms.len());
+        }
+        survey
     }
-    Ok(())
 }
 
-/// Room that cannot be finished within `--max-moves` is not begun.
-async fn clear(world: &World, rooms: &[Room], options: &Options, applied: &mut usize) -> Result<()> {
+impl Entry {
+    fn new(Move { pool, member, source, target, .. }: &Move, names: &HostNames, under_way: bool) -> Self {
+        Self {
+            namespace: pool.namespace.clone(),
+            cluster: pool.cluster.clone(),
+            pool: pool.name.clone(),
+            machine: member.name.clone(),
+            from: names.show(source).into(),
+            to: names.show(target).into(),
+            applied: false,
+            under_way,
+        }
+    }
+
+    fn state(&self) -> &'static str {
+        match (self.applied, self.under_way) {
+            (true, _) => "moved",
+            (false, true) => "under way",
+            (false, false) => "proposed",
+        }
+    }
+}
+
+impl Start {
+    fn new(Room { pool, machine, host, .. }: &Room, names: &HostNames) -> Self {
+        Self {
+            namespace: pool.namespace.clone(),
+            cluster: pool.cluster.clone(),
+            pool: pool.name.clone(),
+            machine: machine.as_ref().map(|member| member.name.clone()),
+            host: names.show(host).into(),
+        }
+    }
+}
+
+/// Later moves may count on earlier ones, so a failure ends the run.
+async fn apply(selection: &Selection, server: &Server, survey: &mut Survey, options: &Options) -> Result<()> {
+    while !survey.under_way.is_empty() {
+        for next in &survey.under_way {
+            carry_out(server, next, &mut survey.report, options).await?;
+        }
+        let done = std::mem::take(&mut survey.report.moves);
+        *survey = Survey::of(&World::load(selection).await?, options);
+        survey.report.moves.splice(..0, done);
+    }
+    let Survey { moves, rooms, report, .. } = survey;
+    if !options.make_room {
+        for next in moves.iter().take(options.max_moves) {
+            carry_out(server, next, report, options).await?;
+        }
+        return Ok(());
+    }
+    let mut needed = 0;
     for served in rooms.chunk_by(|_, next| next.moves.is_empty()) {
-        let moves = &served[0].moves;
-        let needed = *applied + moves.len();
-        ensure!(
-            needed <= options.max_moves,
-            "room on {} takes {needed} migrations in all; raise --max-moves",
-            served[0].host
-        );
-        if let Err(failure) = migrate(world, moves, served, options, applied).await {
+        // Room that cannot be finished within `--max-moves` is not begun.
+        needed += served[0].moves.len();
+        let host = &served[0].host.node;
+        ensure!(needed <= options.max_moves, "room on {host} takes {needed} migrations in all; raise --max-moves");
+        if let Err(failure) = clear(server, served, report, options).await {
             for room in served {
                 // It lapses by itself if this fails too.
-                _ = hold(world, room, None).await;
+                _ = migration::hold(server, room, None).await;
             }
             return Err(failure);
         }
     }
     Ok(())
+}
+
+/// Makes the moves of the first of `rooms`, which serve them all. Each move renews the holds.
+async fn clear(server: &Server, rooms: &[Room], report: &mut Report, options: &Options) -> Result<()> {
+    for next in &rooms[0].moves {
+        for room in rooms {
+            migration::hold(server, room, Some(options.timeout.into())).await?;
+        }
+        carry_out(server, next, report, options).await?;
+    }
+    Ok(())
+}
+
+/// `next` is the first move of the report that has not been made.
+async fn carry_out(server: &Server, next: &Move, report: &mut Report, options: &Options) -> Result<()> {
+    let Some(entry) = report.moves.iter_mut().find(|entry| !entry.applied) else { return Ok(()) };
+    let _progress = progress(&format!("migrating {} to {}", entry.machine, entry.to));
+    let failed = format!("{} did not move to {}", entry.machine, entry.to);
+    if !std::mem::replace(&mut entry.under_way, true) {
+        let asked = migration::request(server, next, options.timeout.into()).await;
+        asked.inspect_err(|_| entry.under_way = false).context(failed.clone())?;
+    }
+    let followed = migration::follow(server, next).await;
+    entry.applied = followed.is_ok();
+    // When the server does not answer, the manager may still be at work.
+    entry.under_way = followed.as_ref().is_err_and(|error| error.is::<RequestError>());
+    followed.context(failed)
 }
 
 fn text(Report { moves, starts }: &Report, was_applied: bool, left_waiting: usize) -> String {
@@ -164,14 +247,7 @@ fn text(Report { moves, starts }: &Report, was_applied: bool, left_waiting: usiz
     }
     let rows = moves.iter().map(|entry| {
         let cluster = format!("{}/{}", entry.namespace, entry.cluster);
-        let cells = [
-            cluster.as_str(),
-            entry.pool,
-            entry.machine,
-            entry.from,
-            entry.to,
-            if entry.applied { "moved" } else { "proposed" },
-        ];
+        let cells = [&cluster, &entry.pool, &entry.machine, &entry.from, &entry.to, entry.state()];
         cells.map(|cell| (PLAIN, cell.to_owned())).into()
     });
     let migrations = counted(moves.len(), "migration");
@@ -179,7 +255,14 @@ fn text(Report { moves, starts }: &Report, was_applied: bool, left_waiting: usiz
         None => "even out the hosts".into(),
         Some(starts) => format!("let {} start", counted(starts.len(), "machine")),
     };
+    let under_way = moves.iter().filter(|entry| entry.under_way).count();
     let summary = match was_applied {
+        _ if under_way > 0 => {
+            format!(
+                "The manager goes on with {}. Run with --apply to follow that, and go on.",
+                counted(under_way, "migration")
+            )
+        }
         false => format!("{migrations} would {gain}. Add --apply to carry that out."),
         true => format!("Carried out {} of {migrations}.", moves.iter().filter(|entry| entry.applied).count()),
     };

@@ -31,9 +31,11 @@ pub(crate) struct Options {
 
 pub(crate) fn run(world: &World, options: &Options) -> Result<Answer> {
     let regions = world.plan(Mode::Preview);
-    let (mut items, mut is_complete) = (Vec::new(), true);
+    let mut items = Vec::new();
+    let mut is_complete = true;
     for cluster in regions.iter().flat_map(Region::clusters) {
-        let (mut workers, mut companions) = (BTreeSet::new(), BTreeSet::new());
+        let mut workers = BTreeSet::new();
+        let mut companions = BTreeSet::new();
         for pool in &cluster.pools {
             let summary = Summary::of(pool);
             summary.remarks().for_each(|(_, remark)| warn(&remark));
@@ -61,7 +63,7 @@ pub(crate) fn run(world: &World, options: &Options) -> Result<Answer> {
                 }
             }
         }
-        items.extend(cluster.tenant.backend().render_group(&cluster.tenant.group_id(), &workers));
+        items.extend(cluster.tenant.backend().renderer.render_group(&cluster.tenant.group_id(), &workers));
     }
     let mut list = json!({"apiVersion": "v1", "kind": "List"});
     list["items"] = items.into();

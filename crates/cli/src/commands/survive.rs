@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::{Context, Result, ensure};
 use berth_api::{Finding, PoolKind, Reason, did_you_mean};
 use berth_fleet::of_refusal;
-use berth_placement::{Host, PoolId, Shortfall, Threat};
+use berth_placement::{PoolId, Shortfall, Threat};
 use serde::Serialize;
 
 use super::Answer;
@@ -45,15 +45,16 @@ pub(super) fn run(world: &World, regions: &[Region], key: &str, like: Option<&st
     let keys = || hosts().flat_map(|host| host.labels.keys()).map(String::as_str).collect::<BTreeSet<_>>();
     ensure!(hosts().any(|host| host.label(key).is_some()), "no host has the label {key}{}", did_you_mean(key, keys()));
     let find = |name: &str| {
-        let unknown =
-            || format!("there is no host {name}{}", did_you_mean(name, hosts().map(|host| host.name.as_str())));
-        hosts().find(|host| host.name == name).with_context(unknown)
+        let named: BTreeMap<_, _> = regions.iter().rev().flat_map(Region::named_hosts).collect();
+        let unknown = || format!("there is no host {name}{}", did_you_mean(name, named.keys().map(|name| &**name)));
+        named.get(name).copied().with_context(unknown)
     };
-    let like = like.map(find).transpose()?;
+    let model = like.map(find).transpose()?;
 
     let searching = progress("trying each loss");
     let threat = Threat { key, is_asked_about: &|id| world.view.shows(&id.namespace, &id.cluster) };
-    let (mut shortfalls, mut additions) = (Vec::new(), Vec::new());
+    let mut shortfalls = Vec::new();
+    let mut additions = Vec::new();
     for region in regions {
         warn_of_quorum(region, key);
         let (Some(input), Some(cluster)) =
@@ -63,7 +64,7 @@ pub(super) fn run(world: &World, regions: &[Region], key: &str, like: Option<&st
         };
         if let Some(Shortfall { lost, pool, refusal }) = threat.shortfall(input) {
             shortfalls.push(Entry::new(lost, pool, of_refusal(&refusal)));
-            additions.push(like.and_then(|like| threat.hosts_to_add(input, like, cluster.tenant.zone_key())));
+            additions.push(model.and_then(|model| threat.hosts_to_add(input, model, cluster.tenant.zone_key())));
         } else if let Some(pool) = region.pools().find(|pool| pool.finding.reason != Reason::Placed) {
             // Room is not what it waits for.
             shortfalls.push(Entry::new(None, pool.id.clone(), pool.finding.clone()));
@@ -85,10 +86,9 @@ pub(super) fn run(world: &World, regions: &[Region], key: &str, like: Option<&st
 
 /// Room is no help to a control plane that has lost its majority.
 fn warn_of_quorum(region: &Region, key: &str) {
-    let values: BTreeMap<_, _> =
-        region.hosts().filter_map(|host| Some((host.name.as_str(), host.label(key)?))).collect();
+    let values: BTreeMap<_, _> = region.hosts().filter_map(|host| Some((&host.id, host.label(key)?))).collect();
     for pool in region.pools().filter(|pool| pool.kind == PoolKind::ControlPlane) {
-        let counts = pool.count_by(|place| values.get(place.host.as_deref()?).copied());
+        let counts = pool.count_by(|place| values.get(place.host.as_ref()?).copied());
         if let Some((value, _)) = counts.iter().find(|(_, count)| **count * 2 >= pool.replicas) {
             warn(&format!(
                 "without {key}={value}, the control plane of {}/{} loses quorum",
@@ -98,7 +98,7 @@ fn warn_of_quorum(region: &Region, key: &str) {
     }
 }
 
-fn text(report: &Report, key: &str, like: Option<&Host>) -> String {
+fn text(report: &Report, key: &str, like: Option<&str>) -> String {
     if report.survives {
         return paragraph(GOOD, &format!("Every machine would run again after losing any one {key}."), 2);
     }
@@ -109,10 +109,10 @@ fn text(report: &Report, key: &str, like: Option<&Host>) -> String {
     let by_zone: Vec<_> = report.add.iter().map(|(zone, count)| format!("{count} in {}", zone_name(zone))).collect();
     let advice = match like {
         None => "Add --like HOST to learn how many more hosts it would take.".into(),
-        Some(like) if by_zone.is_empty() => format!("No number of hosts like {} would change that.", like.name),
+        Some(like) if by_zone.is_empty() => format!("No number of hosts like {like} would change that."),
         Some(like) => {
             let hosts = counted(report.add.values().sum::<u32>() as usize, "host");
-            format!("Add {hosts} like {}: {}.", like.name, by_zone.join(", "))
+            format!("Add {hosts} like {like}: {}.", by_zone.join(", "))
         }
     };
     report.shortfalls.iter().map(line).collect::<String>() + &paragraph(PLAIN, &advice, 2)

@@ -51,7 +51,8 @@ impl Files {
     pub(crate) fn read(paths: &[PathBuf], namespace: &str, warnings: &Warnings) -> Result<Self> {
         let mut reader = Reader { files: Self::default(), schemas: Schemas::default(), namespace, warnings };
         for_each_file(paths, |name, bytes| {
-            let (_progress, file) = (terminal::progress(&format!("reading {name}")), Rc::from(name));
+            let _progress = terminal::progress(&format!("reading {name}"));
+            let file = Rc::from(name);
             let documents = decode(bytes)
                 .and_then(|text| parse(&text))
                 .map_err(|problem| anyhow!("{name}:{}: {problem}", problem.line))?;
@@ -62,8 +63,8 @@ impl Files {
 
     /// Adds objects that were made from others, in place of any of the same name. Errors are said to be in `origin`.
     pub(crate) fn derive(&mut self, origin: &str, objects: &serde_json::Value, warnings: &Warnings) -> Result<()> {
-        let (mut reader, origin) =
-            (Reader { files: Self::default(), schemas: Schemas::default(), namespace: "", warnings }, Rc::from(origin));
+        let mut reader = Reader { files: Self::default(), schemas: Schemas::default(), namespace: "", warnings };
+        let origin = Rc::from(origin);
         for document in parse(&objects.to_string())? {
             reader.add(&origin, document.without_nulls(), None)?;
         }
@@ -155,7 +156,8 @@ impl Reader<'_> {
     }
 
     fn keep(&mut self, mut object: Object, shelf: &str, version: &str) -> Result<()> {
-        let (kind, line) = (object.kind, object.tree.line);
+        let kind = object.kind;
+        let line = object.tree.line;
         let Some(name) = object.tree.text_at("metadata/name").map(String::from) else {
             ensure!(
                 ["Secret", "Pod", "Service", "DataVolume"].contains(&kind),
@@ -173,7 +175,8 @@ impl Reader<'_> {
         checked.map_err(|problem| anyhow!("{}:{}: {kind} {name}: {problem}", object.file, problem.line))?;
         object.tree.take("apiVersion");
 
-        let (objects, key) = (self.files.0.entry(shelf.into()).or_default(), ObjectKey::new(&namespace, &name));
+        let objects = self.files.0.entry(shelf.into()).or_default();
+        let key = ObjectKey::new(&namespace, &name);
         match objects.get(&key) {
             Some(earlier) if earlier.tree == object.tree => {}
             // Few of these matter to Berth, so a clash among them is not its business.

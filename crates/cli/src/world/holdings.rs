@@ -42,7 +42,8 @@ impl Holdings {
                 elsewhere.is_none(),
                 "--infrastructure-kubeconfig needs a live cluster; give --kubeconfig or --context"
             );
-            let (management, mut all) = (Management::load(&files, None).await?, BTreeSet::new());
+            let management = Management::load(&files, None).await?;
+            let mut all = BTreeSet::new();
             let own = selection.site_files(&management, &namespace, &warnings)?;
             for (site, files) in own.iter().map(|(secret, files)| (Some(secret), files)).chain([(None, &files)]) {
                 all.extend(creations(files, None).await?.0.into_iter().map(|creation| (site.cloned(), creation)));
@@ -56,8 +57,8 @@ impl Holdings {
             });
         };
         let identity = server_identity(&config);
-        let (live, view) =
-            (Live { server: Server::new(config)?, files: &files }, selection.view(Some([namespace.clone()].into())));
+        let live = Live { server: Server::new(config)?, files: &files };
+        let view = selection.view(Some([namespace.clone()].into()));
         let (management, only) = read_management(&live, &view, &namespace).await?;
 
         let mut search =
@@ -76,14 +77,14 @@ impl Holdings {
                 let name = format!("site {label} of BerthCluster {}", key_of(&**berth_cluster));
                 let searched = async {
                     let route = Route::to(berth_cluster, site, &live).await?;
-                    let Some((_, config)) = &route.external else { return Ok(()) };
-                    let there = Live { server: Server::new(config.clone())?, files: &files };
+                    let Some(tenancy) = &route.external else { return Ok(()) };
+                    let there = Live { server: Server::new(tenancy.config.clone())?, files: &files };
                     let identity = load_identity(&there, &route.vm_namespace).await?;
                     records
                         .check(berth_cluster, site, identity.as_deref())
                         .map_err(|changed| anyhow!(changed.message))?;
                     if known.insert(route.credentials()) {
-                        search.add_external(&name, label, config.clone(), &route.vm_namespace).await?;
+                        search.add_external(&name, label, tenancy.config.clone(), &route.vm_namespace).await?;
                     }
                     anyhow::Ok(())
                 };
@@ -93,7 +94,8 @@ impl Holdings {
             }
         }
         if let Some(path) = elsewhere {
-            let (config, name) = (read_kubeconfig(path, &Default::default()).await?, path.display().to_string());
+            let config = read_kubeconfig(path, &Default::default()).await?;
+            let name = path.display().to_string();
             search.add_external(&name, &name, config.clone(), &config.default_namespace).await.context(name.clone())?;
         }
         // Owners are read again, so that a machine made meanwhile does not look like a leftover.

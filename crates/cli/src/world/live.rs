@@ -2,11 +2,11 @@
 
 use std::{borrow::Cow, marker::PhantomData};
 
-use anyhow::{Context, Error, Result, anyhow};
+use anyhow::{Context, Error, Result};
 use berth_api::keys;
 use berth_manifest::{Node, parse};
 use berth_model::{Cached, ObjectKey, Scope, Source, Store};
-use berth_runtime::Server;
+use berth_runtime::{Server, Tenancy};
 use k8s_openapi::{ByteString, api::core::v1::Secret};
 use kube::{Resource, core::ObjectMeta};
 use serde::Deserialize;
@@ -69,20 +69,16 @@ impl Live<'_> {
     }
 
     /// The kubeconfig in a Secret. No error quotes the Secret's data.
-    pub(super) async fn kubeconfig(&self, namespace: &str, name: &str) -> Result<Vec<u8>> {
-        const KEYS: [&str; 2] = ["kubeconfig", "value"];
-        let found = match self.files.get("Secret", &ObjectKey::new(namespace, name)) {
-            Some(secret) => KEYS.iter().find_map(|key| {
+    pub(super) async fn tenancy(&self, namespace: &str, name: &str) -> Result<Tenancy> {
+        if let Some(secret) = self.files.get("Secret", &ObjectKey::new(namespace, name)) {
+            let value_of = |key: &str| {
                 let decoded = || Some(ByteString::deserialize(secret.tree.get("data")?.get(key)?).ok()?.0);
                 secret.tree.text_at(&format!("stringData/{key}")).map(Vec::from).or_else(decoded)
-            }),
-            None => {
-                let secret = self.server.get::<Secret>(namespace, name).await?.context("it does not exist")?;
-                let mut data = secret.data.unwrap_or_default();
-                KEYS.iter().find_map(|key| Some(data.remove(*key)?.0))
-            }
-        };
-        found.ok_or_else(|| anyhow!("store the kubeconfig under the key kubeconfig"))
+            };
+            return Ok(Tenancy::of_secret(value_of).await?);
+        }
+        let secret = self.server.get::<Secret>(namespace, name).await?.context("it does not exist")?;
+        Ok(Tenancy::of_secret(|key| Some(&secret.data.as_ref()?.get(key)?.0)).await?)
     }
 }
 

@@ -11,27 +11,28 @@ mod selection;
 mod topology;
 mod uncounted;
 
+use std::borrow::Cow;
+
 use anyhow::Result;
 use berth_api::capi::MachineHealthCheck;
 use berth_fleet::{ClusterOutcome, Management, Mode, Outcome, Policy, PoolOutcome, Tenant, plan_region};
 use berth_model::{ObjectKey, Scope, Source, Store};
 use berth_placement::{Host, Input, Pool, PoolId};
 use berth_runtime::{RequestError, Server, server_identity};
+pub(crate) use holdings::Holdings;
 use k8s_openapi::jiff::Timestamp;
 use kube::Config;
+pub(crate) use selection::{Selection, View, live_config};
 use serde_json::Value;
 
 use self::{
     live::Live,
-    regions::{LiveSites, Regions, Servers},
+    regions::{LiveSites, Regions},
 };
 use crate::{
     input::{Files, Object},
     terminal::{Warnings, progress},
 };
-
-pub(crate) use holdings::Holdings;
-pub(crate) use selection::{Selection, View, live_config};
 
 pub(crate) struct World {
     pub management: Management,
@@ -41,7 +42,6 @@ pub(crate) struct World {
     pub view: View,
     /// The management cluster, if it is live.
     pub server: Option<Server>,
-    pub servers: Servers,
     /// Set if only this namespace of the management cluster can be read.
     readable: Option<String>,
     pub warnings: Warnings,
@@ -61,7 +61,8 @@ impl World {
 
     /// A live cluster as it would be with `objects` applied. Only `cluster` is shown.
     pub(crate) async fn with_objects(config: Config, cluster: &ObjectKey, objects: &Value) -> Result<Self> {
-        let (warnings, mut files) = (Warnings::default(), Files::default());
+        let warnings = Warnings::default();
+        let mut files = Files::default();
         files.derive("converted", objects, &warnings)?;
         Self::from_cluster(&Selection::of(cluster), config, &cluster.namespace, &files, warnings).await?.checked(&files)
     }
@@ -72,11 +73,11 @@ impl World {
             for site in tenant.sites() {
                 let label = tenant.berth_cluster.spec.site_label(&site.name);
                 let place = if tenant.sites().len() > 1 { format!("site {label}: ") } else { String::new() };
-                if let Some(outdated) = site.inventory.unsupported_version() {
+                if let Some(outdated) = site.inventory.platform.unsupported_version() {
                     self.warnings.add(format!("{place}{}", outdated.message));
                 }
-                if !site.inventory.sees_hosts() {
-                    let has_hosts = site.inventory.abilities().has_hosts;
+                if site.inventory.hosts.is_none() {
+                    let has_hosts = site.inventory.platform.abilities().has_hosts;
                     let why =
                         if has_hosts { "no Nodes were given or could be read" } else { "this backend shows no hosts" };
                     self.warnings.add(format!("capacity not checked: {place}{why}"));
@@ -87,25 +88,15 @@ impl World {
     }
 
     async fn from_files(selection: &Selection, namespace: &str, files: &Files, warnings: Warnings) -> Result<Self> {
-        let (management, view) = (Management::load(files, None).await?, selection.view(None));
+        let management = Management::load(files, None).await?;
+        let view = selection.view(None);
         let machine_pools = files.load(Scope::default()).await?.unwrap_or_default();
         uncounted::warn(&management, &machine_pools, files, &view, &warnings);
-        let (pairs, own) = (
-            references::berth_clusters(&management, files, &view)?,
-            selection.site_files(&management, namespace, &warnings)?,
-        );
+        let pairs = references::berth_clusters(&management, files, &view)?;
+        let own = selection.site_files(&management, namespace, &warnings)?;
         let regions = regions::from_files(&management, pairs, files, &own).await?;
         let health_checks = files.load(Scope::default()).await?.unwrap_or_default();
-        Ok(Self {
-            regions,
-            management,
-            health_checks,
-            view,
-            server: None,
-            servers: Servers::new(),
-            readable: None,
-            warnings,
-        })
+        Ok(Self { regions, management, health_checks, view, server: None, readable: None, warnings })
     }
 
     async fn from_cluster(
@@ -124,10 +115,8 @@ impl World {
         let machine_pools = live.load(Scope::of(readable).optional()).await?.unwrap_or_default();
         uncounted::warn(&management, &machine_pools, files, &view, &warnings);
 
-        let (pairs, own) = (
-            references::berth_clusters(&management, files, &view)?,
-            &selection.site_files(&management, namespace, &warnings)?,
-        );
+        let pairs = references::berth_clusters(&management, files, &view)?;
+        let own = &selection.site_files(&management, namespace, &warnings)?;
         let sites = LiveSites {
             management: &management,
             live: &live,
@@ -137,10 +126,10 @@ impl World {
             view: &view,
             warnings: &warnings,
         };
-        let (regions, servers) = sites.read(pairs).await?;
+        let regions = sites.read(pairs).await?;
         let health_checks = live.load(Scope::of(readable).optional()).await?.unwrap_or_default();
         let readable = readable.map(Into::into);
-        Ok(Self { management, health_checks, regions, view, server: Some(live.server), servers, readable, warnings })
+        Ok(Self { management, health_checks, regions, view, server: Some(live.server), readable, warnings })
     }
 
     /// The tenants that are shown.
@@ -156,17 +145,19 @@ impl World {
 
     /// Plans each region.
     pub(crate) fn plan(&self, mode: Mode) -> Vec<Region<'_>> {
-        self.plan_under(mode, Policy::default())
+        self.plan_under(mode, |policy| policy)
     }
 
-    pub(crate) fn plan_under(&self, mode: Mode, policy: Policy) -> Vec<Region<'_>> {
+    /// Plans each region under the manager's policy, as `adjust` changes that.
+    pub(crate) fn plan_under(&self, mode: Mode, adjust: impl Fn(Policy) -> Policy) -> Vec<Region<'_>> {
         let _progress = progress("planning");
         // The same files give the same plan on any day.
-        let policy = Policy { now: self.server.is_some().then(Timestamp::now), ..policy };
-        self.regions
-            .iter()
-            .map(|tenants| Region { outcome: plan_region(&self.management, tenants, mode, &policy), view: &self.view })
-            .collect()
+        let now = self.server.is_some().then(Timestamp::now);
+        let plan = |tenants: &Vec<Tenant>| {
+            let policy = adjust(Policy { now, ..Policy::published(&self.management, tenants) });
+            Region { outcome: plan_region(&self.management, tenants, mode, &policy), view: &self.view }
+        };
+        self.regions.iter().map(plan).collect()
     }
 }
 
@@ -207,6 +198,11 @@ impl Region<'_> {
 
     pub(crate) fn hosts(&self) -> impl Iterator<Item = &Host> {
         self.outcome.inputs.iter().flat_map(|input| input.hosts.iter().flatten())
+    }
+
+    /// Each host, with what people call it.
+    pub(crate) fn named_hosts(&self) -> impl Iterator<Item = (Cow<'_, str>, &Host)> {
+        self.hosts().map(|host| (self.outcome.host_names.show(&host.id), host))
     }
 
     /// What the planner was asked about a pool.

@@ -25,7 +25,8 @@ pub(super) fn check<'a>(
             continue;
         };
         // A template does not say which Cluster uses it, and their KubeVirts may differ.
-        let verdicts: Option<Vec<_>> = inventories.iter().map(|inventory| inventory.unknown_field(spec)).collect();
+        let verdicts: Option<Vec<_>> =
+            inventories.iter().map(|inventory| inventory.renderer.unknown_field(spec)).collect();
         if let Some(field) = verdicts.and_then(|mut verdicts| verdicts.pop()) {
             let path = format!("{}/{}", start.replace('.', "/"), field.path.join("/"));
             bail!("{}: {kind} {}: {start}.{}", object.place(&path), key.name, field.message);

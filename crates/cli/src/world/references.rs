@@ -22,7 +22,8 @@ pub(super) fn berth_clusters(management: &Management, files: &Files, view: &View
     };
     let mut pairs = Vec::new();
     for cluster in management.clusters.iter() {
-        let (namespace, key) = (namespace_of(&**cluster), key_of(&**cluster));
+        let namespace = namespace_of(&**cluster);
+        let key = key_of(&**cluster);
         let is_shown = view.shows(namespace, name_of(&**cluster));
         let Some(wanted) = cluster.spec.infrastructure_ref.to("BerthCluster") else { continue };
         match management.berth_clusters.get(namespace, wanted) {
@@ -36,8 +37,9 @@ pub(super) fn berth_clusters(management: &Management, files: &Files, view: &View
         }
     }
     for deployment in management.deployments.iter() {
-        let (namespace, key, wanted) =
-            (namespace_of(&**deployment), key_of(&**deployment), &deployment.spec.cluster_name);
+        let namespace = namespace_of(&**deployment);
+        let key = key_of(&**deployment);
+        let wanted = &deployment.spec.cluster_name;
         let is_ours = deployment.spec.template.spec.infrastructure_ref.to("BerthMachineTemplate").is_some();
         ensure!(
             !is_ours || !view.shows(namespace, wanted) || management.clusters.get(namespace, wanted).is_some(),

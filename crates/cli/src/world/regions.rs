@@ -6,8 +6,8 @@ use anyhow::{Error, Result};
 use berth_api::{BackendKind, Reason, SiteName};
 use berth_backends::load;
 use berth_fleet::{Management, Site, Tenant, region_leaders, vm_namespace};
-use berth_model::{ObjectKey, key_of, name_of, namespace_of};
-use berth_runtime::{Server, server_identity};
+use berth_model::{key_of, name_of, namespace_of};
+use berth_runtime::server_identity;
 
 use super::{
     live::Live,
@@ -22,8 +22,6 @@ const FROM_FILES: &str = "local";
 
 /// The tenants of each region.
 pub(super) type Regions = Vec<Vec<Tenant>>;
-/// The way to each live Cluster's sites.
-pub(super) type Servers = BTreeMap<(ObjectKey, SiteName), Server>;
 
 pub(super) async fn from_files(
     management: &Management,
@@ -31,7 +29,8 @@ pub(super) async fn from_files(
     files: &Files,
     own: &SiteFiles,
 ) -> Result<Regions> {
-    let (mut inventories, mut tenants) = (BTreeMap::new(), Vec::new());
+    let mut inventories = BTreeMap::new();
+    let mut tenants = Vec::new();
     for pair in pairs {
         let spec = &pair.1.spec;
         let records = records_of(management, &pair.1);
@@ -43,22 +42,19 @@ pub(super) async fn from_files(
                 Entry::Occupied(known) => known.into_mut(),
                 Entry::Vacant(new) => new.insert(load(spec.backend, files, None, true).await?),
             };
-            sites.push(Site {
-                id: id.into(),
-                vm_namespace: vm_namespace(&pair.1, &name, None),
-                inventory: inventory.clone(),
-                name,
-            });
+            let vm_namespace = vm_namespace(&pair.1, &name, None);
+            sites.push(Site::new(name, id, vm_namespace, inventory.clone()));
         }
         tenants.extend(Tenant::new(management, pair, sites, BTreeMap::new()));
     }
     Ok(by_region(tenants, |tenant| {
-        tenant.sites().iter().map(|site| (tenant.berth_cluster.spec.backend, site.id.clone())).collect()
+        tenant.sites().iter().map(|site| (tenant.berth_cluster.spec.backend, site.id.name.clone())).collect()
     }))
 }
 
 fn by_region<T, Id: Ord + Clone>(clusters: Vec<T>, sites: impl Fn(&T) -> Vec<Id>) -> Vec<Vec<T>> {
-    let (leaders, mut regions) = (region_leaders(clusters.iter().map(&sites)), BTreeMap::<_, Vec<_>>::new());
+    let leaders = region_leaders(clusters.iter().map(&sites));
+    let mut regions = BTreeMap::<_, Vec<_>>::new();
     for cluster in clusters {
         regions.entry(sites(&cluster).first().map(|site| &leaders[site])).or_default().push(cluster);
     }
@@ -67,7 +63,7 @@ fn by_region<T, Id: Ord + Clone>(clusters: Vec<T>, sites: impl Fn(&T) -> Vec<Id>
 
 /// A Cluster, with each site's route and server, or why it has none.
 type Routed = (Pair, Vec<(SiteName, Result<(Route, String)>)>);
-type Credentials = (BackendKind, Option<(Vec<u8>, String)>);
+type Credentials = (BackendKind, Option<(String, String)>);
 
 /// Reads the sites of the regions that have a Cluster which is shown.
 pub(super) struct LiveSites<'a> {
@@ -88,18 +84,19 @@ struct Read {
     snapshots: BTreeMap<Credentials, Result<Snapshot, String>>,
     /// Each server's id.
     ids: BTreeMap<String, String>,
-    servers: Servers,
 }
 
 impl LiveSites<'_> {
-    pub(super) async fn read(&self, pairs: Vec<Pair>) -> Result<(Regions, Servers)> {
+    pub(super) async fn read(&self, pairs: Vec<Pair>) -> Result<Regions> {
         let mut routed: Vec<Routed> = Vec::new();
         for pair in pairs {
             let mut routes = Vec::new();
             for name in sites_of(self.management, &pair.1) {
                 let route = Route::to(&pair.1, &name, self.live).await.map(|route| {
-                    let server =
-                        route.external.as_ref().map_or(self.identity.clone(), |(_, config)| server_identity(config));
+                    let server = route
+                        .external
+                        .as_ref()
+                        .map_or(self.identity.clone(), |tenancy| server_identity(&tenancy.config));
                     (route, server)
                 });
                 routes.push((name, route));
@@ -110,7 +107,8 @@ impl LiveSites<'_> {
             let working = routes.iter().filter_map(|(_, route)| route.as_ref().ok());
             working.map(|(route, server)| (server.clone(), route.backend)).collect()
         };
-        let (mut regions, mut read) = (Vec::new(), Read::default());
+        let mut regions = Vec::new();
+        let mut read = Read::default();
         for mut region in
             by_region(routed, servers).into_iter().filter(|region| region.iter().any(|(pair, _)| self.shows(pair)))
         {
@@ -123,12 +121,12 @@ impl LiveSites<'_> {
             tenants.sort_by_key(|tenant| key_of(&*tenant.cluster));
             regions.push(tenants);
         }
-        let withheld = read.snapshots.values().flatten().flat_map(|snapshot| snapshot.inventory.unreadable());
+        let withheld = read.snapshots.values().flatten().flat_map(|snapshot| snapshot.inventory.platform.unreadable());
         let withheld = Vec::from_iter(withheld.filter(|kind| *kind != "Nodes").collect::<BTreeSet<_>>());
         if !withheld.is_empty() {
             self.warnings.add(format!("may not read {}, so the plan takes no account of them", withheld.join(", ")));
         }
-        Ok((regions, read.servers))
+        Ok(regions)
     }
 
     fn shows(&self, (cluster, _): &Pair) -> bool {
@@ -137,7 +135,9 @@ impl LiveSites<'_> {
 
     /// It is an error if a Cluster that is shown has no site that answers.
     async fn tenant(&self, (pair, routes): Routed, read: &mut Read) -> Result<Option<Tenant>> {
-        let (key, mut sites, mut unreachable) = (key_of(&*pair.0), Vec::new(), BTreeMap::new());
+        let key = key_of(&*pair.0);
+        let mut sites = Vec::new();
+        let mut unreachable = BTreeMap::new();
         let has_route = routes.iter().any(|(_, route)| route.is_ok());
         let records = records_of(self.management, &pair.1);
         for (name, route) in routes {
@@ -150,14 +150,9 @@ impl LiveSites<'_> {
                 .map_err(|why| Reason::InfrastructureUnavailable.because(why))
                 .and_then(|found| records.check(&pair.1, &name, found.2.identity.as_deref()).map(|()| found));
             match found {
-                Ok((route, address, Snapshot { server, inventory, .. })) => {
-                    read.servers.insert((key.clone(), name.clone()), server);
-                    sites.push(Site {
-                        id: read.id_of(address, label),
-                        name,
-                        vm_namespace: route.vm_namespace,
-                        inventory,
-                    });
+                Ok((route, address, Snapshot { inventory, .. })) => {
+                    let id = read.id_of(address, label);
+                    sites.push(Site::new(name, &id, route.vm_namespace, inventory));
                 }
                 Err(_) if records.is_declared_gone(&pair.1, &name) => {
                     _ = unreachable.insert(name.clone(), pair.1.gone(&name))

@@ -1,17 +1,14 @@
 //! Which sites a Cluster has, and how a live one is reached.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
-};
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result, ensure};
 use berth_api::{BackendKind, BerthCluster, SiteName, SiteRecords, keys, names};
 use berth_backends::{load, load_identity};
 use berth_fleet::{Management, owner_named, vm_namespace};
-use berth_model::{Inventory, ObjectKey, has_label, name_of, namespace_of};
+use berth_model::{Inventory, ObjectKey, name_of, namespace_of};
 use berth_runtime::{Server, Tenancy};
-use kube::{Config, ResourceExt};
+use kube::ResourceExt;
 
 use super::live::Live;
 use crate::input::Files;
@@ -22,9 +19,8 @@ pub(super) type SiteFiles = BTreeMap<String, Files>;
 /// Those that have zones, and those on which Berth may still have objects.
 pub(super) fn sites_of(management: &Management, berth_cluster: &BerthCluster) -> BTreeSet<SiteName> {
     let cluster = cluster_name(berth_cluster);
-    let machines = management.berth_machines.in_namespace(namespace_of(berth_cluster)).map(|machine| &**machine);
-    let mut sites =
-        berth_cluster.sites_in_use(machines.filter(|machine| has_label(*machine, keys::capi::CLUSTER_NAME, cluster)));
+    let machines = management.berth_machines.of_cluster(&ObjectKey::new(namespace_of(berth_cluster), cluster));
+    let mut sites = berth_cluster.sites_in_use(machines.map(|machine| &**machine));
     sites.extend(berth_cluster.held_sites().into_keys());
     sites.extend(records_of(management, berth_cluster).awaited(berth_cluster));
     sites
@@ -43,8 +39,8 @@ pub(super) fn records_of(management: &Management, berth_cluster: &BerthCluster) 
 
 pub(super) struct Route {
     pub backend: BackendKind,
-    /// Its kubeconfig, as stored and as parsed. `None` for the management cluster.
-    pub external: Option<(Vec<u8>, Config)>,
+    /// `None` for the management cluster.
+    pub external: Option<Tenancy>,
     pub vm_namespace: String,
 }
 
@@ -54,27 +50,27 @@ impl Route {
         let Some(infrastructure) = berth_cluster.spec.infrastructure_of(site) else {
             return Ok(Self { backend, external: None, vm_namespace: vm_namespace(berth_cluster, site, None) });
         };
-        let (namespace, name) = (namespace_of(berth_cluster), &infrastructure.kubeconfig_secret_name);
+        let namespace = namespace_of(berth_cluster);
+        let name = &infrastructure.kubeconfig_secret_name;
         let secret = || format!("Secret {namespace}/{name}");
-        let kubeconfig = live.kubeconfig(namespace, name).await.with_context(secret)?;
-        let tenancy = Tenancy::parse(&kubeconfig).await.with_context(secret)?;
-        let vm_namespace = vm_namespace(berth_cluster, site, tenancy.namespace);
+        let tenancy = live.tenancy(namespace, name).await.with_context(secret)?;
+        let vm_namespace = vm_namespace(berth_cluster, site, tenancy.namespace.clone());
         ensure!(
             names::vm_name(&vm_namespace) == vm_namespace,
             "{}: its context's namespace is not a valid name",
             secret()
         );
-        Ok(Self { backend, external: Some((kubeconfig, tenancy.config)), vm_namespace })
+        Ok(Self { backend, external: Some(tenancy), vm_namespace })
     }
 
     /// Equal for routes that see the same objects.
-    pub(super) fn credentials(&self) -> Option<(Vec<u8>, String)> {
-        self.external.as_ref().map(|(kubeconfig, _)| (kubeconfig.clone(), self.vm_namespace.clone()))
+    pub(super) fn credentials(&self) -> Option<(String, String)> {
+        self.external.as_ref().map(|tenancy| (tenancy.digest.clone(), self.vm_namespace.clone()))
     }
 
     pub(super) async fn snapshot(&self, local: &Server, files: &Files, readable: Option<&str>) -> Result<Snapshot> {
         let (server, namespace) = match &self.external {
-            Some((_, config)) => (Server::new(config.clone())?, Some(self.vm_namespace.as_str())),
+            Some(tenancy) => (Server::new(tenancy.config.clone())?, Some(self.vm_namespace.as_str())),
             None => (local.clone(), readable),
         };
         let live = Live { server, files };
@@ -83,14 +79,13 @@ impl Route {
             Some(_) => load_identity(&live, &self.vm_namespace).await?,
             None => None,
         };
-        Ok(Snapshot { server: live.server, inventory, identity })
+        Ok(Snapshot { inventory, identity })
     }
 }
 
 /// A live site, as one set of credentials sees it.
 #[derive(Clone)]
 pub(super) struct Snapshot {
-    pub server: Server,
-    pub inventory: Arc<dyn Inventory>,
+    pub inventory: Inventory,
     pub identity: Option<String>,
 }

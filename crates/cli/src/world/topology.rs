@@ -112,7 +112,8 @@ impl<'a> Expansion<'a> {
     }
 
     fn objects(&self) -> Result<Vec<Value>> {
-        let (topology, cluster) = (&self.cluster["spec"]["topology"], text(self.cluster, &["/metadata/name"]));
+        let topology = &self.cluster["spec"]["topology"];
+        let cluster = text(self.cluster, &["/metadata/name"]);
         let object = |version: &str, kind: &str, name: &str, spec: Value| {
             let metadata = json!({"name": name, "namespace": self.cluster["metadata"]["namespace"]});
             json!({"apiVersion": version, "kind": kind, "metadata": metadata, "spec": spec})
@@ -124,8 +125,10 @@ impl<'a> Expansion<'a> {
         let mut objects = vec![object(BERTH, "BerthCluster", &cluster, infrastructure["template"]["spec"].clone())];
         let mut own = json!({"infrastructureRef": {"kind": "BerthCluster", "name": cluster}});
 
-        let (class, wanted) = (&self.class["controlPlane"], &topology["controlPlane"]);
-        let (name, kind) = (format!("{cluster}-control-plane"), kind_in(class));
+        let class = &self.class["controlPlane"];
+        let wanted = &topology["controlPlane"];
+        let name = format!("{cluster}-control-plane");
+        let kind = kind_in(class);
         let kind = kind.trim_end_matches("Template");
         own["controlPlaneRef"] = json!({"kind": kind, "name": name});
         if let Some((_, version)) = KINDS.iter().find(|(known, _)| *known == kind)
@@ -152,8 +155,8 @@ impl<'a> Expansion<'a> {
                 patterns.any(|pattern| selects_class(pattern, &text(wanted, &["/class"])))
             };
             let holder = first(class, &["/infrastructure", "/template/infrastructure"]);
-            let (name, either) =
-                (format!("{cluster}-{alias}"), |field: &str| wanted.get(field).unwrap_or(&class[field]));
+            let name = format!("{cluster}-{alias}");
+            let either = |field: &str| wanted.get(field).unwrap_or(&class[field]);
             if kind_in(holder) == "BerthMachineTemplate" {
                 objects.push(object(BERTH, "BerthMachineTemplate", &name, self.template(holder, wanted, is_named)?));
             }

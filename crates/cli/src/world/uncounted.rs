@@ -71,7 +71,8 @@ impl Audit<'_> {
     }
 
     fn cluster(&self, cluster: &Cluster) {
-        let (infrastructure, reference) = (&cluster.spec.infrastructure_ref, &cluster.spec.control_plane_ref);
+        let infrastructure = &cluster.spec.infrastructure_ref;
+        let reference = &cluster.spec.control_plane_ref;
         let has_topology =
             self.files.get("Cluster", &key_of(cluster)).is_some_and(|object| object.tree.has("spec/topology"));
         let mut deployments = self.management.deployments.in_namespace(namespace_of(cluster));

@@ -23,7 +23,8 @@ fn serve(fleet: &str, is_forbidden: fn(&str) -> bool) -> String {
             let is_listed =
                 |object: &&Value| path.ends_with(&format!("/{}s", object["kind"].as_str().unwrap().to_lowercase()));
             let is_named = |object: &&Value| {
-                let (kind, name) = (object["kind"].as_str().unwrap().to_lowercase(), &object["metadata"]["name"]);
+                let kind = object["kind"].as_str().unwrap().to_lowercase();
+                let name = &object["metadata"]["name"];
                 path.ends_with(&format!("/{kind}s/{}", name.as_str().unwrap()))
             };
             let (code, body) = match is_forbidden(path) {

@@ -71,7 +71,8 @@ fn what_is_not_checked_or_counted_is_a_warning_and_fails_a_strict_plan() {
         ),
         (with_network_data("{networkDataSecretRef: {name: net}}"), "Secret net, which is not checked"),
     ] {
-        let (lenient, strict) = (berth("plan -o json", &input), berth("plan --strict", &input));
+        let lenient = berth("plan -o json", &input);
+        let strict = berth("plan --strict", &input);
         assert_eq!((lenient.status, strict.status), (0, 1), "{words}: {lenient:#?}");
         let warnings = lenient.json()["warnings"].take();
         assert!(warnings[0].as_str().unwrap().contains(words) && warnings.get(1).is_none(), "{words}: {warnings}");

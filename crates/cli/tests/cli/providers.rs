@@ -27,7 +27,8 @@ fn vms(run: &Run) -> Vec<Value> {
 #[test]
 fn a_topology_is_expanded_with_its_defaults_and_overrides() {
     let input = [CLASS, TOPOLOGY, &host("h1", "east", "64Gi"), &host("h2", "west", "64Gi")].concat();
-    let (plan, rendered) = (berth("plan -o json", &input), berth("render -o json", &input));
+    let plan = berth("plan -o json", &input);
+    let rendered = berth("render -o json", &input);
     assert_eq!((plan.status, plan.stderr.as_str()), (0, ""));
     assert_eq!(
         [1, 2].map(|pool| plan.json()["pools"][pool]["zones"].take()),

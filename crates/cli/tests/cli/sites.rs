@@ -12,7 +12,8 @@ fn oak() -> String {
 }
 
 fn on_sites(arguments: &str, input: &str, sites: [String; 2]) -> Run {
-    let (dir, mut arguments) = (tempfile::tempdir().unwrap(), arguments.to_owned());
+    let dir = tempfile::tempdir().unwrap();
+    let mut arguments = arguments.to_owned();
     for (name, objects) in ["dc1", "dc2"].into_iter().zip(sites) {
         std::fs::write(dir.path().join(name), objects).unwrap();
         arguments += &format!(" --site {name}={}", dir.path().join(name).display());
@@ -109,4 +110,31 @@ fn an_ambiguous_host_and_an_unknown_site_are_refused() {
         let run = on_sites(arguments, &input, namesakes());
         assert!(run.status == 2 && run.stderr.contains(words), "{run:#?}");
     }
+}
+
+#[test]
+fn a_site_whose_hosts_cannot_be_read_turns_off_no_check_on_another() {
+    let in_zone = |name: &str, zone: &str| {
+        let spec = format!("      failureDomain: {zone}\n      infrastructureRef");
+        pool("oak", name, 2, "12Gi", "").replace("      infrastructureRef", &spec)
+    };
+    let input = oak() + &in_zone("db", "east") + &in_zone("web", "west");
+    let unseen = "{apiVersion: v1, kind: Namespace, metadata: {name: default}}".to_owned();
+    let run = on_sites("plan -o json", &input, [host("h1", "east", "16Gi"), unseen]);
+    assert_eq!(placed(&run), json!([[{"east": 1}, {"h1": 1}], [{"west": 2}, {}]]));
+    assert_eq!((run.status, &run.json()["pools"][0]["reason"]), (1, &json!("InsufficientCapacity")));
+}
+
+#[test]
+fn each_site_counts_a_machine_by_its_own_settings() {
+    let kubevirt = "---
+apiVersion: kubevirt.io/v1
+kind: KubeVirt
+metadata: {name: kubevirt, namespace: kubevirt}
+spec: {configuration: {developerConfiguration: {cpuAllocationRatio: 1}}}
+";
+    let four_cores = |zone| host("h1", zone, "64Gi").replace("cpu: 64", "cpu: 4500m");
+    let input = oak() + &pool("oak", "web", 8, "4Gi", "placement: {zonePolicy: Spread}");
+    let run = on_sites("plan -o json", &input, [four_cores("east") + kubevirt, four_cores("west")]);
+    assert_eq!(placed(&run)[0][0], json!({"east": 2, "west": 6}));
 }

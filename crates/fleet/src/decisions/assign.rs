@@ -1,200 +1,151 @@
-//! Hands the planner's slots to machines, and says what each pool's record must be.
+//! Hands the planner's slots to one pool's machines.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::collections::BTreeMap;
 
-use berth_api::{Architecture, Finding, PoolDecision, Reason, names};
+use berth_api::{Finding, Reason, names};
 use berth_model::name_of;
-use berth_placement::{
-    self as placement, Assignment, BatchPlan, Input, Pool, PoolPlan, Slot, Steering, Zoning, node_name,
-};
+use berth_placement::{self as placement, Assignment, BatchPlan, HardSpread, Purpose, Slot, Steering};
 
-use super::{
-    findings,
-    outcome::{ClusterOutcome, Outcome, PoolOutcome},
-    separation::{shared_host, zone_skew},
-    template_size,
-};
+use super::{answer::Answer, findings};
 use crate::{
     planning::{
-        batched::{BatchRequest, BatchedPool},
-        host_names::HostNames,
+        batched::{BatchId, BatchRequest, BatchedPool},
         place::{Place, PlaceState},
-        pool::PoolState,
-        region::Mode,
-        request::{PlanRequest, zone_rivals},
-        yielding::Planned,
+        pool::Unplaced,
+        reservations::Held,
         zone_search::{GroupPlacement, ZoneSearch},
     },
-    pools::{decision::Decision, tenant::Tenant},
+    pools::member::Member,
+    records::decision::Decision,
 };
 
-/// One pool's part of a plan.
-struct Answer<'a> {
-    input: &'a Input,
-    /// Among the input's pools.
-    position: usize,
-    plan: &'a PoolPlan,
-    mode: Mode,
-    cpus_differ: bool,
-    names: &'a Arc<HostNames>,
-    sites_that_pin: &'a BTreeSet<String>,
-    zone_rivals: Option<Vec<String>>,
+/// The places that a plan adds to one pool.
+#[derive(Default)]
+pub(super) struct Assigned {
+    pub places: Vec<Place>,
+    pub waiting: Vec<(Member, Finding)>,
+    /// Why the first batch that is short of slots is.
+    pub shortfall: Option<Finding>,
+    /// That of its template.
+    pub cpu_model: Option<String>,
 }
 
-pub(crate) fn add_decisions(outcome: &mut Outcome, tenants: &[&Tenant], Planned { request, plan }: Planned) {
-    let rivals = zone_rivals(&request);
-    let PlanRequest { pools, input, mode, cpus_differ, ref names, ref sites_that_pin } = request;
-    let mut pools = pools.into_iter().zip(rivals).enumerate().peekable();
-    for &tenant in tenants {
-        let mut cluster = ClusterOutcome {
-            tenant: tenant.clone(),
-            input: outcome.inputs.len(),
-            names: names.clone(),
-            pools: Vec::new(),
+/// One batch, as its machines are decided.
+struct Turn<'a> {
+    pool: &'a BatchedPool<'a>,
+    answer: &'a Answer<'a>,
+    batch: &'a BatchRequest,
+    plan: &'a BatchPlan,
+    cpu_model: Option<String>,
+}
+
+pub(super) fn assign(pool: &BatchedPool, answer: &Answer) -> Assigned {
+    let plans: BTreeMap<BatchId, &BatchPlan> =
+        pool.asked_batches().map(|(id, ..)| id).zip(&answer.plan.batches).collect();
+    let unasked = BatchPlan::default();
+    let mut assigned = Assigned::default();
+    let mut peers = if answer.pool.control_plane { answer.pool.members.clone() } else { Vec::new() };
+    for (at, batch) in pool.batches.iter().enumerate() {
+        let plan = plans.get(&BatchId(at)).copied().unwrap_or(&unasked);
+        let turn = Turn { pool, answer, batch, plan, cpu_model: answer.cpu_model(&pool.state, batch) };
+        if at == 0 {
+            assigned.cpu_model = turn.cpu_model.clone();
+        }
+        for held in &batch.held {
+            turn.take_held(held, &mut peers, &mut assigned);
+        }
+        let mut members = batch.members.iter();
+        assigned.places.extend(plan.slots.iter().map(|slot| turn.place(slot, members.next(), &mut peers)));
+        if let Some(shortfall) = turn.shortfall() {
+            assigned.waiting.extend(members.map(|(member, _)| (member.clone(), shortfall.clone())));
+            assigned.shortfall.get_or_insert(shortfall);
+        }
+    }
+    assigned
+}
+
+impl Turn<'_> {
+    fn take_held(&self, held: &Held, peers: &mut Vec<placement::Member>, assigned: &mut Assigned) {
+        let Held { machine, there, reservation } = held;
+        if reservation.purpose == Purpose::Clearing && !self.answer.is_cleared(reservation) {
+            let why =
+                format!("room is held for it on host {}, and other VMs are migrating away", reservation.host.node);
+            assigned
+                .waiting
+                .extend(machine.iter().map(|(member, _)| (member.clone(), Reason::InsufficientCapacity.because(&why))));
+            return;
+        }
+        let mut spreads = self.batch.needs.iter().flat_map(|needs| &needs.shape.hard_spread);
+        let steering = if spreads.all(HardSpread::survives_pin) { Steering::Pin } else { Steering::Prefer };
+        let slot = Slot { zone: there.zone.clone(), host: there.host.clone(), steering };
+        peers.retain(|peer| peer != there);
+        assigned.places.push(self.place(&slot, machine.as_ref(), peers));
+    }
+
+    /// A machine that cannot start yet only holds its slot.
+    fn place(&self, slot: &Slot, machine: Option<&Unplaced>, peers: &mut Vec<placement::Member>) -> Place {
+        let BatchedPool { state, zones, .. } = self.pool;
+        let mut place = Place {
+            id: String::new(),
+            machine: None,
+            is_new: false,
+            vm: None,
+            zone: if zones.group_placement == GroupPlacement::Outside { slot.zone.clone() } else { String::new() },
+            host: slot.host.clone(),
+            destination: None,
+            revision: self.batch.revision.clone(),
+            state: PlaceState::Planned,
         };
-        while let Some((position, (pool, zone_rivals))) =
-            pools.next_if(|(_, (pool, _))| std::ptr::eq(pool.state.tenant, tenant))
+        if let Some(machine @ (member, _)) = machine.filter(|(member, _)| self.answer.mode.starts(state.tenant, member))
+            && let Some(decision) = self.decide(slot, machine, peers)
         {
-            if let Some(plan) = plan.pool(&input.pools[position].id) {
-                cluster.pools.push(of_pool(
-                    pool,
-                    &Answer { input: &input, position, plan, mode, cpus_differ, names, sites_that_pin, zone_rivals },
-                ));
+            place.id = names::machine_id(state.tenant.namespace(), name_of(&*member.machine));
+            place.is_new = Decision::of(&member.machine).as_ref() != Some(&decision);
+            place.machine = Some((member.clone(), decision));
+            if self.answer.pool.control_plane {
+                peers.push(place.to_member());
             }
         }
-        outcome.clusters.push(cluster);
+        place
     }
-    outcome.inputs.push(input);
-    outcome.plans.push(plan);
-}
 
-fn of_pool(batched: BatchedPool, answer: &Answer) -> PoolOutcome {
-    let (pool, template_size) = (answer.pool(), template_size::of_template(&batched));
-    let cpu_models: Vec<_> = batched.batches.iter().map(|batch| answer.cpu_model(&batched.state, batch)).collect();
-    let BatchedPool { mut state, zones, batches, mut obstacle, kept_zone } = batched;
-    let architecture = batches.first().map(|batch| batch.architecture);
-    let template_fault = state.spec.template.clone().err().or_else(|| batches.first()?.needs.clone().err());
-    let exclusive_claim =
-        batches.first().and_then(|batch| batch.needs.as_ref().ok()?.exclusive_claims.first().cloned());
+    /// `None` if the slot's site does not answer.
+    fn decide(&self, slot: &Slot, (member, vm): &Unplaced, peers: &[placement::Member]) -> Option<Decision> {
+        let Self { pool: BatchedPool { state, zones, .. }, answer, batch, .. } = self;
+        let site = state.tenant.site_of_zone(&slot.zone).ok()?;
+        let mut assignment = match answer.pool.control_plane {
+            true => Assignment::for_control_plane(slot, &batch.revision, self.plan.max_per_host, peers),
+            false => Assignment::for_worker(slot, &batch.revision, &answer.pool.members),
+        };
+        let is_for_any_zone = zones.is_for_any_zone && batch.zone.is_none();
+        if is_for_any_zone {
+            assignment.steering = Steering::Free;
+        } else if assignment.steering == Steering::Pin && !answer.sites_that_pin.contains(&site.id) {
+            assignment.steering = Steering::Prefer;
+        }
+        Some(Decision {
+            vm: vm.clone(),
+            zone: if is_for_any_zone { String::new() } else { slot.zone.clone() },
+            site: site.name.clone(),
+            left_site: Decision::of(&member.machine).map(|earlier| earlier.site).filter(|left| *left != site.name),
+            architecture: batch.architecture,
+            cpu_model: self.cpu_model.clone(),
+            is_for_any_zone,
+            is_provisional: zones.is_provisional(&member.name, &slot.zone, state.is_spread()),
+            zone_rivals: answer.zone_rivals.clone(),
+            assignment,
+        })
+    }
 
-    let mut places: Vec<_> = state.placed.drain(..).map(|placed| placed.place).collect();
-    let mut peers = if pool.control_plane { pool.members.clone() } else { Vec::new() };
-    let (mut plans, nothing) = (answer.plan.batches.iter(), BatchPlan::default());
-    for (mut batch, cpu_model) in batches.into_iter().zip(&cpu_models) {
-        // The planner was not asked about a batch whose needs are unknown.
-        let plan = if batch.needs.is_ok() { plans.next().unwrap_or(&nothing) } else { &nothing };
-        let mut shortfall = shortfall(&batch, plan, &zones);
-        if let Some((finding, zone)) = shortfall.as_mut().zip(kept_zone).filter(|_| plan.refusal.is_some()) {
+    fn shortfall(&self) -> Option<Finding> {
+        let mut finding = shortfall(self.batch, self.plan, &self.pool.zones)?;
+        if let Some(zone) = self.pool.kept_zone.filter(|_| self.plan.refusal.is_some()) {
             finding.message += &format!(
                 ". The pool keeps zone {zone}, where it has run; to move it, edit its zone in the VirtualMachineGroup"
             );
         }
-        let (mut cleared, mut slots) = (Vec::new(), Vec::new());
-        for (unplaced, there) in std::mem::take(&mut batch.held) {
-            let host = there.host.as_deref().unwrap_or_default();
-            if answer.is_cleared(host, &there) {
-                peers.retain(|peer| peer.id != there.id);
-                cleared.push(unplaced);
-                slots.push(Slot { zone: there.zone, host: there.host, steering: Steering::Pin });
-            } else {
-                let why = format!("room is held for it on host {}, and other VMs are migrating away", node_name(host));
-                state.waiting.push((unplaced.0, Reason::InsufficientCapacity.because(why)));
-            }
-        }
-        let mut members = cleared.into_iter().chain(std::mem::take(&mut batch.members));
-        for slot in slots.iter().chain(&plan.slots) {
-            let mut place = Place {
-                id: String::new(),
-                machine: None,
-                is_new: false,
-                vm: None,
-                zone: if zones.group_placement == GroupPlacement::Outside { slot.zone.clone() } else { String::new() },
-                host: slot.host.clone(),
-                revision: batch.revision.clone(),
-                state: PlaceState::Planned,
-            };
-            if let Some((member, vm)) = members.next()
-                && answer.mode.starts(state.tenant, &member)
-                && let Ok(site) = state.tenant.site_of_zone(&slot.zone)
-            {
-                let mut assignment = match pool.control_plane {
-                    true => Assignment::for_control_plane(slot, &batch.revision, plan.max_per_host, &peers),
-                    false => Assignment::for_worker(slot, &batch.revision, &pool.members),
-                };
-                assignment.host = assignment.host.map(|host| node_name(&host).into());
-                if assignment.steering == Steering::Pin && !answer.sites_that_pin.contains(&site.id) {
-                    assignment.steering = Steering::Prefer;
-                }
-                let earlier = Decision::of(&member.machine);
-                let is_for_any_zone = zones.is_for_any_zone && batch.zone.is_none();
-                let mut decision = Decision {
-                    vm,
-                    zone: slot.zone.clone(),
-                    site: site.name.clone(),
-                    left_site: earlier.as_ref().map(|earlier| earlier.site.clone()).filter(|left| *left != site.name),
-                    architecture: batch.architecture,
-                    cpu_model: cpu_model.clone(),
-                    is_for_any_zone,
-                    is_provisional: zones.is_provisional(&member.name, &slot.zone, state.is_spread()),
-                    zone_rivals: answer.zone_rivals.clone(),
-                    assignment,
-                };
-                if is_for_any_zone {
-                    (decision.zone, decision.assignment.steering) = (String::new(), Steering::Free);
-                }
-                place.id = names::machine_id(state.tenant.namespace(), name_of(&*member.machine));
-                place.is_new = earlier.as_ref() != Some(&decision);
-                place.machine = Some((member, decision));
-                peers.push(place.to_member());
-            }
-            places.push(place);
-        }
-        if let Some(shortfall) = shortfall {
-            state.waiting.extend(members.map(|(member, _)| (member, shortfall.clone())));
-            obstacle.get_or_insert(shortfall);
-        }
+        Some(finding)
     }
-
-    let record = answer.record(&state, &zones, &places, architecture, cpu_models.into_iter().next().flatten());
-    let PoolState { spec, waiting, unready, .. } = state;
-    let too_many = spec.cut_to.map(|most| {
-        Reason::TooManyReplicas
-            .because(format!("it wants {} machines, and only {most} more are planned", spec.replicas))
-    });
-    let first_wait = waiting.first().map(|(_, finding)| finding.clone());
-    let has_new_decisions = places.iter().any(|place| place.is_new);
-    let mut outcome = PoolOutcome {
-        id: pool.id.clone(),
-        kind: spec.kind,
-        alias: spec.alias.clone(),
-        replicas: spec.replicas,
-        finding: obstacle.or(too_many).or(first_wait).unwrap_or(Reason::Placed.because("")),
-        news: if has_new_decisions { zones.news } else { None },
-        deadline: zones.deadline,
-        overdue: zones.overdue,
-        crowding: None,
-        zone_skew: None,
-        is_left_to_platform: zones.is_for_any_zone,
-        is_spread: pool.zoning == Zoning::Spread && !pool.control_plane && !zones.is_for_any_zone,
-        is_gathering: zones.group_placement == GroupPlacement::Gathering,
-        position: answer.position,
-        host_names: answer.names.clone(),
-        record,
-        template_size,
-        template_fault,
-        exclusive_claim,
-        spec,
-        places,
-        waiting,
-        unready,
-    };
-    let is_rolling = outcome.places.iter().any(|place| place.revision != outcome.spec.revision);
-    if pool.control_plane {
-        outcome.crowding = shared_host(&outcome);
-    } else if !is_rolling && let Some((skew, finding)) = zone_skew(&outcome, answer.input, pool) {
-        (outcome.zone_skew, outcome.crowding) = (Some(skew), finding);
-    }
-    outcome
 }
 
 /// Why some of the batch's machines have no slot.
@@ -216,74 +167,5 @@ fn shortfall(batch: &BatchRequest, plan: &BatchPlan, zones: &ZoneSearch) -> Opti
             Some(finding)
         }
         (_, None, _) => batch.limit.clone().map(|(_, finding)| finding),
-    }
-}
-
-impl Answer<'_> {
-    fn pool(&self) -> &Pool {
-        &self.input.pools[self.position]
-    }
-
-    /// Whether the host now has all that is reserved on it, of what `held` requests.
-    fn is_cleared(&self, name: &str, held: &placement::Member) -> bool {
-        let Some(host) = self.input.hosts.iter().flatten().find(|host| host.name == name) else { return false };
-        let mut wanted = host.used.clone();
-        let there = self.input.pools.iter().flat_map(|pool| &pool.members).filter(|member| member.host == held.host);
-        there.flat_map(|member| &member.reserved).for_each(|reserved| wanted.add_all(&reserved.request));
-        let mut requested = held.reserved.iter().flat_map(|reserved| reserved.request.iter());
-        requested.all(|(resource, _)| wanted.get(resource) <= host.allocatable.get(resource))
-    }
-
-    /// `None` while nothing is decided. The last two arguments are those of the pool's template.
-    fn record(
-        &self,
-        state: &PoolState,
-        zones: &ZoneSearch,
-        places: &[Place],
-        architecture: Option<Architecture>,
-        cpu_model: Option<String>,
-    ) -> Option<PoolDecision> {
-        let PoolState { spec, recorded, .. } = state;
-        let zone = match zones.leaving.is_empty() {
-            true => self.plan.zone.clone().filter(|zone| !zone.is_empty()),
-            false => recorded.and_then(|recorded| recorded.zone.clone()),
-        };
-        let has_run_there = |place: &Place| {
-            Some(&place.zone) == zone.as_ref() && place.machine.as_ref().is_some_and(|(member, _)| member.has_run())
-        };
-        let is_in_use = zone.is_some() && (state.zone_in_use() == zone.as_deref() || places.iter().any(has_run_there));
-        let has_places = !places.is_empty();
-        // A pool that fits nowhere yet must not be held to a guess at its architecture.
-        let knows_architecture = has_places || (spec.replicas == 0 && self.pool().zoning.fixed().is_none());
-        let architecture = if knows_architecture { architecture } else { None };
-        (self.plan.zone.is_some() || has_places || recorded.is_some()).then(|| PoolDecision {
-            kind: spec.kind,
-            name: spec.name.clone(),
-            zone,
-            is_in_use,
-            architecture: architecture.or(recorded.and_then(|recorded| recorded.architecture)),
-            cpu_model: if has_places { cpu_model } else { None },
-            refused_zones: zones.refusals.zones.iter().cloned().collect(),
-            refused_at: zones.refusals.since.clone(),
-            unknown: recorded.map(|record| record.unknown.clone()).unwrap_or_default(),
-        })
-    }
-
-    /// A new choice is made among the hosts that the plan could use anyway, so it cannot undo the plan.
-    fn cpu_model(&self, state: &PoolState, batch: &BatchRequest) -> Option<String> {
-        let needs = batch.needs.as_ref().ok().filter(|needs| needs.takes_cpu_model)?;
-        let (pool, recorded) = (self.pool(), state.recorded_cpu_model(batch.architecture));
-        let hosts = match &self.input.hosts {
-            Some(hosts) if self.cpus_differ && batch.wanted() > 0 => hosts,
-            _ => return recorded.map(Into::into),
-        };
-        let is_in_scope = |host: &&placement::Host| {
-            let zone = host.zone(&pool.zone_key);
-            self.plan.zone.as_ref().is_none_or(|chosen| chosen == zone)
-                && pool.offered_zones.as_ref().is_none_or(|offered| offered.contains(zone))
-        };
-        // A host that is down or cordoned now will be a target again.
-        let suits = |host: &&placement::Host| needs.shape.rules.iter().all(|rule| rule.selector.matches(host));
-        state.tenant.backend().cpu_model(&hosts.iter().filter(is_in_scope).filter(suits).collect::<Vec<_>>(), recorded)
     }
 }

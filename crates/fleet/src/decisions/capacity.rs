@@ -25,7 +25,9 @@ impl Outcome {
         let mut capacities = self.capacities();
         let more = |(cluster, pool): (&ClusterOutcome, &PoolOutcome)| {
             let cap = self.cap(cluster, pool);
-            let capacity = capacities[cluster.input].as_mut().filter(|_| !matches!(cap, Some((0, _))));
+            let capacity = capacities[cluster.input]
+                .as_mut()
+                .filter(|_| !matches!(cap, Some((0, _))) && self.can_count(cluster, pool));
             let room = capacity.and_then(|capacity| capacity.more(pool.position));
             let (count, obstacle) = match (cap, room) {
                 (Some((most, obstacle)), Some((count, _))) if most <= count => (Some(most), obstacle),
@@ -43,10 +45,17 @@ impl Outcome {
     pub fn capacity_as_planned(&self) -> BTreeMap<PoolId, u32> {
         let mut capacities = self.capacities();
         let count = |(cluster, pool): (&ClusterOutcome, &PoolOutcome)| {
-            let count = capacities[cluster.input].as_mut()?.count(pool.position);
+            let count =
+                capacities[cluster.input].as_mut().filter(|_| self.can_count(cluster, pool))?.count(pool.position);
             Some((pool.id.clone(), self.cap(cluster, pool).map_or(count, |(most, _)| most.min(count))))
         };
         self.pools().filter_map(count).collect()
+    }
+
+    /// Whether all hosts can be read on which the pool could grow.
+    fn can_count(&self, cluster: &ClusterOutcome, pool: &PoolOutcome) -> bool {
+        let zone = pool.record.as_ref().and_then(|record| record.zone.as_deref());
+        !self.inputs[cluster.input].pools[pool.position].may_go_unseen(zone)
     }
 
     /// The most that a pool can grow by whatever room there is, and why.
@@ -58,11 +67,13 @@ impl Outcome {
     fn closed_failure_domain(&self, cluster: &ClusterOutcome, pool: &PoolOutcome) -> Option<(u32, Finding)> {
         let input = &self.inputs[cluster.input];
         let asked = Some(&input.pools[pool.position]).filter(|asked| asked.control_plane)?;
-        let (hosts, shape) = (input.hosts.as_ref()?, &asked.batches.first()?.shape);
-        let (domains, counts) = (cluster.tenant.control_plane_zones(), pool.count_by(|place| Some(&place.zone)));
+        let hosts = input.hosts.as_ref()?;
+        let shape = &asked.batches.first()?.shape;
+        let domains = cluster.tenant.control_plane_zones();
+        let counts = pool.count_by(|place| Some(place.zone.as_str()));
         let held = |zone: &String| counts.get(zone.as_str()).copied().unwrap_or(0);
         let is_closed =
-            |zone: &&String| !hosts.iter().any(|host| host.zone(&asked.zone_key) == *zone && admits(shape, host));
+            |zone: &&String| !hosts.iter().any(|host| asked.zone_key.of(host) == *zone && admits(shape, host));
         let closed = domains.iter().filter(is_closed).min_by_key(|zone| held(zone))?;
         let most = domains.iter().map(|zone| held(closed).saturating_sub(held(zone))).sum();
         let why = format!("its provider may choose the failure domain {closed}, in which no host is eligible");

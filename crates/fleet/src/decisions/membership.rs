@@ -6,7 +6,7 @@ use berth_api::PoolKind;
 use berth_model::VmState;
 
 use super::outcome::ClusterOutcome;
-use crate::pools::decision::Decision;
+use crate::records::decision::Decision;
 
 /// The names of VMs that exist and will stay.
 #[derive(Debug, Default, PartialEq, Eq)]
@@ -22,7 +22,7 @@ pub struct Membership {
 impl ClusterOutcome {
     /// `None` on a backend with no groups.
     pub fn membership(&self) -> Option<Membership> {
-        let tenant = Some(&self.tenant).filter(|tenant| tenant.backend().abilities().has_groups)?;
+        let tenant = Some(&self.tenant).filter(|tenant| tenant.backend().platform.abilities().has_groups)?;
         let mut membership = Membership { is_batch_whole: true, ..Membership::default() };
         for pool in self.pools.iter().filter(|pool| pool.kind != PoolKind::ControlPlane) {
             let placed = pool.places.iter().filter_map(|place| {

@@ -8,7 +8,7 @@ use std::{
 use berth_api::{
     BerthMachineSpec, BerthMachineTemplateStatus, Finding, PoolDecision, PoolKind, PoolStatus, Reason, ZoneCount,
 };
-use berth_placement::{Headroom, Input, Plan, PoolId};
+use berth_placement::{Headroom, Input, Plan, PoolId, Reservation};
 use k8s_openapi::jiff::Timestamp;
 
 use crate::{
@@ -22,6 +22,7 @@ use crate::{
         tenant::Tenant,
         trouble::{is_stuck, reported},
     },
+    records::decision::Decision,
 };
 
 /// The result of planning one region.
@@ -31,6 +32,8 @@ pub struct Outcome {
     pub clusters: Vec<ClusterOutcome>,
     /// What the planner was asked: once for tenants that see the hosts, and once for those that do not.
     pub inputs: Vec<Input>,
+    /// What people call the hosts.
+    pub host_names: Arc<HostNames>,
     /// What it answered to each.
     pub(crate) plans: Vec<Plan>,
 }
@@ -41,7 +44,6 @@ pub struct ClusterOutcome {
     pub tenant: Tenant,
     /// Which of the outcome's inputs it is part of.
     pub(crate) input: usize,
-    pub(crate) names: Arc<HostNames>,
     /// The control plane first, then by kind and name.
     pub pools: Vec<PoolOutcome>,
 }
@@ -84,7 +86,12 @@ pub struct PoolOutcome {
     pub(crate) spec: PoolSpec,
     /// Its position among the input's pools.
     pub(crate) position: usize,
-    pub(crate) host_names: Arc<HostNames>,
+    /// What people call its hosts.
+    pub host_names: Arc<HostNames>,
+    /// All room that is spoken for on its behalf, with that of the machines which this plan has placed.
+    pub reservations: Vec<Reservation>,
+    /// Some machine could start if others made way.
+    pub(crate) lacks_room: bool,
     /// Its VMs wait to be listed in one batch.
     pub(crate) is_gathering: bool,
     /// Berth deals its machines over zones.
@@ -97,7 +104,7 @@ pub struct PoolOutcome {
 
 impl PoolOutcome {
     /// Counts the places of machines that are not being deleted, by `key`.
-    pub fn count_by<'a>(&'a self, key: impl Fn(&'a Place) -> Option<&'a str>) -> BTreeMap<&'a str, u32> {
+    pub fn count_by<'a, K: Ord>(&'a self, key: impl Fn(&'a Place) -> Option<K>) -> BTreeMap<K, u32> {
         let mut counts = BTreeMap::new();
         self.places
             .iter()
@@ -129,7 +136,7 @@ impl PoolOutcome {
 
     /// The one of them that most needs attention.
     pub fn evacuation(&self) -> Option<Finding> {
-        let (machine, finding) = self.evacuations().min_by_key(|(_, finding)| calmness(finding))?;
+        let (machine, finding) = self.evacuations().min_by_key(|(_, finding)| attention_rank(finding))?;
         Some(finding.reason.because(format!("machine {machine}: {}", finding.message)))
     }
 
@@ -166,16 +173,23 @@ impl PoolOutcome {
 }
 
 impl ClusterOutcome {
+    /// The machines whose decisions have yet to be stored.
+    pub fn new_machines(&self) -> impl Iterator<Item = &(Member, Decision)> {
+        self.pools.iter().flat_map(|pool| &pool.places).filter(|place| place.is_new).flat_map(|place| &place.machine)
+    }
+
     /// The evacuation that most needs attention, of all its pools'.
     pub fn evacuation(&self) -> Option<Finding> {
-        self.pools.iter().filter_map(PoolOutcome::evacuation).min_by_key(calmness)
+        self.pools.iter().filter_map(PoolOutcome::evacuation).min_by_key(attention_rank)
     }
 }
 
 /// Lowest for an evacuation that is held up, and higher for one that is under way or waits its turn.
-fn calmness(finding: &Finding) -> Option<usize> {
+fn attention_rank(finding: &Finding) -> Option<usize> {
     use Reason::{DrainingGuest, Migrating, Replacing, Restarting, WaitingForPool};
-    [DrainingGuest, Replacing, Restarting, WaitingForPool, Migrating].iter().position(|calm| *calm == finding.reason)
+    [DrainingGuest, Replacing, Restarting, WaitingForPool, Migrating]
+        .iter()
+        .position(|reason| *reason == finding.reason)
 }
 
 impl Outcome {

@@ -1,4 +1,4 @@
-//! What follows from a plan for machines that already run: drains, marks, and what could go wrong next.
+//! What follows from a plan for machines that already run: drains, and what could go wrong next.
 
 use std::{cell::OnceCell, collections::BTreeMap};
 
@@ -9,8 +9,6 @@ use kube::ResourceExt;
 
 use super::{
     drain::{Order, PoolDrain},
-    evacuation::Evacuation,
-    marks,
     moves::{Moves, RunningMachine},
     quorum::Quorum,
     rollout,
@@ -19,6 +17,7 @@ use crate::{
     decisions::outcome::{ClusterOutcome, Outcome},
     planning::place::Place,
     pools::{member::Member, tenant::Tenant},
+    records::evacuation::Evacuation,
 };
 
 /// The day-to-day decisions for one region.
@@ -28,8 +27,6 @@ pub struct Assessment {
     pub advice: BTreeMap<ObjectKey, Advice>,
     /// Evacuations to store or remove.
     pub orders: Vec<(Member, Order)>,
-    /// Machines to mark for a scale-down, or to clear of Berth's mark.
-    pub marks: Vec<(Member, bool)>,
     /// In the order of the outcome's clusters.
     pub health: Vec<Health>,
 }
@@ -69,20 +66,26 @@ pub struct Health {
 
 /// Assesses every Cluster of an outcome.
 pub fn assess(outcome: &Outcome) -> Assessment {
-    let (mut assessment, headrooms) = (direct(outcome), outcome.headrooms());
+    let mut assessment = direct(outcome);
+    let headrooms = outcome.headrooms();
     for cluster in &outcome.clusters {
-        let (input, headroom) = (&outcome.inputs[cluster.input], headrooms[cluster.input].as_ref());
+        let input = &outcome.inputs[cluster.input];
+        let headroom = headrooms[cluster.input].as_ref();
         let outlooks = cluster.pools.iter().filter_map(|pool| rollout::outlook(&cluster.tenant, pool, input, headroom));
         let control_plane = cluster.pools.iter().find(|pool| pool.kind == PoolKind::ControlPlane && pool.replicas > 0);
-        let quorum = control_plane.map(|pool| Quorum::of(pool, headroom));
+        let quorum = control_plane.and_then(|pool| Quorum::of(pool, headroom));
         assessment.health.push(Health {
             rollout: outlooks.min_by_key(|finding| finding.reason != Reason::RolloutBlocked),
             has_control_plane: quorum.is_some(),
-            host_loss: quorum.as_ref().and_then(|quorum| quorum.exposure("host", |place| place.host.as_deref())),
-            zone_loss: quorum.as_ref().and_then(|quorum| quorum.exposure("zone", |place| Some(&place.zone))),
+            host_loss: quorum
+                .as_ref()
+                .and_then(|quorum| quorum.exposure("host", |place| place.host.as_ref(), |host| &host.node)),
+            zone_loss: quorum
+                .as_ref()
+                .and_then(|quorum| quorum.exposure("zone", |place| Some(place.zone.as_str()), |zone| zone)),
             site_loss: quorum
                 .as_ref()
-                .and_then(|quorum| quorum.exposure("site", |place| site_label(&cluster.tenant, place))),
+                .and_then(|quorum| quorum.exposure("site", |place| site_label(&cluster.tenant, place), |site| site)),
             has_sites: cluster.tenant.sites().len() + cluster.tenant.unreachable.len() > 1,
         });
         for pool in &cluster.pools {
@@ -101,15 +104,12 @@ pub fn assess(outcome: &Outcome) -> Assessment {
 /// Two Secrets that lead to the same hosts are one site.
 fn site_label<'a>(tenant: &'a Tenant, place: &Place) -> Option<&'a str> {
     let own = tenant.site(&place.machine.as_ref()?.1.site).ok()?;
-    Some(tenant.berth_cluster.spec.site_label(&tenant.sites().iter().find(|site| site.id == own.id)?.name))
+    Some(tenant.berth_cluster.spec.site_label(&tenant.sites().iter().find(|site| site.id.name == own.id.name)?.name))
 }
 
-/// The part of an assessment that has something done: its marks, its orders, and the advice on evacuations.
+/// The part of an assessment that has something done: its orders, and the advice on evacuations.
 pub(crate) fn direct(outcome: &Outcome) -> Assessment {
     let mut assessment = Assessment::default();
-    let changes = outcome.pools().flat_map(|(_, pool)| marks::changes(pool));
-    assessment.marks = changes.map(|(member, is_wanted)| (member.clone(), is_wanted)).collect();
-
     let is_concerned = |place: &Place| {
         place.vm.iter().flat_map(|vm| &vm.mobility).any(|mobility| mobility.eviction.is_some())
             || place.machine.iter().any(|(member, _)| member.machine.annotations().contains_key(keys::EVACUATION))
@@ -119,18 +119,12 @@ pub(crate) fn direct(outcome: &Outcome) -> Assessment {
         return assessment;
     }
     let settled: Vec<_> = outcome.inputs.iter().map(|_| OnceCell::new()).collect();
-    let (mut headrooms, mut drains) = (outcome.headrooms(), Vec::new());
+    let mut headrooms = outcome.headrooms();
     for (ClusterOutcome { tenant, input, .. }, pool) in concerned {
         let settled = settled[*input].get_or_init(|| Settled::new(&outcome.inputs[*input], &outcome.plans[*input]));
         let mut drain = PoolDrain::new(tenant, pool, &outcome.inputs[*input], settled);
-        if let Some(headroom) = &mut headrooms[*input] {
-            drain.hold_room(headroom);
-        }
-        drains.push((*input, drain));
-    }
-    for (input, mut drain) in drains {
-        for (running, order) in drain.orders(headrooms[input].as_mut()) {
-            if let Order::Begin(evacuation) | Order::Confirm(evacuation) = &order {
+        for (running, order) in drain.orders(headrooms[*input].as_mut()) {
+            if let Order::Begin(evacuation) | Order::Confirm(evacuation) | Order::Amend(evacuation) = &order {
                 assessment.advise(running.member).confirmed = Some(evacuation.purpose());
             }
             match order {
@@ -151,7 +145,7 @@ impl Assessment {
 }
 
 fn migration<'a>(running: RunningMachine<'a>, moves: &mut Moves<'a>, headroom: Option<&Headroom>) -> Finding {
-    match (moves.migrating_shape(running), headroom) {
+    match (moves.migrating_shape(running), headroom.filter(|_| running.sees_hosts())) {
         (Err(finding), _) => finding,
         (Ok(_), None) => Reason::Ready.because("hosts cannot be read, so no target was looked for"),
         (Ok(shape), Some(headroom)) if moves.targets(headroom, running.at, &shape).next().is_some() => {

@@ -1,11 +1,11 @@
 //! How many of a pool's machines are down, and whether a drain may take another.
 
-use berth_api::{Finding, Reason, keys};
+use berth_api::{Finding, Reason, Record, keys};
 
-use super::evacuation::Evacuation;
 use crate::{
     decisions::outcome::PoolOutcome,
     planning::place::{Place, PlaceState},
+    records::evacuation::Evacuation,
 };
 
 pub(super) struct Availability<'a> {
@@ -17,7 +17,7 @@ pub(super) struct Availability<'a> {
 impl<'a> Availability<'a> {
     pub(super) fn of(pool: &'a PoolOutcome) -> Self {
         let is_going_down = |place: &&Place| {
-            let stored = place.machine.as_ref().and_then(|(member, _)| Evacuation::of(&member.machine));
+            let stored = place.machine.as_ref().and_then(|(member, _)| Evacuation::of(&*member.machine));
             stored.is_some_and(|stored| stored.takes_it_down())
         };
         Self { pool, going_down: pool.places.iter().filter(is_going_down).map(|place| place.id.as_str()).collect() }
@@ -47,7 +47,8 @@ impl<'a> Availability<'a> {
             place.id == own.id
                 || (has_joined(place) && !self.is_going_down(place) && (is_healthy(place) || !is_healthy(own)))
         };
-        let (name, replicas) = (&self.pool.id.name, self.pool.replicas as usize);
+        let name = &self.pool.id.name;
+        let replicas = self.pool.replicas as usize;
         let up = self.pool.places.iter().filter(|place| is_up(place)).count();
         let down = replicas.saturating_sub(up).max(self.going_down.len());
         if down < max_unavailable as usize {

@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use berth_placement::{Headroom, Host, Shape, admits};
+use berth_placement::{Headroom, Host, HostId, Shape, admits};
 
 use super::moves::{Moves, RunningMachine};
 
@@ -35,7 +35,7 @@ pub(super) struct Clearing<'a> {
     pub pools: Vec<Moves<'a>>,
     pub movers: Vec<Mover<'a>>,
     /// By host: the movers that may still leave it, largest first.
-    pub on_host: BTreeMap<&'a str, Vec<usize>>,
+    pub on_host: BTreeMap<&'a HostId, Vec<usize>>,
     /// Each mover that has gone somewhere, in order.
     pub done: Vec<(usize, &'a Host)>,
     /// About one for each look at a host.
@@ -46,12 +46,13 @@ impl<'a> Clearing<'a> {
     /// Gives the mover one of `hosts`. If that succeeds, its own entry in `done` is the last.
     pub(super) fn place(&mut self, mover: usize, hosts: &[&'a Host]) -> bool {
         // Where a limit or a spread constraint is in the way, room is no help.
-        let sizeless = Shape { request: Default::default(), ..self.movers[mover].shape.clone() };
+        let mut sizeless = Shape { request: Default::default(), ..self.movers[mover].shape.clone() };
+        sizeless.sites.values_mut().flatten().for_each(|own| own.request = Default::default());
         let mut hosts = hosts.to_vec();
         hosts.retain(|host| {
             self.aim(mover, host);
             let Mover { pool, at, .. } = self.movers[mover];
-            self.pools[pool].is_target(&self.headroom, at, &sizeless, &host.name)
+            self.pools[pool].is_target(&self.headroom, at, &sizeless, &host.id)
         });
         // A hard question must leave steps for the longer answers, and for the machines that follow.
         let allowance = self.steps_left / 8;
@@ -73,7 +74,7 @@ impl<'a> Clearing<'a> {
     /// A machine that waits has no zone of its own yet.
     fn aim(&mut self, mover: usize, host: &Host) {
         let moves = &mut self.pools[self.movers[mover].pool];
-        moves.member_mut(self.movers[mover].at).zone = host.zone(moves.zone_key()).into();
+        moves.member_mut(self.movers[mover].at).zone = moves.zone_key().of(host).into();
     }
 
     /// Meets the goals, the last first, with at most `migrations` that are not among them.
@@ -95,7 +96,7 @@ impl<'a> Clearing<'a> {
     }
 
     fn go(&mut self, Goal { mover, host, .. }: Goal<'a>, goals: &mut Vec<Goal<'a>>, migrations: usize) -> bool {
-        let origin = self.shift(mover, Some(host.name.clone()));
+        let origin = self.shift(mover, Some(host.id.clone()));
         self.done.push((mover, host));
         let is_reached = self.reach(goals, migrations);
         if !is_reached {
@@ -111,7 +112,7 @@ impl<'a> Clearing<'a> {
                 && goals.iter().all(|goal| goal.mover != *mover)
                 && self.done.iter().all(|(done, _)| done != mover)
         };
-        let there = self.on_host.get(goal.host.name.as_str()).into_iter().flatten().copied().enumerate();
+        let there = self.on_host.get(&goal.host.id).into_iter().flatten().copied().enumerate();
         let there: Vec<_> = there.skip(goal.next_to_leave).filter(|(_, mover)| is_free(mover)).collect();
         if migrations == 0 || !self.could_free(goal, &there, migrations) {
             return false;
@@ -132,23 +133,25 @@ impl<'a> Clearing<'a> {
             let mut sizes: Vec<_> =
                 there.iter().map(|&(_, mover)| self.movers[mover].shape.request.get(resource)).collect();
             sizes.sort_unstable();
-            self.headroom.free(&goal.host.name, resource) + sizes.iter().rev().take(migrations).sum::<i64>() >= needed
+            self.headroom.free(&goal.host.id, resource) + sizes.iter().rev().take(migrations).sum::<i64>() >= needed
         })
     }
 
     fn targets(&mut self, mover: usize, may_clear: bool) -> Vec<&'a Host> {
         let Mover { pool, at, shape, .. } = &self.movers[mover];
-        let (moves, mut looked_at) = (&self.pools[*pool], 0);
-        let (mut open, mut full) = (Vec::new(), Vec::new());
+        let moves = &self.pools[*pool];
+        let mut looked_at = 0;
+        let mut open = Vec::new();
+        let mut full = Vec::new();
         let is_beside = |host: &&Host| {
-            host.zone(moves.zone_key()) == moves.member(*at).zone && Some(&host.name) != moves.member(*at).host.as_ref()
+            moves.zone_key().of(host) == moves.member(*at).zone && Some(&host.id) != moves.member(*at).host.as_ref()
         };
         for host in self.headroom.hosts().take(self.steps_left).inspect(|_| looked_at += 1).filter(is_beside) {
             if self.takes(mover, host) {
                 open.push(host);
             } else if may_clear
                 && full.len() < TARGETS_TRIED
-                && self.on_host.contains_key(host.name.as_str())
+                && self.on_host.contains_key(&host.id)
                 && admits(shape, host)
             {
                 full.push(host);
@@ -158,26 +161,30 @@ impl<'a> Clearing<'a> {
             }
         }
         self.steps_left -= looked_at;
-        open.sort_by_key(|host| moves.peers_on(&host.name, &moves.member(*at).revision));
+        open.sort_by_key(|host| moves.peers_on(&host.id, &moves.member(*at).revision));
         [open, full].concat()
     }
 
     fn takes(&self, mover: usize, host: &Host) -> bool {
         let Mover { pool, at, shape, .. } = &self.movers[mover];
-        self.pools[*pool].is_target(&self.headroom, *at, shape, &host.name)
+        self.pools[*pool].is_target(&self.headroom, *at, shape, &host.id)
     }
 
     /// Returns the host that the mover was on.
-    fn shift(&mut self, mover: usize, to: Option<String>) -> Option<String> {
+    fn shift(&mut self, mover: usize, to: Option<HostId>) -> Option<HostId> {
         let Mover { pool, at, shape, running } = &self.movers[mover];
-        let load =
-            if running.is_some() { &Shape { request: shape.request.clone(), ..Shape::default() } } else { shape };
+        let load_on = |host: &HostId| {
+            let shape = shape.on(&host.site).unwrap_or(shape);
+            (&shape.request, if running.is_some() { &[][..] } else { &shape.disks })
+        };
         if let Some(host) = &to {
-            self.headroom.take(host, load);
+            let (request, disks) = load_on(host);
+            self.headroom.take(host, request, disks);
         }
         let origin = std::mem::replace(&mut self.pools[*pool].member_mut(*at).host, to);
         if let Some(host) = &origin {
-            self.headroom.release(host, load);
+            let (request, disks) = load_on(host);
+            self.headroom.release(host, request, disks);
         }
         origin
     }

@@ -1,21 +1,24 @@
 //! Which of a pool's VMs leave their drained hosts now, by which way, and what the others wait for.
 
 use berth_api::{Finding, PoolKind, Reason, keys};
-use berth_model::{Eviction, Migration};
-use berth_placement::{Headroom, Host, Input, Settled, Shape, Steering, admits, node_name};
+use berth_model::Eviction;
+use berth_placement::{Headroom, Host, HostId, Input, Settled, Shape, Steering, admits};
 use kube::ResourceExt;
 
 use super::{
     availability::Availability,
-    dismissals::{Dismissals, Verdict},
-    evacuation::{Evacuation, Stage, Way},
     moves::{Moves, RunningMachine},
     quorum::Quorum,
+    requests,
     successor::{Succession, Successor},
 };
 use crate::{
     decisions::outcome::PoolOutcome,
     pools::{drain_policy::Replace, tenant::Tenant},
+    records::{
+        dismissals::{Dismissals, Verdict},
+        evacuation::{Evacuation, RoomOn, Way},
+    },
 };
 
 /// After this many failed migrations the VM leaves another way, so that the drain ends.
@@ -28,6 +31,8 @@ pub enum Order {
     Begin(Evacuation),
     /// What is stored still holds.
     Confirm(Evacuation),
+    /// It goes on as this, with the time at which it began.
+    Amend(Evacuation),
     /// Remove what is stored: its reason has gone, or it is no longer safe.
     Cancel,
     /// Nothing yet, for this reason.
@@ -38,7 +43,7 @@ pub enum Order {
 
 /// A way off the host that takes the machine down. Each has the room that it will use, where that is known.
 enum Outage<'h> {
-    Restart(Option<(String, Shape)>),
+    Restart(Option<(HostId, Shape)>),
     Replace(Option<Successor<'h>>),
 }
 
@@ -56,80 +61,75 @@ impl<'a> PoolDrain<'a> {
         Self { tenant, pool, settled, moves: Moves::new(tenant, pool, input), availability: Availability::of(pool) }
     }
 
-    /// Holds the room of the evacuations that are under way. This comes first for every pool, and `orders` after.
-    pub(crate) fn hold_room(&mut self, headroom: &mut Headroom) {
-        for running in self.pool.running_machines() {
-            let Some(stored) = current(running) else { continue };
-            let Ok(shape) = self.moves.shape(running.member, running.decision, running.vm) else { continue };
-            match stored.way {
-                Way::Migrate { target: Some(target), failed: false, .. } => {
-                    let Ok(site) = self.tenant.site(&running.decision.site) else { continue };
-                    self.moves.commit(headroom, running.at, &shape, &self.pool.host_names.of(&site.id, &target));
-                }
-                Way::Migrate { .. } => {}
-                Way::Restart => {
-                    let room = self.moves.best_target(headroom, running.at, &shape).map(|target| (target, shape));
-                    self.hold(running, &Outage::Restart(room), headroom);
-                }
-                // Once its Machine is being deleted, the plan holds that room.
-                Way::Replace => self.hold(running, &Outage::Replace(self.successor(running, headroom).ok()), headroom),
-            }
-        }
-        // A VM that is stopping for its restart, or waits for the scheduler, counts on no other host yet.
-        for (at, place) in self.pool.places.iter().enumerate().filter(|(_, place)| !place.is_leaving()) {
-            if let Some(((member, decision), vm)) = place.machine.as_ref().zip(place.vm.as_ref())
-                && let Some(Evacuation { way: Way::Restart, host, .. }) = Evacuation::of(&member.machine)
-                && vm.mobility.is_none()
-                && place.host.as_ref().is_none_or(|present| node_name(present) == host)
-                && let Ok(shape) = self.moves.shape(member, decision, vm)
-                && let Some(target) = self.moves.best_target(headroom, at, &shape)
-            {
-                self.moves.commit(headroom, at, &shape, &target);
-            }
-        }
-    }
-
     pub(crate) fn orders(&mut self, mut headroom: Option<&mut Headroom>) -> Vec<(RunningMachine<'a>, Order)> {
         let pool = self.pool;
-        let quorum = (pool.kind == PoolKind::ControlPlane).then(|| Quorum::of(pool, headroom.as_deref()));
+        let quorum = Quorum::of(pool, headroom.as_deref());
         let mut orders = Vec::new();
         for running in pool.running_machines() {
-            let own = &pool.places[running.at];
-            let risk = quorum.as_ref().and_then(|quorum| {
-                quorum.without(|place| place.id == own.id || self.availability.is_going_down(place))
-            });
-            let host = running.host.and_then(|host| headroom.as_ref()?.host(host));
-            let (is_evicted, is_drained) = (running.mobility.eviction.is_some(), is_drained(running, host));
-            let has_no_target = headroom.is_some() && self.moves.member(running.at).host.as_ref() == running.host;
-            let order = match current(running) {
-                Some(_) if !is_evicted => Order::Cancel,
-                Some(Evacuation { way: Way::Restart, .. }) if has_no_target => Order::Cancel,
-                Some(Evacuation { way: Way::Migrate { .. }, .. }) if running.mobility.obstacle.is_some() => {
-                    Order::Cancel
-                }
-                Some(stored) if stored.takes_it_down() && (!is_drained || risk.is_some()) => Order::Cancel,
-                Some(stored) if stored.takes_it_down() && !self.still_allows(running, &stored.way) => Order::Cancel,
-                Some(
-                    stored @ Evacuation {
-                        way: Way::Restart | Way::Replace | Way::Migrate { failed: false, .. }, ..
-                    },
-                ) => Order::Confirm(stored),
-                _ if !is_evicted => continue,
-                _ if running.mobility.migrations.iter().any(Migration::is_under_way) => {
-                    Order::Wait(Reason::Migrating.because("a migration is under way"))
-                }
-                failed => match self.migrate(running, failed, headroom.as_deref_mut()) {
-                    Some(order) => order,
-                    None if !is_drained => Order::Dismiss,
-                    None => self.take_down(running, risk, headroom.as_deref_mut()).unwrap_or_else(Order::Wait),
-                },
-            };
+            let headroom = headroom.as_deref_mut().filter(|_| running.sees_hosts());
+            let Some(order) = self.order(running, quorum.as_ref(), headroom) else { continue };
             if order == Order::Cancel {
-                self.availability.spare(own);
+                self.availability.spare(&pool.places[running.at]);
             }
             orders.push((running, order));
         }
         orders
+    }
+
+    fn order(
+        &mut self,
+        running: RunningMachine<'a>,
+        quorum: Option<&Quorum>,
+        mut headroom: Option<&mut Headroom>,
+    ) -> Option<Order> {
+        let own = &self.pool.places[running.at];
+        let risk = quorum
+            .and_then(|quorum| quorum.without(|place| place.id == own.id || self.availability.is_going_down(place)));
+        let is_evicted = running.mobility.eviction.is_some();
+        let is_drained = is_drained(running, running.host.and_then(|host| headroom.as_ref()?.host(host)));
+        Some(match running.evacuation() {
+            Some(stored) if stored.request.is_some() && !is_evicted => {
+                return requests::judge(&mut self.moves, running, stored, quorum, headroom);
+            }
+            Some(_) if !is_evicted => Order::Cancel,
+            Some(Evacuation { way: Way::Migrate { .. }, .. }) if running.mobility.obstacle.is_some() => Order::Cancel,
+            Some(stored) if stored.takes_it_down() && (!is_drained || risk.is_some()) => Order::Cancel,
+            Some(stored) if stored.takes_it_down() && !self.still_allows(running, &stored.way) => Order::Cancel,
+            Some(stored) if !stored.has_failed() => self.keep_room(running, stored, headroom),
+            _ if !is_evicted => return None,
+            _ if running.is_migrating() => Order::Wait(Reason::Migrating.because("a migration is under way")),
+            failed => match self.migrate(running, failed, headroom.as_deref_mut()) {
+                Some(order) => order,
+                None if !is_drained => Order::Dismiss,
+                None => self.take_down(running, risk, headroom).unwrap_or_else(Order::Wait),
+            },
+        })
+    }
+
+    /// A guest's drain can take long, and other tenants' Pods respect no reservation.
+    fn keep_room(&mut self, running: RunningMachine<'a>, stored: Evacuation, headroom: Option<&mut Headroom>) -> Order {
+        let Some(headroom) = headroom else { return Order::Confirm(stored) };
+        let outage = match stored.way {
+            Way::Restart => {
+                let Ok(shape) = self.moves.shape(running.member, running.decision, running.vm) else {
+                    return Order::Cancel;
+                };
+                let kept = self.moves.withdraw(headroom, running.at);
+                let kept = kept.filter(|host| self.moves.is_target(headroom, running.at, &shape, host));
+                let Some(target) = kept.or_else(|| self.moves.best_target(headroom, running.at, &shape)) else {
+                    return Order::Cancel;
+                };
+                Outage::Restart(Some((target, shape)))
+            }
+            Way::Replace if self.pool.places[running.at].destination.is_none() => {
+                let when = self.pool.spec.drain.as_ref().map_or(Replace::Never, |policy| policy.replace);
+                let Ok(outage) = self.replace(running, when, Some(headroom)) else { return Order::Cancel };
+                outage
+            }
+            Way::Replace | Way::Migrate { .. } => return Order::Confirm(stored),
+        };
+        let room = self.reserve(running, &outage, headroom);
+        if room == stored.room { Order::Confirm(stored) } else { Order::Amend(Evacuation { room, ..stored }) }
     }
 
     /// Whether today's settings allow what was decided earlier.
@@ -160,15 +160,16 @@ impl<'a> PoolDrain<'a> {
         }
         let shape = self.moves.migrating_shape(running).ok().filter(|_| attempt <= MIGRATION_ATTEMPTS)?;
         let Some(headroom) = headroom else {
-            return Some(begin(running, Way::Migrate { target: None, attempt, failed: false }));
+            return Some(begin(running, Way::Migrate { target: None, attempt, failed: false }, None));
         };
         let target = self.moves.best_target(headroom, running.at, &shape)?;
         self.moves.commit(headroom, running.at, &shape, &target);
         // The first failure may come from a rule that Berth does not see, so the scheduler then gets the choice.
-        Some(begin(
-            running,
-            Way::Migrate { target: (attempt == 1).then(|| node_name(&target).into()), attempt, failed: false },
-        ))
+        let room = RoomOn { host: target.node.to_string(), site: running.decision.site.clone() };
+        Some(match attempt {
+            1 => begin(running, Way::Migrate { target: Some(room.host), attempt, failed: false }, None),
+            _ => begin(running, Way::Migrate { target: None, attempt, failed: false }, Some(room)),
+        })
     }
 
     /// What needs someone's attention is reported before a wait for the machine's turn.
@@ -178,7 +179,8 @@ impl<'a> PoolDrain<'a> {
         risk: Option<String>,
         headroom: Option<&mut Headroom>,
     ) -> Result<Order, Finding> {
-        let (own, host) = (&self.pool.places[running.at], running.vm.host.as_deref().unwrap_or_default());
+        let own = &self.pool.places[running.at];
+        let host = running.vm.host.as_deref().unwrap_or_default();
         if let Some(risk) = risk {
             return Err(
                 Reason::QuorumAtRisk.because(format!("the VM cannot migrate off {host}, and without it {risk}"))
@@ -196,10 +198,8 @@ impl<'a> PoolDrain<'a> {
             return Err(wait);
         }
         self.availability.take_down(own);
-        if let Some(headroom) = headroom {
-            self.hold(running, &outage, headroom);
-        }
-        Ok(begin(running, if matches!(outage, Outage::Restart(_)) { Way::Restart } else { Way::Replace }))
+        let room = headroom.and_then(|headroom| self.reserve(running, &outage, headroom));
+        Ok(begin(running, if matches!(outage, Outage::Restart(_)) { Way::Restart } else { Way::Replace }, room))
     }
 
     /// `None` if the VM could not restart elsewhere even with room.
@@ -216,9 +216,10 @@ impl<'a> PoolDrain<'a> {
         if let Some(target) = self.moves.best_target(headroom, running.at, &shape) {
             return Some(Ok(Outage::Restart(Some((target, shape)))));
         }
-        let (host, zone) = (running.vm.host.as_deref().unwrap_or_default(), &self.moves.member(running.at).zone);
+        let host = running.vm.host.as_deref().unwrap_or_default();
+        let zone = &self.moves.member(running.at).zone;
         let suits = |other: &Host| {
-            Some(&other.name) != running.host && other.zone(self.moves.zone_key()) == zone && admits(&shape, other)
+            Some(&other.id) != running.host && self.moves.zone_key().of(other) == zone && admits(&shape, other)
         };
         headroom.hosts().any(suits).then(|| {
             Err(Reason::InsufficientCapacity.because(format!(
@@ -264,25 +265,36 @@ impl<'a> PoolDrain<'a> {
                 );
                 Err(cannot_leave(running, lack.reason, &why))
             }
-            found => Ok(Outage::Replace(found.ok().flatten())),
+            found => Ok(Outage::Replace(found.ok().flatten().flatten())),
         }
     }
 
-    fn successor<'h>(&self, running: RunningMachine, headroom: &Headroom<'h>) -> Result<Successor<'h>, Finding> {
+    fn successor<'h>(
+        &self,
+        running: RunningMachine,
+        headroom: &Headroom<'h>,
+    ) -> Result<Option<Successor<'h>>, Finding> {
         let Self { tenant, pool, settled, moves, .. } = self;
         Succession { tenant, pool, settled, moves }.find(running, headroom)
     }
 
-    fn hold(&mut self, running: RunningMachine, outage: &Outage, headroom: &mut Headroom) {
+    /// Takes the room from what is left for the other evacuations of this run, and returns what the record must say of it.
+    fn reserve(&mut self, running: RunningMachine, outage: &Outage, headroom: &mut Headroom) -> Option<RoomOn> {
         match outage {
-            Outage::Restart(Some((target, shape))) => self.moves.commit(headroom, running.at, shape, target),
-            Outage::Replace(Some(Successor { host, shape })) => {
-                headroom.take(&host.name, shape);
-                let zone = host.zone(self.moves.zone_key()).to_owned();
-                let member = self.moves.member_mut(running.at);
-                (member.host, member.zone) = (Some(host.name.clone()), zone);
+            Outage::Restart(Some((target, shape))) => {
+                self.moves.commit(headroom, running.at, shape, target);
+                Some(RoomOn { host: target.node.to_string(), site: running.decision.site.clone() })
             }
-            Outage::Restart(None) | Outage::Replace(None) => {}
+            Outage::Replace(Some(Successor { host, shape })) => {
+                let shape = shape.on(&host.id.site)?;
+                headroom.take(&host.id, &shape.request, &shape.disks);
+                let zone = self.tenant.zone_key().of(host);
+                let member = self.moves.member_mut(running.at);
+                member.host = Some(host.id.clone());
+                member.zone = zone.into();
+                Some(RoomOn { host: host.id.node.to_string(), site: self.tenant.berth_cluster.spec.site_of_zone(zone) })
+            }
+            Outage::Restart(None) | Outage::Replace(None) => None,
         }
     }
 
@@ -305,20 +317,13 @@ fn cannot_leave(running: RunningMachine, reason: Reason, why: &str) -> Finding {
     reason.because(format!("the VM can neither migrate off {host} nor restart, and {why}"))
 }
 
-fn begin(running: RunningMachine, way: Way) -> Order {
-    let (instance, host) = (running.mobility.instance.clone(), running.vm.host.clone().unwrap_or_default());
-    Order::Begin(Evacuation { instance, host, since: 0, stage: Stage::default(), way })
-}
-
-/// The evacuation that is stored for this very run of the VM on this host.
-fn current(running: RunningMachine) -> Option<Evacuation> {
-    Evacuation::of(&running.member.machine)
-        .filter(|stored| stored.instance == running.mobility.instance && Some(&stored.host) == running.vm.host.as_ref())
+fn begin(running: RunningMachine, way: Way, room: Option<RoomOn>) -> Order {
+    Order::Begin(Evacuation { room, ..Evacuation::new(running.vm, way) })
 }
 
 /// An eviction alone, such as a descheduler's or one from a drain that was called off, takes no VM down.
 fn is_drained(running: RunningMachine, host: Option<&Host>) -> bool {
-    let verdict = Dismissals::of(&running.member.machine, running.vm).and_then(|record| record.verdict);
+    let verdict = Dismissals::current(&running.member.machine, running.vm).and_then(|record| record.verdict);
     match (running.mobility.eviction, verdict, host) {
         (Some(Eviction::Drained), ..) => true,
         (_, Some(Verdict::Uncancellable), _) => false,

@@ -4,7 +4,7 @@ use std::{cmp::Reverse, collections::BTreeMap};
 
 use berth_api::{PoolKind, SiteName};
 use berth_model::{ObjectKey, key_of};
-use berth_placement::{Batch, Headroom, Host, Input, PoolId, Refusal, Settled, admits};
+use berth_placement::{Batch, Headroom, Host, HostId, Input, PoolId, Refusal, Settled, admits};
 
 use super::{
     assessment::Advice,
@@ -15,7 +15,8 @@ use super::{
 };
 use crate::{
     decisions::outcome::{ClusterOutcome, Outcome, PoolOutcome},
-    pools::{decision::Decision, member::Member, tenant::Tenant},
+    pools::{member::Member, tenant::Tenant},
+    records::decision::Decision,
 };
 
 /// The search's steps for one set of hosts: when a person asks, and on every run of the manager's planner.
@@ -29,7 +30,7 @@ pub struct Room {
     /// `None` for one that does not exist yet.
     pub machine: Option<Member>,
     /// Where it would start.
-    pub host: String,
+    pub host: HostId,
     /// The site of that host.
     pub site: SiteName,
     /// In order. There are none if those for an earlier machine are enough.
@@ -51,15 +52,9 @@ pub fn advise_on_room(outcome: &Outcome, advice: &mut BTreeMap<ObjectKey, Advice
     }
 }
 
-fn lacks_room(refusal: &Refusal) -> bool {
-    match refusal {
-        Refusal::BudgetExhausted(best) => lacks_room(best),
-        other => matches!(other, Refusal::Full { .. } | Refusal::Constrained { .. }),
-    }
-}
-
 fn rooms(outcome: &Outcome, at: usize, is_chosen: &dyn Fn(&Tenant) -> bool, steps: usize) -> Vec<Room> {
-    let (input, plan) = (&outcome.inputs[at], &outcome.plans[at]);
+    let input = &outcome.inputs[at];
+    let plan = &outcome.plans[at];
     let is_ours = |(cluster, _): &(&ClusterOutcome, _)| {
         cluster.input == at && is_chosen(&cluster.tenant) && !cluster.tenant.cluster.spec.paused
     };
@@ -69,7 +64,7 @@ fn rooms(outcome: &Outcome, at: usize, is_chosen: &dyn Fn(&Tenant) -> bool, step
         let batches = plan.pool(&pool.id).into_iter().flat_map(|planned| planned.batches.iter().enumerate());
         short.extend(
             batches
-                .filter(|(_, batch)| batch.refusal.as_ref().is_some_and(lacks_room))
+                .filter(|(_, batch)| batch.refusal.as_ref().is_some_and(Refusal::is_for_lack_of_room))
                 .map(|(batch, _)| (position, batch)),
         );
     }
@@ -78,8 +73,9 @@ fn rooms(outcome: &Outcome, at: usize, is_chosen: &dyn Fn(&Tenant) -> bool, step
         return Vec::new();
     }
     let Some(headroom) = Headroom::after(input, plan) else { return Vec::new() };
-    let (mut clearing, mut settled, mut found) =
-        (start(&pools, input, headroom, steps), Settled::new(input, plan), Vec::new());
+    let mut clearing = start(&pools, input, headroom, steps);
+    let mut settled = Settled::new(input, plan);
+    let mut found = Vec::new();
     for (position, batch) in short {
         let pool = pools[position].1;
         let batch = settled.pool(pool.position).batches[batch].clone();
@@ -99,7 +95,7 @@ fn rooms(outcome: &Outcome, at: usize, is_chosen: &dyn Fn(&Tenant) -> bool, step
             let there = clearing.pools[position].member(member).clone();
             let migration = |&(mover, target): &(usize, &Host)| {
                 let Mover { pool, running, .. } = &clearing.movers[mover];
-                running.map(|running| Move::new(&pools[*pool].0.tenant, pools[*pool].1, running, &target.name))
+                running.map(|running| Move::new(pools[*pool].1, running, &target.id))
             };
             let moves = clearing.done[before..].iter().filter_map(migration).collect();
             found.push(Room {
@@ -124,19 +120,12 @@ fn start<'a>(
     let (all, movers, on_host, done) = Default::default();
     let mut clearing = Clearing { headroom, pools: all, movers, on_host, done, steps_left };
     for (position, (cluster, pool)) in pools.iter().enumerate() {
-        let mut moves = Moves::new(&cluster.tenant, pool, input);
-        // A migration can fail, so a control plane's machine moves only if the others would keep quorum.
-        let quorum = (pool.kind == PoolKind::ControlPlane).then(|| Quorum::of(pool, Some(&clearing.headroom)));
+        let mut moves = Moves::new(&cluster.tenant, pool, input).after_migrations(pool);
+        let quorum = Quorum::of(pool, Some(&clearing.headroom));
         for running in pool.running_machines().filter(RunningMachine::is_at_rest) {
-            let is_needed = quorum
-                .as_ref()
-                .is_some_and(|quorum| quorum.without(|place| place.id == pool.places[running.at].id).is_some());
-            let (Some(host), Ok(mut shape), false) = (running.host, moves.migrating_shape(running), is_needed) else {
+            let Some((host, shape)) = running.host.zip(moves.voluntary_shape(running, quorum.as_ref()).ok()) else {
                 continue;
             };
-            if quorum.is_some() {
-                shape.max_per_host = Some(1);
-            }
             clearing.on_host.entry(host).or_default().push(clearing.movers.len());
             clearing.movers.push(Mover { pool: position, at: running.at, shape, running: Some(running) });
         }
@@ -152,9 +141,10 @@ fn start<'a>(
 
 /// The hosts that would do if they had room, in zones that have enough of it in all.
 fn candidates<'a>(clearing: &Clearing<'a>, settled: &Settled, outcome: &PoolOutcome, batch: &Batch) -> Vec<&'a Host> {
-    let (pool, shape) = (settled.pool(outcome.position), &batch.shape);
+    let pool = settled.pool(outcome.position);
+    let shape = &batch.shape;
     let mut zones: BTreeMap<&str, Vec<&Host>> = BTreeMap::new();
-    clearing.headroom.hosts().for_each(|host| zones.entry(host.zone(&pool.zone_key)).or_default().push(host));
+    clearing.headroom.hosts().for_each(|host| zones.entry(pool.zone_key.of(host)).or_default().push(host));
     zones.retain(|zone, hosts| {
         settled.allows(outcome.position, batch, zone) && hosts.iter().any(|host| admits(shape, host))
     });
@@ -165,18 +155,15 @@ fn candidates<'a>(clearing: &Clearing<'a>, settled: &Settled, outcome: &PoolOutc
     let max_skew = pool.zone_spread(batch).map(|spread| spread.max_skew);
     zones.retain(|zone, hosts| {
         let has_enough = |(resource, needed)| {
-            hosts.iter().map(|host| i128::from(clearing.headroom.free(&host.name, resource))).sum::<i128>()
+            hosts.iter().map(|host| i128::from(clearing.headroom.free(&host.id, resource))).sum::<i128>()
                 >= i128::from(needed)
         };
         max_skew.is_none_or(|max_skew| peers_in(zone) + 1 - fewest <= max_skew) && shape.request.iter().all(has_enough)
     });
-    let mut hosts: Vec<_> = zones
-        .into_values()
-        .flatten()
-        .filter(|host| admits(shape, host) && host.is_large_enough(&shape.request))
-        .collect();
+    let mut hosts: Vec<_> =
+        zones.into_values().flatten().filter(|host| admits(shape, host) && shape.fits_empty(host)).collect();
     // A control plane shares a host only where every host has one of its machines.
-    let is_apart = |host: &&Host| peers().all(|member| member.host.as_ref() != Some(&host.name));
+    let is_apart = |host: &&Host| peers().all(|member| member.host.as_ref() != Some(&host.id));
     if pool.control_plane && hosts.iter().any(is_apart) {
         hosts.retain(is_apart);
     }

@@ -3,14 +3,13 @@
 pub(crate) mod assessment;
 mod availability;
 mod clearing;
-pub(crate) mod dismissals;
 pub(crate) mod drain;
-pub(crate) mod evacuation;
 pub(crate) mod make_room;
 pub(crate) mod marks;
 pub(crate) mod moves;
 pub(crate) mod outage;
 pub(crate) mod quorum;
 pub(crate) mod rebalance;
+mod requests;
 pub(crate) mod rollout;
 mod successor;

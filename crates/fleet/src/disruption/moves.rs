@@ -1,13 +1,15 @@
 //! Where a running VM could go. Drains, rebalancing and the Migratable condition all ask here.
 
-use berth_api::{BerthMachineSpec, Finding, Reason};
+use berth_api::{BerthMachineSpec, Finding, Reason, Record};
 use berth_model::{Migration, Mobility, Vm};
-use berth_placement::{self as placement, Headroom, Host, Input, Pool, Shape};
+use berth_placement::{self as placement, Headroom, Host, HostId, Input, Pool, Shape, ZoneKey};
 
+use super::quorum::Quorum;
 use crate::{
     decisions::outcome::PoolOutcome,
-    planning::{place::Place, site_needs::SiteNeeds},
-    pools::{decision::Decision, member::Member, tenant::Tenant},
+    planning::place::Place,
+    pools::{member::Member, tenant::Tenant},
+    records::{decision::Decision, evacuation::Evacuation},
 };
 
 /// A machine whose VM runs.
@@ -15,8 +17,7 @@ use crate::{
 pub(crate) struct RunningMachine<'a> {
     /// Its position among the pool's places.
     pub at: usize,
-    /// The planner's name for the host of its VM.
-    pub host: Option<&'a String>,
+    pub host: Option<&'a HostId>,
     pub member: &'a Member,
     pub decision: &'a Decision,
     pub vm: &'a Vm,
@@ -26,15 +27,32 @@ pub(crate) struct RunningMachine<'a> {
 impl RunningMachine<'_> {
     /// Whether nothing else is moving it.
     pub(crate) fn is_at_rest(&self) -> bool {
-        self.mobility.eviction.is_none() && !self.mobility.migrations.iter().any(Migration::is_under_way)
+        self.mobility.eviction.is_none()
+            && !self.is_migrating()
+            && self.evacuation().is_none_or(|stored| stored.has_failed())
+    }
+
+    pub(crate) fn is_migrating(&self) -> bool {
+        self.mobility.migrations.iter().any(Migration::is_under_way)
+    }
+
+    /// The evacuation that is stored for this very run of the VM on this host.
+    pub(crate) fn evacuation(&self) -> Option<Evacuation> {
+        Evacuation::of(&*self.member.machine)
+            .filter(|stored| stored.instance == self.mobility.instance && Some(&stored.host) == self.vm.host.as_ref())
+    }
+
+    /// Whether the hosts of its site can be read.
+    pub(crate) fn sees_hosts(&self) -> bool {
+        self.host.is_some_and(|host| !host.site.is_unseen)
     }
 }
 
 impl PoolOutcome {
     pub(crate) fn running_machines(&self) -> impl Iterator<Item = RunningMachine<'_>> {
         self.places.iter().enumerate().filter_map(|(at, place)| {
-            let ((member, decision), vm) =
-                (place.machine.as_ref().filter(|_| !place.is_leaving())?, place.vm.as_ref()?);
+            let (member, decision) = place.machine.as_ref().filter(|_| !place.is_leaving())?;
+            let vm = place.vm.as_ref()?;
             Some(RunningMachine {
                 at,
                 host: place.host.as_ref().filter(|_| vm.host.is_some()),
@@ -50,7 +68,6 @@ impl PoolOutcome {
 /// One pool's machines, as they will be once the moves found so far are made.
 pub(crate) struct Moves<'a> {
     tenant: &'a Tenant,
-    pub site_needs: SiteNeeds<'a>,
     places: &'a [Place],
     pool: Pool,
     /// Working out a shape is slow, and a pool's machines have few.
@@ -61,16 +78,20 @@ impl<'a> Moves<'a> {
     pub(crate) fn new(tenant: &'a Tenant, outcome: &'a PoolOutcome, input: &Input) -> Self {
         let members = outcome.places.iter().map(Place::to_member).collect();
         let pool = Pool { zone_key: input.pools[outcome.position].zone_key.clone(), members, ..Pool::default() };
-        Self {
-            tenant,
-            site_needs: SiteNeeds { tenant, names: &outcome.host_names },
-            places: &outcome.places,
-            pool,
-            shapes: Vec::new(),
-        }
+        Self { tenant, places: &outcome.places, pool, shapes: Vec::new() }
     }
 
-    pub(crate) fn zone_key(&self) -> &str {
+    /// Counts each VM that is migrating on its target, or on no host if that is not known.
+    pub(crate) fn after_migrations(mut self, outcome: &PoolOutcome) -> Self {
+        for running in outcome.running_machines().filter(RunningMachine::is_migrating) {
+            let room = running.evacuation().and_then(|stored| stored.room_on(&running.decision.site));
+            self.pool.members[running.at].host =
+                room.zip(running.host).map(|(room, source)| source.site.host(&room.host));
+        }
+        self
+    }
+
+    pub(crate) fn zone_key(&self) -> &ZoneKey {
         &self.pool.zone_key
     }
 
@@ -86,28 +107,44 @@ impl<'a> Moves<'a> {
         let known = self.shapes.iter().position(|(other, decided, _)| *other == spec && is_alike(decided));
         let at = known.unwrap_or_else(|| {
             let needs = self.tenant.needs_of(member, decision);
-            self.shapes.push((spec, decision, needs.map(|needs| self.site_needs.on(site, needs.shape))));
+            self.shapes.push((spec, decision, needs.map(|needs| site.localise(needs.shape))));
             self.shapes.len() - 1
         });
         let disks = vm.disks.iter().map(|attached| attached.disk.clone()).collect();
         Ok(Shape { disks, ..self.shapes[at].2.clone()? })
     }
 
-    /// The same for a migration, or why the VM cannot migrate at all.
+    /// What it needs from the target of a migration, or why the VM cannot migrate at all.
     pub(crate) fn migrating_shape(&mut self, running: RunningMachine<'a>) -> Result<Shape, Finding> {
         let refuse = |why: &str| Reason::NotLiveMigratable.because(format!("the VM cannot migrate: {why}"));
         if let Some(obstacle) = &running.mobility.obstacle {
             return Err(refuse(obstacle));
         }
         let mut shape = self.shape(running.member, running.decision, running.vm)?;
-        shape.rules.extend(self.tenant.site(&running.decision.site)?.inventory.migration_rules(running.vm));
+        let hosts = self.tenant.site(&running.decision.site)?.inventory.hosts.as_ref();
+        shape.rules.extend(hosts.into_iter().flat_map(|hosts| hosts.migration_rules(running.vm)));
         // The target is scheduled by the instance's rules, which keep a pin until KubeVirt has updated them.
         let fence = running.vm.instance_fence.as_deref().cloned().unwrap_or_default();
         shape.rules.push(placement::Rule { kind: placement::RuleKind::User("its fence".into()), selector: fence });
         Ok(shape)
     }
 
-    /// The hosts that could take the machine at `at`, by name.
+    /// The shape for a migration that no drain forces, or why there must be none. A migration can fail, so a control
+    /// plane's machine moves only if the others would keep `quorum`, and never joins one of them.
+    pub(crate) fn voluntary_shape(
+        &mut self,
+        running: RunningMachine<'a>,
+        quorum: Option<&Quorum>,
+    ) -> Result<Shape, Finding> {
+        let shape = self.migrating_shape(running)?;
+        let Some(quorum) = quorum else { return Ok(shape) };
+        match quorum.without(|place| place.id == self.places[running.at].id) {
+            Some(risk) => Err(Reason::QuorumAtRisk.because(format!("if the migration failed, {risk}"))),
+            None => Ok(Shape { max_per_host: Some(1), ..shape }),
+        }
+    }
+
+    /// The hosts that could take the machine at `at`, by id.
     pub(crate) fn targets<'b, 'h: 'b>(
         &'b self,
         headroom: &'b Headroom<'h>,
@@ -115,17 +152,17 @@ impl<'a> Moves<'a> {
         shape: &'b Shape,
     ) -> impl Iterator<Item = &'h Host> + 'b {
         let forbidden = self.forbidden_hosts(at);
-        headroom.targets(&self.pool, self.member(at), shape).filter(move |host| !forbidden.contains(&&host.name))
+        headroom.targets(&self.pool, self.member(at), shape).filter(move |host| !forbidden.contains(&&host.id))
     }
 
     /// Whether `host` is one of them.
-    pub(crate) fn is_target(&self, headroom: &Headroom, at: usize, shape: &Shape, host: &str) -> bool {
+    pub(crate) fn is_target(&self, headroom: &Headroom, at: usize, shape: &Shape, host: &HostId) -> bool {
         headroom.is_target(&self.pool, self.member(at), shape, host)
             && self.forbidden_hosts(at).iter().all(|other| *other != host)
     }
 
     /// A control plane's machines name the peers that they keep away from.
-    fn forbidden_hosts(&self, at: usize) -> Vec<&String> {
+    fn forbidden_hosts(&self, at: usize) -> Vec<&HostId> {
         let names = |place: &Place, other: &Place| {
             place.machine.as_ref().is_some_and(|(_, decision)| decision.assignment.separate_from.contains(&other.id))
         };
@@ -148,18 +185,28 @@ impl<'a> Moves<'a> {
     }
 
     /// The machines of `revision` on a host.
-    pub(crate) fn peers_on(&self, host: &str, revision: &str) -> usize {
-        self.pool.members.iter().filter(|peer| peer.host.as_deref() == Some(host) && peer.revision == revision).count()
+    pub(crate) fn peers_on(&self, host: &HostId, revision: &str) -> usize {
+        self.pool.members.iter().filter(|peer| peer.host.as_ref() == Some(host) && peer.revision == revision).count()
     }
 
     /// The target with the fewest peers.
-    pub(crate) fn best_target(&self, headroom: &Headroom, at: usize, shape: &Shape) -> Option<String> {
-        let targets = self.targets(headroom, at, shape);
-        targets.min_by_key(|host| self.peers_on(&host.name, &self.member(at).revision)).map(|host| host.name.clone())
+    pub(crate) fn best_target(&self, headroom: &Headroom, at: usize, shape: &Shape) -> Option<HostId> {
+        let peers = self.pool.peers_by_host(&self.member(at).revision);
+        self.targets(headroom, at, shape).min_by_key(|host| peers.get(&host.id)).map(|host| host.id.clone())
     }
 
-    pub(crate) fn commit(&mut self, headroom: &mut Headroom, at: usize, shape: &Shape, target: &str) {
-        headroom.take(target, &Shape { request: shape.request.clone(), ..Shape::default() });
-        self.pool.members[at].host = Some(target.into());
+    /// Reserves room on `target`, and counts the machine there.
+    pub(crate) fn commit(&mut self, headroom: &mut Headroom, at: usize, shape: &Shape, target: &HostId) {
+        headroom.take(target, &shape.request, &[]);
+        self.pool.members[at].host = Some(target.clone());
+    }
+
+    /// Gives back the room that a stored evacuation has reserved, so that it can be checked like a new one. Returns its host.
+    pub(crate) fn withdraw(&mut self, headroom: &mut Headroom, at: usize) -> Option<HostId> {
+        let place = &self.places[at];
+        let reserved = &place.destination.as_ref()?.reservation;
+        headroom.release(&reserved.host, &reserved.request, &reserved.disks);
+        self.pool.members[at].host = place.host.clone();
+        Some(reserved.host.clone())
     }
 }

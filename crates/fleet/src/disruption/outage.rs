@@ -9,7 +9,10 @@ use berth_placement::Host;
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 
-use crate::pools::{decision::Decision, member::Member, tenant::Tenant, trouble::OUT_OF_SERVICE};
+use crate::{
+    pools::{member::Member, tenant::Tenant, trouble::OUT_OF_SERVICE},
+    records::decision::Decision,
+};
 
 /// A machine, as far as an outage concerns it.
 pub struct Exposure<'a> {
@@ -167,7 +170,11 @@ impl Tenant {
         if !vm.survives_restart {
             return false;
         }
-        let Some(hosts) = self.site(&decision.site).ok().and_then(|site| site.inventory.hosts()) else { return true };
+        let Some(hosts) =
+            self.site(&decision.site).ok().and_then(|site| Some(site.inventory.hosts.as_ref()?.list(&site.id)))
+        else {
+            return true;
+        };
         let rules = self.needs_of(member, decision).map(|needs| needs.shape.rules).unwrap_or_default();
         let suits = |host: &Host| {
             !(host.down && host.taints.iter().any(|taint| taint.key == keys::OUT_OF_SERVICE))

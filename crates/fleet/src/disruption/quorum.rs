@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use berth_api::{Finding, Reason};
-use berth_placement::{Headroom, node_name};
+use berth_api::{Finding, PoolKind, Reason};
+use berth_placement::Headroom;
 
 use crate::{
     decisions::outcome::PoolOutcome,
@@ -17,10 +17,14 @@ pub(crate) struct Quorum<'a> {
 }
 
 impl<'a> Quorum<'a> {
-    pub(crate) fn of(pool: &'a PoolOutcome, headroom: Option<&Headroom>) -> Self {
+    /// `None` unless the pool is a control plane.
+    pub(crate) fn of(pool: &'a PoolOutcome, headroom: Option<&Headroom>) -> Option<Self> {
+        if pool.kind != PoolKind::ControlPlane {
+            return None;
+        }
         let is_on_live_host = |place: &Place| {
             headroom
-                .zip(place.host.as_ref())
+                .zip(place.host.as_ref().filter(|host| !host.site.is_unseen))
                 .is_none_or(|(hosts, host)| hosts.host(host).is_some_and(|host| !host.down))
         };
         let is_healthy = |place: &&Place| {
@@ -33,26 +37,33 @@ impl<'a> Quorum<'a> {
         };
         let has_joined = |place: &&Place| place.machine.as_ref().is_some_and(|(member, _)| member.has_run());
         let members = pool.places.iter().filter(has_joined).count().max(pool.replicas as usize);
-        Self { healthy: pool.places.iter().filter(is_healthy).collect(), members }
+        Some(Self { healthy: pool.places.iter().filter(is_healthy).collect(), members })
     }
 
     /// Why the control plane could not do without these machines.
     pub(crate) fn without(&self, is_lost: impl Fn(&'a Place) -> bool) -> Option<String> {
-        let (left, needed) = (self.healthy.iter().filter(|place| !is_lost(place)).count(), self.members / 2 + 1);
+        let left = self.healthy.iter().filter(|place| !is_lost(place)).count();
+        let needed = self.members / 2 + 1;
         (left < needed).then(|| {
             format!("{left} of {} control-plane machines would be healthy, and quorum needs {needed}", self.members)
         })
     }
 
-    /// Why it would not survive the loss of the host or zone that holds most of it.
-    pub(crate) fn exposure(&self, noun: &str, domain: impl Fn(&'a Place) -> Option<&'a str>) -> Option<Finding> {
-        let mut counts: BTreeMap<&str, usize> = BTreeMap::new();
-        self.healthy.iter().filter_map(|place| domain(place)).for_each(|name| *counts.entry(name).or_default() += 1);
-        let fullest = counts.into_iter().rev().max_by_key(|(_, count)| *count).map(|(name, _)| name);
+    /// Why it would not survive the loss of the host, zone or site that holds most of it. `name` says what one is called.
+    pub(crate) fn exposure<D: Ord + Copy>(
+        &self,
+        noun: &str,
+        domain: impl Fn(&'a Place) -> Option<D>,
+        name: impl Fn(D) -> &'a str,
+    ) -> Option<Finding> {
+        let mut counts: BTreeMap<D, usize> = BTreeMap::new();
+        self.healthy.iter().filter_map(|place| domain(place)).for_each(|one| *counts.entry(one).or_default() += 1);
+        let fullest = counts.into_iter().rev().max_by_key(|(_, count)| *count).map(|(one, _)| one);
         let why = self.without(|place| fullest.is_some() && domain(place) == fullest)?;
         let lost = fullest
+            .map(name)
             .filter(|name| !name.is_empty())
-            .map_or(format!("a {noun}"), |name| format!("{noun} {}", node_name(name)));
+            .map_or(format!("a {noun}"), |name| format!("{noun} {name}"));
         Some(Reason::QuorumAtRisk.because(format!("without {lost}, {why}")))
     }
 }

@@ -2,19 +2,16 @@
 
 use std::collections::BTreeMap;
 
-use berth_api::{Architecture, BerthMachineSpec, Finding, PoolKind, ZonePolicy, keys, names};
-use berth_model::{Needs, name_of};
-use berth_placement as placement;
-use berth_placement::{Batch, Host, Pool, Reservation, Zoning, admits};
-use kube::ResourceExt;
+use berth_api::{Architecture, BerthMachineSpec, Finding, PoolKind, SuccessorRoom, ZonePolicy};
+use berth_model::Needs;
+use berth_placement::{Batch, Host, Pool, Zoning, admits};
 
 use super::{
-    held_room::HeldRoom,
-    place::Placed,
+    policy::Policy,
     pool::{PoolState, Unplaced},
-    region::{Policy, Region},
+    region::Region,
+    reservations::Held,
     reviewed::ReviewedPool,
-    site_needs::SiteNeeds,
     zone_search::ZoneSearch,
 };
 use crate::pools::{management::is_paused, site::Site, spec::PoolSpec};
@@ -28,7 +25,13 @@ pub(crate) struct BatchedPool<'a> {
     pub obstacle: Option<Finding>,
     /// The zone that it keeps although it has no machine there, since its guests' volumes may be.
     pub kept_zone: Option<&'a str>,
+    /// What its record must say of the room for successors.
+    pub successors: Vec<SuccessorRoom>,
 }
+
+/// A batch's position in its pool.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct BatchId(pub usize);
 
 /// Identical machines that need a place.
 pub(crate) struct BatchRequest {
@@ -40,8 +43,8 @@ pub(crate) struct BatchRequest {
     pub settled_zone: Option<String>,
     pub needs: Result<Needs, Finding>,
     pub members: Vec<Unplaced>,
-    /// Those that have room held, each as it counts there. They are not among `members`.
-    pub held: Vec<(Unplaced, placement::Member)>,
+    /// Those that have room reserved. They are not among `members` or `future`.
+    pub held: Vec<Held>,
     pub future: u32,
     /// At most this many may start, for this reason.
     pub limit: Option<(u32, Finding)>,
@@ -64,7 +67,7 @@ pub(crate) fn batch<'a>(
     let is_emptied = state.placed.is_empty() && state.spec.failure_domain.is_none() && !state.is_spread();
     let kept_zone = if is_emptied { state.zone_in_use() } else { None };
     let kept_zone = kept_zone.filter(|zone| !region.has_lost_zone(state.tenant, zone));
-    let mut pool = BatchedPool { state, zones, batches: Vec::new(), obstacle: None, kept_zone };
+    let mut pool = BatchedPool { state, zones, batches: Vec::new(), obstacle: None, kept_zone, successors: Vec::new() };
     let PoolSpec { template, revision, future, failure_domain, .. } = pool.state.spec.clone();
     match template {
         Ok(template) => pool.batch_for(region, &template, &revision, None).future = future,
@@ -77,52 +80,12 @@ pub(crate) fn batch<'a>(
         let zone = member.failure_domain.clone().filter(|zone| Some(zone) != failure_domain.as_ref());
         pool.batch_for(region, &member.machine.spec, &member.revision, zone).members.push((member, vm));
     }
-    pool.set_held_aside(region);
+    pool.set_cleared_room_aside(region);
+    pool.set_successors_room_aside(region);
     pool
 }
 
 impl BatchedPool<'_> {
-    fn set_held_aside(&mut self, region: &Region) {
-        let has_hold = |(member, _): &Unplaced| member.machine.annotations().contains_key(keys::HELD_ROOM);
-        if !self.batches.iter().flat_map(|batch| &batch.members).any(has_hold) {
-            return;
-        }
-        let (zoning, tenant, zones) = (self.zoning(region.policy), self.state.tenant, &mut self.zones);
-        for batch in &mut self.batches {
-            let Ok(Needs { shape, exclusive_claims, .. }) = &batch.needs else { continue };
-            for (member, vm) in std::mem::take(&mut batch.members) {
-                let suits = |(host, _): &(&Host, _)| {
-                    let zone = host.zone(tenant.zone_key());
-                    admits(shape, host)
-                        && exclusive_claims.is_empty()
-                        && batch.zone.as_deref().or(zoning.fixed()).is_none_or(|own| own == zone)
-                        && zones.offered.as_ref().is_none_or(|offered| offered.contains(zone))
-                };
-                let Some((host, until)) = HeldRoom::of(&member.machine, tenant, region).filter(suits) else {
-                    batch.members.push((member, vm));
-                    continue;
-                };
-                zones.deadline = zones.deadline.into_iter().chain([until]).min();
-                let there = placement::Member {
-                    id: names::machine_id(tenant.namespace(), name_of(&*member.machine)),
-                    revision: batch.revision.clone(),
-                    zone: host.zone(tenant.zone_key()).into(),
-                    host: Some(host.name.clone()),
-                    reserved: Some(Reservation {
-                        request: shape.request.clone(),
-                        disks: shape.disks.clone(),
-                        steered: true,
-                    }),
-                };
-                batch.held.push(((member, vm), there));
-            }
-        }
-    }
-
-    fn held(&self) -> impl Iterator<Item = &placement::Member> {
-        self.batches.iter().flat_map(|batch| &batch.held).map(|(_, there)| there)
-    }
-
     fn batch_for(
         &mut self,
         region: &Region,
@@ -141,11 +104,13 @@ impl BatchedPool<'_> {
         }
         let architecture = self.architecture(region, spec, zone.as_deref());
         let settled_zone = zone.clone().or_else(|| self.settled_zone());
-        let needs = self.site_needs(region).anywhere(settled_zone.as_deref(), |site| {
+        let needs = self.state.tenant.needs_anywhere(settled_zone.as_deref(), |site| {
             let needs = self.needs(region, site, spec, revision, architecture)?;
             needs.obstacle.clone().map_or(Ok(needs), Err)
         });
-        let (spec, revision, limit) = (spec.clone(), revision.into(), self.zones.hold.clone().map(|why| (0, why)));
+        let spec = spec.clone();
+        let revision = revision.into();
+        let limit = self.zones.hold.clone().map(|why| (0, why));
         self.batches.push_mut(BatchRequest {
             spec,
             architecture,
@@ -164,10 +129,6 @@ impl BatchedPool<'_> {
         let PoolState { spec, placed, recorded, .. } = &self.state;
         let is_settled = (!placed.is_empty() || self.kept_zone.is_some()) && !self.state.is_spread();
         spec.failure_domain.clone().or_else(|| recorded.filter(|_| is_settled)?.zone.clone())
-    }
-
-    fn site_needs<'b>(&'b self, region: &'b Region) -> SiteNeeds<'b> {
-        SiteNeeds { tenant: self.state.tenant, names: &region.names }
     }
 
     fn needs(
@@ -197,13 +158,13 @@ impl BatchedPool<'_> {
         let zone = zone.or(self.state.spec.failure_domain.as_deref());
         let offered = &self.zones.offered;
         let is_in_scope = |host: &&Host| {
-            let its_zone = host.zone(self.state.tenant.zone_key());
+            let its_zone = self.state.tenant.zone_key().of(host);
             zone.is_none_or(|zone| zone == its_zone)
                 && offered.as_ref().is_none_or(|offered| offered.contains(its_zone))
         };
         let has_host = |architecture: &Architecture| {
             let needs =
-                self.site_needs(region).anywhere(zone, |site| self.needs(region, site, spec, "", *architecture));
+                self.state.tenant.needs_anywhere(zone, |site| self.needs(region, site, spec, "", *architecture));
             needs.is_ok_and(|needs| region.hosts().iter().filter(is_in_scope).any(|host| admits(&needs.shape, host)))
         };
         let only_one = || match region.architectures.as_slice() {
@@ -212,7 +173,7 @@ impl BatchedPool<'_> {
                 <[_; 1]>::try_from(several.iter().copied().filter(has_host).collect::<Vec<_>>()).ok().map(|[only]| only)
             }
         };
-        let given = spec.architecture.or_else(|| self.state.tenant.backend().architecture(spec));
+        let given = spec.architecture.or_else(|| self.state.tenant.backend().renderer.architecture(spec));
         given
             .or(self.state.recorded.and_then(|recorded| recorded.architecture))
             .or_else(adopted)
@@ -236,7 +197,7 @@ impl BatchedPool<'_> {
             .into_iter()
             .rev()
             .max_by_key(|(zone, counts)| {
-                (!zone.is_empty() || self.state.tenant.backend().abilities().has_hosts, *counts)
+                (!zone.is_empty() || self.state.tenant.backend().platform.abilities().has_hosts, *counts)
             })
             .map(|(zone, _)| zone.to_owned());
         let recorded = self.state.recorded.and_then(|recorded| recorded.zone.clone());
@@ -245,29 +206,41 @@ impl BatchedPool<'_> {
             _ if is_spread || self.zones.is_for_any_zone || self.state.spec.kind == PoolKind::ControlPlane => {
                 Zoning::Spread
             }
-            (_, _, None) if let Some(held) = self.held().next() => Zoning::Settled(held.zone.clone()),
+            (_, _, None) if let Some(held) = self.held().next() => Zoning::Settled(held.there.zone.clone()),
             (_, Some(zone), None) if policy.chooses_zones && self.kept_zone.is_none() => Zoning::Recorded(zone),
             (_, Some(zone), _) | (_, None, Some(zone)) => Zoning::Settled(zone),
             (None, None, None) => Zoning::Open,
         }
     }
 
+    /// The batches that the planner is asked about, by their position here. It numbers them in this order.
+    pub(crate) fn asked_batches(&self) -> impl Iterator<Item = (BatchId, &BatchRequest, &Needs)> {
+        self.batches.iter().enumerate().filter_map(|(at, batch)| Some((BatchId(at), batch, batch.needs.as_ref().ok()?)))
+    }
+
     /// The planner's view. `same_zone_as` and `apart_from` are left to the caller, who knows the other pools.
     pub(crate) fn to_pool(&self, policy: &Policy) -> Pool {
-        let batch = |batch: &BatchRequest| {
-            let shape = batch.needs.as_ref().ok()?.shape.clone();
-            let count = batch.allowed();
-            Some(Batch { count, revision: batch.revision.clone(), zone: batch.zone.clone(), shape })
+        let batch = |(_, batch, needs): (BatchId, &BatchRequest, &Needs)| Batch {
+            count: batch.allowed(),
+            revision: batch.revision.clone(),
+            zone: batch.zone.clone(),
+            shape: needs.shape.clone(),
         };
         Pool {
             id: self.state.id(),
-            zone_key: self.state.tenant.zone_key().into(),
+            zone_key: self.state.tenant.zone_key().clone(),
             offered_zones: self.zones.offered.clone(),
             zoning: self.zoning(policy),
             control_plane: self.state.spec.kind == PoolKind::ControlPlane,
             surge: self.state.spec.surge,
-            members: self.state.placed.iter().map(Placed::to_member).chain(self.held().cloned()).collect(),
-            batches: self.batches.iter().filter_map(batch).collect(),
+            members: self
+                .state
+                .placed
+                .iter()
+                .map(|placed| placed.place.to_member())
+                .chain(self.held().map(|held| held.there.clone()))
+                .collect(),
+            batches: self.asked_batches().map(batch).collect(),
             ..Pool::default()
         }
     }

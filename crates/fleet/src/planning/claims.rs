@@ -12,7 +12,7 @@ use crate::pools::site::Site;
 type Claim<'a> = (&'a str, ObjectKey);
 
 fn claim_on<'a>(site: &'a Site, name: &str) -> Claim<'a> {
-    (&site.id, ObjectKey::new(&site.vm_namespace, name))
+    (&site.id.name, ObjectKey::new(&site.vm_namespace, name))
 }
 
 /// A claim that is not ReadWriteMany goes to one machine: the one that has it, else the first that wants it.

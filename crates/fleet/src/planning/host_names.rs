@@ -1,39 +1,26 @@
-//! The planner's names for the hosts of a region. Each site names its Nodes as it likes.
+//! What people call the hosts of a region. No decision depends on it.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{borrow::Cow, collections::BTreeSet, sync::Arc};
 
-use berth_placement::{Host, SITE};
+use berth_placement::{Host, HostId};
 
+/// The names that Nodes of several sites have.
 #[derive(Debug, Default)]
-pub(crate) struct HostNames {
-    /// Whether the hosts are of several sites, and so have the label [`SITE`].
-    pub spans_sites: bool,
-    /// The names that Nodes of several sites have.
-    repeated: BTreeSet<String>,
-}
+pub struct HostNames(BTreeSet<Arc<str>>);
 
 impl HostNames {
-    /// Makes one list of each site's hosts.
-    pub(crate) fn join(mut by_site: BTreeMap<&str, Vec<Host>>) -> (Self, Vec<Host>) {
-        let mut names = Self { spans_sites: by_site.len() > 1, repeated: BTreeSet::new() };
-        if names.spans_sites {
-            // No real Node has such a name, and one that a tenant's own server made up could pass for another site's.
-            by_site.values_mut().for_each(|hosts| hosts.retain(|host| !host.name.contains('/')));
-            let mut seen = BTreeSet::new();
-            let repeated = by_site.values().flatten().filter(|host| !seen.insert(&host.name));
-            names.repeated = repeated.map(|host| host.name.clone()).collect();
-            for (site, hosts) in &mut by_site {
-                for host in hosts {
-                    host.name = names.of(site, &host.name);
-                    host.given_labels.insert(SITE.into(), (*site).into());
-                }
-            }
-        }
-        (names, by_site.into_values().flatten().collect())
+    pub(crate) fn of(hosts: &[Host]) -> Self {
+        let mut nodes: Vec<_> = hosts.iter().map(|host| &host.id.node).collect();
+        nodes.sort();
+        Self(nodes.windows(2).filter(|pair| pair[0] == pair[1]).map(|pair| pair[0].clone()).collect())
     }
 
-    /// The planner's name for a Node of the site with this id.
-    pub(crate) fn of(&self, site: &str, node: &str) -> String {
-        if self.repeated.contains(node) { format!("{site}/{node}") } else { node.into() }
+    /// The Node's name, or `site/name` if that alone would not tell.
+    pub fn show<'a>(&self, host: &'a HostId) -> Cow<'a, str> {
+        if self.0.contains(&host.node) {
+            format!("{}/{}", host.site.name, host.node).into()
+        } else {
+            (*host.node).into()
+        }
     }
 }

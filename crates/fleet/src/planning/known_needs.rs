@@ -26,7 +26,7 @@ impl KnownNeeds {
     /// For a pool's blueprint, which names no VM.
     pub(crate) fn of(&self, site: &Site, blueprint: &Blueprint) -> Result<Needs, Finding> {
         let question = Question {
-            inventory: Arc::as_ptr(&site.inventory).cast(),
+            inventory: Arc::as_ptr(&site.inventory.renderer).cast(),
             namespace: blueprint.id.namespace.clone(),
             architecture: blueprint.architecture,
             persistent_addresses: blueprint.persistent_addresses,
@@ -36,7 +36,7 @@ impl KnownNeeds {
         if let Some((.., needs)) = known.iter().find(|(asked, spec, _)| *asked == question && spec == blueprint.spec) {
             return Ok(needs.clone());
         }
-        let needs = site.inventory.needs(blueprint)?;
+        let needs = site.inventory.renderer.needs(blueprint)?;
         if !needs.has_own_spread {
             known.truncate(REMEMBERED - 1);
             known.push_front((question, blueprint.spec.clone(), needs.clone()));

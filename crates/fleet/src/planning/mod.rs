@@ -10,16 +10,17 @@
 
 pub(crate) mod batched;
 pub(crate) mod claims;
-pub(crate) mod held_room;
 pub(crate) mod host_names;
 pub(crate) mod known_needs;
 pub(crate) mod pending;
 pub(crate) mod place;
+pub(crate) mod policy;
 pub(crate) mod pool;
 pub(crate) mod refusals;
 pub(crate) mod region;
 pub(crate) mod relations;
 pub(crate) mod request;
+pub(crate) mod reservations;
 pub(crate) mod reviewed;
 pub(crate) mod site_needs;
 pub(crate) mod sorted;

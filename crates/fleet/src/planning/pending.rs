@@ -2,29 +2,29 @@
 
 use std::collections::BTreeMap;
 
-use berth_placement::{Host, Resources, Shape, admits};
+use berth_placement::{Host, HostId, Resources, Shape, admits};
 
 use super::{place::Placed, sorted::SortedPool};
 
 /// What pending machines will take from each host, and each pool's machines of one revision there.
 #[derive(Default)]
 struct Promises {
-    resources: BTreeMap<String, Resources>,
-    peers: BTreeMap<(usize, String, String), u32>,
+    resources: BTreeMap<HostId, Resources>,
+    peers: BTreeMap<(usize, String, HostId), u32>,
 }
 
 impl Promises {
     fn add(&mut self, pool: usize, placed: &Placed) {
-        let Some(host) = &placed.place.host else { return };
-        if let Some(shape) = &placed.shape {
-            self.resources.entry(host.clone()).or_default().add_all(&shape.request);
+        for reservation in placed.reservations() {
+            self.resources.entry(reservation.host).or_default().add_all(&reservation.request);
         }
+        let Some(host) = &placed.place.host else { return };
         *self.peers.entry((pool, placed.place.revision.clone(), host.clone())).or_default() += 1;
     }
 
     fn can_take(&self, host: &Host, pool: usize, revision: &str, shape: &Shape) -> bool {
-        let promised = |resource| self.resources.get(&host.name).map_or(0, |promised| promised.get(resource));
-        let peers = || *self.peers.get(&(pool, revision.into(), host.name.clone())).unwrap_or(&0);
+        let promised = |resource| self.resources.get(&host.id).map_or(0, |promised| promised.get(resource));
+        let peers = || *self.peers.get(&(pool, revision.into(), host.id.clone())).unwrap_or(&0);
         shape.request.iter().all(|(resource, needed)| {
             host.used.get(resource) + promised(resource) + needed <= host.allocatable.get(resource)
         }) && shape.max_per_host.is_none_or(|limit| peers() < limit)
@@ -37,7 +37,7 @@ impl Promises {
 /// If it was left to the scheduler, that host was only a guess, so it is counted on another: counted where it cannot
 /// be, it would make room appear elsewhere. If the scheduler has refused it, it is planned again. One that is refused
 /// for a reason that Berth cannot see keeps its place, or it would be replaced for ever.
-pub(crate) fn review(hosts: &[Host], pools: &mut [SortedPool]) {
+pub(crate) fn review(hosts: &[Host], pools: &mut [&mut SortedPool]) {
     if hosts.is_empty() || !pools.iter().flat_map(|sorted| &sorted.state.placed).any(|placed| placed.is_pending) {
         return;
     }
@@ -45,7 +45,7 @@ pub(crate) fn review(hosts: &[Host], pools: &mut [SortedPool]) {
     for (pool, sorted) in pools.iter().enumerate() {
         sorted.state.placed.iter().filter(|placed| !placed.is_pending).for_each(|placed| promises.add(pool, placed));
     }
-    let by_name: BTreeMap<_, _> = hosts.iter().map(|host| (&host.name, host)).collect();
+    let by_name: BTreeMap<_, _> = hosts.iter().map(|host| (&host.id, host)).collect();
     let mut displaced = Vec::new();
     for is_steered in [true, false] {
         for (pool, sorted) in pools.iter().enumerate() {
@@ -69,14 +69,14 @@ pub(crate) fn review(hosts: &[Host], pools: &mut [SortedPool]) {
     // From the back, so that removing one shifts none that is still to come.
     displaced.sort_unstable();
     for (pool, at) in displaced.into_iter().rev() {
-        let sorted = &mut pools[pool];
+        let sorted = &mut *pools[pool];
         let placed = &mut sorted.state.placed[at];
         let Some(shape) = &placed.shape else { continue };
         let mut in_zone = hosts
             .iter()
-            .filter(|host| !placed.is_steered() && host.zone(sorted.state.tenant.zone_key()) == placed.place.zone);
+            .filter(|host| !placed.is_steered() && sorted.state.tenant.zone_key().of(host) == placed.place.zone);
         match in_zone.find(|host| promises.can_take(host, pool, &placed.place.revision, shape)) {
-            Some(host) => placed.place.host = Some(host.name.clone()),
+            Some(host) => placed.place.host = Some(host.id.clone()),
             None if placed.is_refused => {
                 sorted.unplaced.extend(
                     sorted.state.placed.remove(at).place.machine.map(|(member, decision)| (member, decision.vm)),

@@ -1,9 +1,9 @@
 //! One machine's place.
 
 use berth_model::{Anchor, Vm, VmState};
-use berth_placement::{self as placement, Reservation, Shape};
+use berth_placement::{self as placement, HostId, Reservation, Shape};
 
-use crate::pools::{decision::Decision, member::Member};
+use crate::{pools::member::Member, records::decision::Decision};
 
 /// Where a machine is or will be.
 #[derive(Debug, Clone)]
@@ -16,14 +16,23 @@ pub struct Place {
     pub is_new: bool,
     /// See [`Member::revision`].
     pub revision: String,
-    /// Where it is or will be.
+    /// The zone in which it is or will be.
     pub zone: String,
-    /// The same, by the planner's name; `None` if hosts cannot be read, or the VM is off.
-    pub host: Option<String>,
+    /// Its host; `None` if its VM is off, or has yet to start where hosts cannot be read.
+    pub host: Option<HostId>,
+    /// Where it or its successor is to go, while it leaves that host.
+    pub(crate) destination: Option<Box<Destination>>,
     /// How far along it is.
     pub state: PlaceState,
     /// Its VM, if there is one.
     pub vm: Option<Vm>,
+}
+
+/// The room that an evacuation has been promised.
+#[derive(Debug, Clone)]
+pub(crate) struct Destination {
+    pub zone: String,
+    pub reservation: Reservation,
 }
 
 /// How far along a machine is.
@@ -38,9 +47,18 @@ pub enum PlaceState {
 }
 
 impl Place {
+    /// A machine that is on its way counts among its peers where it is going.
     pub(crate) fn to_member(&self) -> placement::Member {
-        let (id, revision, zone, host) = (self.id.clone(), self.revision.clone(), self.zone.clone(), self.host.clone());
-        placement::Member { id, revision, zone, host, reserved: None }
+        let (zone, host) = match &self.destination {
+            Some(destination) => (&destination.zone, Some(&destination.reservation.host)),
+            None => (&self.zone, self.host.as_ref()),
+        };
+        placement::Member {
+            id: self.id.clone(),
+            revision: self.revision.clone(),
+            zone: zone.clone(),
+            host: host.cloned(),
+        }
     }
 
     /// Whether Cluster API is removing the machine.
@@ -83,14 +101,5 @@ impl Placed {
 
     pub(crate) fn is_steered(&self) -> bool {
         self.is_pending && self.place.machine.as_ref().is_some_and(|(_, decision)| decision.steered_host().is_some())
-    }
-
-    pub(crate) fn to_member(&self) -> placement::Member {
-        let reserve = |shape: &Shape| Reservation {
-            request: shape.request.clone(),
-            disks: shape.disks.clone(),
-            steered: self.is_steered(),
-        };
-        placement::Member { reserved: self.shape.as_ref().map(reserve), ..self.place.to_member() }
     }
 }

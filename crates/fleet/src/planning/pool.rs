@@ -25,7 +25,8 @@ pub(crate) type Unplaced = (Member, String);
 
 impl<'a> PoolState<'a> {
     pub(crate) fn id(&self) -> PoolId {
-        let (namespace, cluster) = (self.tenant.namespace().into(), self.tenant.name().into());
+        let namespace = self.tenant.namespace().into();
+        let cluster = self.tenant.name().into();
         PoolId { namespace, cluster, name: self.spec.name.clone(), kind: self.spec.kind.to_string() }
     }
 

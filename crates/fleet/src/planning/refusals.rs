@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use berth_api::Reason;
 use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
 
-use super::{place::Placed, pool::PoolState, region::Policy, sorted::SortedPool};
+use super::{place::Placed, policy::Policy, pool::PoolState, sorted::SortedPool};
 use crate::pools::{member::Member, trouble::of_machine};
 
 /// Stored in the pool's record.

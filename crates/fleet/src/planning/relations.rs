@@ -6,7 +6,7 @@ use berth_api::{PoolKind, Reason};
 use berth_model::{ObjectKey, key_of};
 use berth_placement::{Pool, PoolId, Zoning};
 
-use super::{batched::BatchedPool, region::Policy};
+use super::{batched::BatchedPool, policy::Policy};
 
 /// Resolves the names in `sameZoneAs` and `apartFrom`, and gives each pool's view for the planner.
 pub(crate) fn link_pools(pools: &mut [BatchedPool], policy: &Policy) -> Vec<Pool> {
@@ -21,10 +21,8 @@ pub(crate) fn link_pools(pools: &mut [BatchedPool], policy: &Policy) -> Vec<Pool
     let link = |pool: &mut BatchedPool| {
         let placement = pool.placement().cloned().unwrap_or_default();
         let find = |name: &String| named.get(&key(pool, name)).cloned();
-        let (same_zone_as, apart_from) = (
-            placement.same_zone_as.iter().filter_map(find).collect(),
-            placement.apart_from.iter().filter_map(find).collect(),
-        );
+        let same_zone_as = placement.same_zone_as.iter().filter_map(find).collect();
+        let apart_from = placement.apart_from.iter().filter_map(find).collect();
         // Choosing a zone before the other pool exists could make the rule impossible to keep.
         if let Some(absent) = placement.same_zone_as.iter().find(|name| find(name).is_none())
             && pool.zoning(policy) == Zoning::Open

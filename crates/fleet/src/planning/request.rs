@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use berth_api::names;
-use berth_placement::{Input, Pool, Zoning};
+use berth_placement::{Input, Pool, Reservation, SiteId, Zoning};
 
 use super::{
     batched::BatchedPool,
@@ -19,30 +19,27 @@ pub(crate) struct PlanRequest<'a> {
     pub pools: Vec<BatchedPool<'a>>,
     pub input: Input,
     pub mode: Mode,
-    /// Whether any two hosts differ in their CPU.
+    /// Whether a CPU model must be chosen for some new machine.
     pub cpus_differ: bool,
     pub names: Arc<HostNames>,
-    /// By id.
-    pub sites_that_pin: BTreeSet<String>,
+    pub sites_that_pin: BTreeSet<SiteId>,
 }
 
-pub(crate) fn request<'a>(region: Region, mut pools: Vec<BatchedPool<'a>>) -> PlanRequest<'a> {
+/// `others` are the reservations of the region's tenants that are not planned this time.
+pub(crate) fn request<'a>(region: Region, mut pools: Vec<BatchedPool<'a>>, others: &[Reservation]) -> PlanRequest<'a> {
     claims::share_out(&mut pools);
     let sites_that_pin = region.sites_that_pin();
+    let takes_cpu_model =
+        |pool: &BatchedPool| pool.asked_batches().any(|(_, batch, needs)| needs.takes_cpu_model && batch.wanted() > 0);
+    let cpus_differ = pools.iter().any(takes_cpu_model) && region.cpus_differ();
     let input = Input {
+        reservations: pools.iter().flat_map(BatchedPool::reservations).chain(others.iter().cloned()).collect(),
         pools: relations::link_pools(&mut pools, region.policy),
         free_volumes: region.free_volumes(),
         hosts: region.hosts,
         can_pin: !sites_that_pin.is_empty(),
     };
-    PlanRequest {
-        pools,
-        input,
-        mode: region.mode,
-        cpus_differ: region.cpus_differ,
-        names: region.names,
-        sites_that_pin,
-    }
+    PlanRequest { pools, input, mode: region.mode, cpus_differ, names: region.names, sites_that_pin }
 }
 
 /// On a backend with groups, a pool that keeps to one zone names the others that do, pinned ones included.
@@ -50,7 +47,7 @@ pub(crate) fn zone_rivals(request: &PlanRequest) -> Vec<Option<Vec<String>>> {
     /// The list is stored with each machine and written on its VM.
     const MOST: usize = 32;
     let has_one_zone = |(batched, pool): &(&BatchedPool, &Pool)| {
-        batched.state.tenant.backend().abilities().has_groups
+        batched.state.tenant.backend().platform.abilities().has_groups
             && !pool.control_plane
             && (pool.zoning != Zoning::Spread || batched.zones.group_placement != GroupPlacement::Outside)
     };

@@ -14,10 +14,16 @@ pub(crate) struct ReviewedPool<'a> {
     pub zones: ZoneSearch,
 }
 
-pub(crate) fn review<'a>(region: &Region, mut pools: Vec<SortedPool<'a>>) -> Vec<ReviewedPool<'a>> {
-    pending::review(region.hosts(), &mut pools);
-    let of_tenants = pools.chunk_by_mut(|one, next| std::ptr::eq(one.state.tenant, next.state.tenant));
-    let searches: Vec<_> = of_tenants.flat_map(|pools| zone_search::review(pools, region.policy)).collect();
-    let review = |(SortedPool { state, unplaced }, zones)| ReviewedPool { state, unplaced, zones };
-    pools.into_iter().zip(searches).map(review).collect()
+/// Takes each tenant's pools.
+pub(crate) fn review<'a>(region: &Region, mut tenants: Vec<Vec<SortedPool<'a>>>) -> Vec<ReviewedPool<'a>> {
+    pending::review(region.hosts(), &mut Vec::from_iter(tenants.iter_mut().flatten()));
+    let of_tenant = |mut pools: Vec<SortedPool<'a>>| {
+        let searches = if pools.is_empty() { Vec::new() } else { zone_search::review(&mut pools, region.policy) };
+        pools.into_iter().zip(searches).map(|(SortedPool { state, unplaced }, zones)| ReviewedPool {
+            state,
+            unplaced,
+            zones,
+        })
+    };
+    tenants.into_iter().flat_map(of_tenant).collect()
 }

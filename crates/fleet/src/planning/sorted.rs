@@ -1,27 +1,28 @@
 //! The first stage: sorts each pool's machines into those that have a place and those that need one.
 
-use std::collections::BTreeMap;
+use std::{borrow::Cow, collections::BTreeMap};
 
 use berth_api::{Finding, Reason, keys, names};
-use berth_model::{Vm, VmState, name_of};
+use berth_model::{Vm, VmState, key_of, name_of};
 use kube::ResourceExt;
 
 use super::{
     place::{Place, PlaceState, Placed},
     pool::{PoolState, Unplaced},
     region::{Mode, Region},
-    site_needs::SiteNeeds,
     surplus::OverfullSets,
     vm_names::VmNames,
 };
-use crate::pools::{
-    decision::Decision,
-    management::{Management, is_paused},
-    member::Member,
-    reader::PoolReader,
-    site::{Site, find_vm},
-    tenant::Tenant,
-    trouble::{self, is_stuck},
+use crate::{
+    pools::{
+        management::{Management, is_paused},
+        member::Member,
+        reader::read_pools,
+        site::{Site, find_vm, vm_id},
+        tenant::Tenant,
+        trouble::{self, is_stuck},
+    },
+    records::decision::Decision,
 };
 
 pub(crate) struct SortedPool<'a> {
@@ -29,39 +30,36 @@ pub(crate) struct SortedPool<'a> {
     pub unplaced: Vec<Unplaced>,
 }
 
-/// The pools of one tenant stay together.
+/// One tenant's pools.
 pub(crate) fn sort<'a>(
     region: &Region,
     management: &'a Management,
-    tenants: &[&'a Tenant],
+    tenant: &'a Tenant,
     vm_names: &mut VmNames<'a>,
 ) -> Vec<SortedPool<'a>> {
-    let (mut reader, most_machines, mut pools) = (PoolReader::new(management), region.most_machines(), Vec::new());
-    for tenant in tenants {
-        let group = management.groups.get(tenant.namespace(), tenant.name());
-        let records = group.into_iter().flat_map(|group| &group.spec.pools);
-        let records: BTreeMap<_, _> = records.map(|record| ((record.kind, record.name.as_str()), record)).collect();
-        let mut overfull = None;
-        for mut spec in reader.pools(&tenant.cluster) {
-            if tenant.cluster.metadata.deletion_timestamp.is_some() {
-                spec.future = 0;
-            }
-            spec.cut_future(most_machines);
-            if region.mode == Mode::Preview {
-                spec.imagine_future(tenant.namespace());
-            }
-            let recorded = records.get(&(spec.kind, spec.name.as_str())).copied();
-            let (members, (placed, waiting, unready)) = (std::mem::take(&mut spec.members), Default::default());
-            let mut state = PoolState { tenant, spec, recorded, placed, waiting, unready };
-            state.placed.reserve(members.len());
-            let mut unplaced: Vec<_> =
-                members.into_iter().filter_map(|member| state.add(region, vm_names, member)).collect();
-            if region.mode == Mode::Reconcile && !unplaced.is_empty() {
-                let find = || OverfullSets::find(management, tenant.namespace(), reader.machines(&tenant.cluster));
-                overfull.get_or_insert_with(find).defer(&mut state, &mut unplaced);
-            }
-            pools.push(SortedPool { state, unplaced });
+    let cluster = key_of(&*tenant.cluster);
+    let records = management.groups.by_key(&cluster).into_iter().flat_map(|group| &group.spec.pools);
+    let records: BTreeMap<_, _> = records.map(|record| ((record.kind, record.name.as_str()), record)).collect();
+    let mut overfull = None;
+    let mut pools = Vec::new();
+    for mut spec in read_pools(management, &tenant.cluster) {
+        if tenant.cluster.metadata.deletion_timestamp.is_some() {
+            spec.future = 0;
         }
+        spec.cut_future(region.most_machines);
+        if region.mode == Mode::Preview {
+            spec.imagine_future(tenant.namespace());
+        }
+        let recorded = records.get(&(spec.kind, spec.name.as_str())).copied();
+        let members = std::mem::take(&mut spec.members);
+        let placed = Vec::with_capacity(members.len());
+        let mut state = PoolState { tenant, spec, recorded, placed, waiting: Vec::new(), unready: Vec::new() };
+        let mut unplaced: Vec<_> =
+            members.into_iter().filter_map(|member| state.add(region, vm_names, member)).collect();
+        if region.mode == Mode::Reconcile && !unplaced.is_empty() {
+            overfull.get_or_insert_with(|| OverfullSets::find(management, &cluster)).defer(&mut state, &mut unplaced);
+        }
+        pools.push(SortedPool { state, unplaced });
     }
     pools
 }
@@ -129,6 +127,7 @@ impl<'a> PoolState<'a> {
             machine: Some((member, decision)),
             state: PlaceState::Pending,
             host: None,
+            destination: None,
             vm: None,
             is_new: false,
         };
@@ -145,8 +144,11 @@ impl<'a> PoolState<'a> {
         is_new: bool,
     ) {
         let tenant = self.tenant;
-        let id = names::machine_id(tenant.namespace(), name_of(&*member.machine));
-        let counted = region.counted_on(site, &id).map(str::to_owned);
+        let vm_id = vm
+            .as_ref()
+            .map_or_else(|| Cow::Owned(vm_id(&member.machine, &site.vm_namespace, "")), |vm| Cow::Borrowed(&vm.id));
+        let counted = region.counted_on(site, &vm_id).map(str::to_owned);
+        let id = vm_id.machine.clone();
         let has_run = member.has_run();
         // Files may hold a BerthMachine without its VM. The manager clears this host when a VM is lost.
         let reported =
@@ -170,20 +172,22 @@ impl<'a> PoolState<'a> {
             _ => PlaceState::Pending,
         };
         let host = actual.clone().or(decision.assignment.host.clone().filter(|_| !has_run));
-        let host = host.map(|node| region.names.of(&site.id, &node));
+        let host = host.map(|node| site.id.host(&node));
         let zone_of_vm = match &vm {
             // Where zones are tried, a VM may still be in the last one.
-            Some(vm) if !site.inventory.abilities().has_hosts => Some(vm.zone.as_deref().unwrap_or_default()),
+            Some(vm) if !site.inventory.platform.abilities().has_hosts => Some(vm.zone.as_deref().unwrap_or_default()),
             Some(vm) if has_run || decision.is_for_any_zone => vm.zone.as_deref(),
             _ => None,
         };
         let zone = tenant.zone_of(site, actual.as_deref()).or(zone_of_vm).unwrap_or(&decision.zone).to_owned();
 
-        let is_uncounted = counted.is_none() && host.is_some() && !region.hosts().is_empty();
+        let is_uncounted = counted.is_none() && host.is_some() && !site.id.is_unseen && !region.hosts().is_empty();
         let shape = is_uncounted
             .then(|| tenant.needs_of(&member, &decision).ok())
             .flatten()
-            .map(|needs| SiteNeeds { tenant, names: &region.names }.on(site, needs.shape));
+            .map(|needs| site.localise(needs.shape));
+        let destination =
+            vm.as_ref().and_then(|vm| self.destination(region, (&member, &decision), vm, counted.is_some()));
         let is_refused = !has_run
             && !member.is_deleting
             && vm.as_ref().is_some_and(|vm| matches!(vm.state, VmState::Unschedulable(_)));
@@ -197,6 +201,7 @@ impl<'a> PoolState<'a> {
                 id,
                 zone,
                 host,
+                destination,
                 state,
                 revision: member.revision.clone(),
                 machine: Some((member, decision)),

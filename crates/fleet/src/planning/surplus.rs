@@ -2,12 +2,9 @@
 //! their places. Placed, they would take other pools' room, and a Spread pool's survivors could share one zone. So
 //! the set's new machines wait, and the pool holds room for only as many as it wants.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
-};
+use std::collections::{BTreeMap, BTreeSet};
 
-use berth_api::capi::Machine;
+use berth_model::ObjectKey;
 
 use super::pool::{PoolState, Unplaced};
 use crate::pools::{
@@ -19,18 +16,18 @@ use crate::pools::{
 pub(crate) struct OverfullSets<'a>(BTreeSet<&'a str>);
 
 impl<'a> OverfullSets<'a> {
-    pub(crate) fn find(management: &Management, namespace: &str, machines: &[&'a Arc<Machine>]) -> Self {
+    pub(crate) fn find(management: &'a Management, cluster: &ObjectKey) -> Self {
         // A Machine that is leaving still weighs on its zone, so it counts. A healthy one does not, since its drain
         // may need the very machine that would wait for it.
-        let counted = machines
-            .iter()
-            .copied()
+        let counted = management
+            .machines
+            .of_cluster(cluster)
             .filter(|machine| machine.metadata.deletion_timestamp.is_none() || machine.status.is_unhealthy);
         let mut sizes: BTreeMap<&str, u32> = BTreeMap::new();
         for set in counted.filter_map(|machine| owner_named(&**machine, "MachineSet")) {
             *sizes.entry(set).or_default() += 1;
         }
-        let wanted = |set: &str| management.sets.get(namespace, set)?.spec.replicas;
+        let wanted = |set: &str| management.sets.get(&cluster.namespace, set)?.spec.replicas;
         sizes.retain(|set, size| wanted(set).is_some_and(|wanted| *size > wanted));
         Self(sizes.into_keys().collect())
     }

@@ -1,35 +1,54 @@
 //! Which machine has which VM name, among all the Clusters of a region. A machine has its name on all of its sites.
 
-use std::{
-    borrow::Cow,
-    collections::{BTreeSet, HashMap},
-    sync::Arc,
+use std::{borrow::Cow, collections::HashMap, sync::Arc};
+
+use berth_api::{BerthMachine, Finding, Reason, names};
+use berth_model::{ObjectKey, key_of, name_of, namespace_of};
+
+use crate::{
+    pools::{management::Management, member::Member, tenant::Tenant},
+    records::decision::Decision,
 };
-
-use berth_api::{BerthMachine, Finding, Reason, keys, names};
-use berth_model::{key_of, name_of, namespace_of};
-use kube::ResourceExt;
-
-use crate::pools::{decision::Decision, management::Management, member::Member, tenant::Tenant};
 
 /// The holder of each name, by the site's id and the VM's namespace and name.
 type Holders<'a> = HashMap<(&'a str, &'a str, Cow<'a, str>), Cow<'a, Arc<BerthMachine>>>;
 
+/// Where a Cluster's VMs are.
+#[derive(Debug, Clone)]
+pub(crate) struct VmHomes {
+    cluster: ObjectKey,
+    /// Each site's name, and the namespace there.
+    homes: Vec<(Arc<str>, String)>,
+}
+
+impl VmHomes {
+    pub(crate) fn of(tenant: &Tenant) -> Self {
+        let homes = tenant.sites().iter().map(|site| (site.id.name.clone(), site.vm_namespace.clone()));
+        Self { cluster: key_of(&*tenant.cluster), homes: homes.collect() }
+    }
+
+    /// Whether the names of their VMs could collide.
+    pub(crate) fn meets(&self, other: &Self) -> bool {
+        self.homes.iter().any(|home| other.homes.contains(home))
+    }
+}
+
 pub(crate) struct VmNames<'a> {
     management: &'a Management,
-    tenants: &'a [Tenant],
+    clusters: &'a [VmHomes],
     /// Read at the first claim, since most runs have none.
     holders: Option<Holders<'a>>,
 }
 
 impl<'a> VmNames<'a> {
-    pub(crate) fn new(management: &'a Management, tenants: &'a [Tenant]) -> Self {
-        Self { management, tenants, holders: None }
+    /// `clusters` must be all whose names could collide with one that is claimed.
+    pub(crate) fn new(management: &'a Management, clusters: &'a [VmHomes]) -> Self {
+        Self { management, clusters, holders: None }
     }
 
     /// Gives a machine its VM name, unless an earlier machine has it.
     pub(crate) fn claim(&mut self, tenant: &'a Tenant, member: &Member) -> Result<String, Finding> {
-        let holders = self.holders.get_or_insert_with(|| stored_holders(self.management, self.tenants));
+        let holders = self.holders.get_or_insert_with(|| stored_holders(self.management, self.clusters));
         let mut name = tenant.wanted_vm_name(member)?;
         let holder_of = |name: &String| keys_of(tenant, name.clone().into()).find_map(|key| holders.get(&key));
         if holder_of(&name).is_some_and(|holder| namespace_of(&***holder) != tenant.namespace()) {
@@ -47,19 +66,17 @@ impl<'a> VmNames<'a> {
 }
 
 fn keys_of<'a>(tenant: &'a Tenant, name: Cow<'a, str>) -> impl Iterator<Item = (&'a str, &'a str, Cow<'a, str>)> {
-    tenant.sites().iter().map(move |site| (&*site.id, &*site.vm_namespace, name.clone()))
+    tenant.sites().iter().map(move |site| (&*site.id.name, &*site.vm_namespace, name.clone()))
 }
 
-fn stored_holders<'a>(management: &'a Management, tenants: &'a [Tenant]) -> Holders<'a> {
-    let by_cluster: HashMap<_, _> =
-        tenants.iter().map(|tenant| ((tenant.namespace(), tenant.name()), tenant)).collect();
-    let namespaces: BTreeSet<_> = tenants.iter().map(Tenant::namespace).collect();
-    let machines = namespaces.into_iter().flat_map(|namespace| management.berth_machines.in_namespace(namespace));
-    let held_names = |machine: &'a Arc<BerthMachine>| {
-        let cluster = (namespace_of(&**machine), machine.labels().get(keys::capi::CLUSTER_NAME)?.as_str());
-        Some(
-            keys_of(by_cluster.get(&cluster)?, Decision::vm_of(machine)?).map(move |key| (key, Cow::Borrowed(machine))),
-        )
-    };
-    machines.filter_map(held_names).flatten().collect()
+fn stored_holders<'a>(management: &'a Management, clusters: &'a [VmHomes]) -> Holders<'a> {
+    let mut holders = Holders::new();
+    for VmHomes { cluster, homes } in clusters {
+        for machine in management.berth_machines.of_cluster(cluster) {
+            let Some(name) = Decision::vm_of(machine) else { continue };
+            let keys = homes.iter().map(|(site, namespace)| (&**site, namespace.as_str(), name.clone()));
+            holders.extend(keys.map(|key| (key, Cow::Borrowed(machine))));
+        }
+    }
+    holders
 }

@@ -1,6 +1,8 @@
 //! Room that is held for machines that cannot start goes to those that can.
 
-use berth_placement::{Input, Plan, Reservation, plan};
+use std::collections::BTreeSet;
+
+use berth_placement::{Input, Plan, plan};
 
 use super::{
     batched::{BatchRequest, BatchedPool},
@@ -19,7 +21,8 @@ pub(crate) struct Planned<'a> {
 /// Pools are planned from their wanted replicas, so that one whose Machines come late still finds room. Only if that
 /// leaves out a machine that could start now is the plan made again, with the pools that have none such last.
 pub(crate) fn plan_fairly(mut request: PlanRequest) -> Planned {
-    let (input, pools) = (&mut request.input, &request.pools);
+    let input = &mut request.input;
+    let pools = &request.pools;
     let startable: Vec<Vec<usize>> = pools.iter().map(|asked| startable(asked, request.mode)).collect();
     let is_idle = |at: usize| startable[at].iter().all(|count| *count == 0);
     for (at, (pool, asked)) in input.pools.iter_mut().zip(pools).enumerate() {
@@ -36,11 +39,12 @@ pub(crate) fn plan_fairly(mut request: PlanRequest) -> Planned {
         return Planned { request, plan: first };
     }
 
-    let (mut fairer, mut has_changed) = (input.clone(), false);
-    for (at, (pool, asked)) in fairer.pools.iter_mut().zip(pools).enumerate() {
+    let mut fairer = input.clone();
+    let mut has_changed = false;
+    for (at, pool) in fairer.pools.iter_mut().enumerate() {
         // A control plane's Machines come one at a time, and its own workers must not crowd the later ones out.
         let is_its_workers =
-            |other: usize| std::ptr::eq(pools[other].state.tenant, asked.state.tenant) && !is_idle(other);
+            |other: usize| input.pools[other].id.cluster_key() == input.pools[at].id.cluster_key() && !is_idle(other);
         let is_needed = pool.control_plane && (0..pools.len()).any(is_its_workers);
         let holds_room =
             || first.pool(&pool.id).iter().flat_map(|pool| &pool.batches).any(|batch| !batch.slots.is_empty());
@@ -48,10 +52,11 @@ pub(crate) fn plan_fairly(mut request: PlanRequest) -> Planned {
             has_changed |= holds_room();
             pool.yields = true;
         }
-        for (member, _) in pool.members.iter_mut().zip(&asked.state.placed).filter(|(_, placed)| placed.is_stalled) {
-            has_changed |= member.reserved.replace(Reservation::default()).is_some();
-        }
     }
+    let stalled = pools.iter().flat_map(|asked| &asked.state.placed).filter(|placed| placed.is_stalled);
+    let stalled: BTreeSet<_> = stalled.map(|placed| &placed.place.id).collect();
+    fairer.reservations.retain(|reserved| !stalled.contains(&reserved.machine));
+    has_changed |= fairer.reservations.len() < input.reservations.len();
     if has_changed {
         let second = plan(&fairer);
         if left_out(&fairer, &second) < left_out(input, &first) {
@@ -67,5 +72,5 @@ fn startable(pool: &BatchedPool, mode: Mode) -> Vec<usize> {
         let ready = batch.members.iter().filter(|(member, _)| mode.starts(pool.state.tenant, member));
         ready.count().min(batch.allowed() as usize)
     };
-    pool.batches.iter().filter(|batch| batch.needs.is_ok()).map(count).collect()
+    pool.asked_batches().map(|(_, batch, _)| count(batch)).collect()
 }

@@ -13,7 +13,7 @@ use berth_api::{Finding, PoolKind, Reason};
 use berth_model::{Anchor, VmState};
 use k8s_openapi::jiff::Timestamp;
 
-use super::{place::Placed, pool::PoolState, refusals::Refusals, region::Policy, sorted::SortedPool};
+use super::{place::Placed, policy::Policy, pool::PoolState, refusals::Refusals, sorted::SortedPool};
 
 /// A VM that waits for the platform longer than this needs someone's attention.
 const LONG_WAIT: Duration = Duration::from_secs(600);
@@ -75,11 +75,12 @@ pub(crate) enum GroupPlacement {
 pub(crate) fn review(pools: &mut [SortedPool], policy: &Policy) -> Vec<ZoneSearch> {
     let start = |sorted @ SortedPool { state: pool, .. }: &SortedPool| {
         let has_zone = pool.spec.failure_domain.is_some() || pool.recorded.is_some_and(|record| record.zone.is_some());
-        let (offered, is_for_any_zone) = (open_zones(sorted), !policy.chooses_zones && !has_zone);
+        let offered = open_zones(sorted);
+        let is_for_any_zone = !policy.chooses_zones && !has_zone;
         ZoneSearch { offered, is_for_any_zone, ..ZoneSearch::default() }
     };
     let mut searches: Vec<_> = pools.iter().map(start).collect();
-    if pools.iter().any(|pool| pool.state.tenant.backend().abilities().has_hosts) {
+    if pools.iter().any(|pool| pool.state.tenant.backend().platform.abilities().has_hosts) {
         return searches;
     }
     for (pool, search) in pools.iter_mut().zip(&mut searches) {
@@ -104,7 +105,8 @@ pub(crate) fn review(pools: &mut [SortedPool], policy: &Policy) -> Vec<ZoneSearc
 
 /// The pool's zones, less those on sites that do not answer.
 fn open_zones(SortedPool { state: pool, unplaced }: &SortedPool) -> Option<BTreeSet<String>> {
-    let (tenant, mut zones) = (pool.tenant, pool.offered_zones()?);
+    let tenant = pool.tenant;
+    let mut zones = pool.offered_zones()?;
     zones.retain(|zone| tenant.site_of_zone(zone).is_ok());
     if pool.spec.kind == PoolKind::ControlPlane && tenant.sites().len() > 1 {
         let asked = unplaced.iter().filter_map(|(member, _)| member.failure_domain.clone());
@@ -128,14 +130,16 @@ fn time_waits(pool: &mut PoolState, search: &mut ZoneSearch, policy: &Policy) {
 
 /// Takes their places from the machines that can leave a zone that was given up, or a batch that has ended.
 fn leave(SortedPool { state: pool, unplaced }: &mut SortedPool, search: &mut ZoneSearch) {
-    let (refused, is_in_batch) = (search.refusals.zones.clone(), search.is_for_any_zone);
+    let refused = search.refusals.zones.clone();
+    let is_in_batch = search.is_for_any_zone;
     let should_leave = |placed: &Placed| match placed.is_zoneless() {
         true => !is_in_batch && !placed.has_run(),
         false => refused.contains(&placed.place.zone),
     };
     let is_leaving = |placed: &mut Placed| (should_leave(placed) || placed.is_provisional()) && can_leave(placed);
     for placed in pool.placed.extract_if(.., is_leaving) {
-        let (news, may_have_vm) = (why_it_leaves(&placed), placed.place.vm.is_some() || !placed.is_provisional());
+        let news = why_it_leaves(&placed);
+        let may_have_vm = placed.place.vm.is_some() || !placed.is_provisional();
         let Some((member, decision)) = placed.place.machine else { continue };
         if may_have_vm {
             search.leaving.insert(member.name.clone(), placed.place.zone);
@@ -176,7 +180,8 @@ fn stay(placed: &mut Placed) {
 }
 
 fn why_it_leaves(placed: &Placed) -> Option<Finding> {
-    let (vm, zone) = (placed.place.vm.as_ref().filter(|_| placed.is_refused)?, &placed.place.zone);
+    let vm = placed.place.vm.as_ref().filter(|_| placed.is_refused)?;
+    let zone = &placed.place.zone;
     Some(match &vm.state {
         VmState::Unschedulable(words) if !zone.is_empty() => {
             Reason::ZoneRefused.because(format!("zone {zone} refuses VM {}: {words}", vm.id.name))

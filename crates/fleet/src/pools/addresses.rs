@@ -14,10 +14,10 @@ use kube::{Resource, ResourceExt};
 use serde_json::{Value, json};
 
 use super::{
-    decision::Decision,
     site::{Site, vm_id},
     tenant::Tenant,
 };
+use crate::records::decision::Decision;
 
 /// One address that a machine needs in its zone.
 pub struct WantedAddress<'a> {
@@ -78,7 +78,8 @@ impl<'a> WantedAddress<'a> {
 
     /// Why a claim of this `age` has no address that can be read.
     pub fn why_unanswered(&self, claim: &IPAddressClaim, age: Duration) -> Finding {
-        let (pool, name) = (format!("{} {}", self.pool.kind, self.pool.name), &self.claim);
+        let pool = format!("{} {}", self.pool.kind, self.pool.name);
+        let name = &self.claim;
         match claim.status.refusal() {
             Some(refusal) if refusal.reason == "PoolExhausted" => Reason::AddressPoolExhausted
                 .because(format!("{pool} has no free address for network {}; enlarge it", self.network.name)),
@@ -142,7 +143,7 @@ impl<'a> WantedAddress<'a> {
         });
         let on_site = |site: &Site| {
             let id = vm_id(machine, &site.vm_namespace, "");
-            let vm = site.inventory.vm_with_address(&id, self.network.multus.as_deref(), address)?;
+            let vm = site.inventory.vms.vm_with_address(&id, self.network.multus.as_deref(), address)?;
             Some(format!("VM {vm}"))
         };
         let has_it = |other: &&BerthMachine| {
@@ -250,7 +251,8 @@ mod tests {
             (json!({"deprecated": {"v1beta1": refusal("PoolExhausted")}}), 0, Reason::AddressPoolExhausted),
             (refusal("PoolNotReady"), 0, Reason::AddressNotAllocated),
         ] {
-            let (claim, machine) = (serde_json::from_value(json!({"status": status})).unwrap(), machine());
+            let claim = serde_json::from_value(json!({"status": status})).unwrap();
+            let machine = machine();
             let finding = WantedAddress::all(&machine, "east")[0].why_unanswered(&claim, Duration::from_secs(seconds));
             assert_eq!(finding.reason, expected, "{status}");
             assert!(finding.message.contains("Pool e "), "{}", finding.message);

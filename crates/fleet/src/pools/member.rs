@@ -47,7 +47,8 @@ impl Member {
 
     /// The planner's name for its pool.
     pub fn pool_id(&self) -> PoolId {
-        let (namespace, cluster) = (namespace_of(&*self.owner).into(), self.owner.spec.cluster_name.clone());
+        let namespace = namespace_of(&*self.owner).into();
+        let cluster = self.owner.spec.cluster_name.clone();
         PoolId { namespace, cluster, name: self.pool.clone(), kind: self.kind.to_string() }
     }
 

@@ -2,7 +2,6 @@
 
 pub(crate) mod addresses;
 pub(crate) mod control_planes;
-pub(crate) mod decision;
 pub(crate) mod drain_policy;
 pub(crate) mod management;
 pub(crate) mod member;

@@ -5,12 +5,8 @@ use std::{
     sync::Arc,
 };
 
-use berth_api::{
-    PoolKind,
-    capi::{Cluster, Machine, MachineDeployment, MachineSet},
-    keys::capi,
-};
-use berth_model::{name_of, namespace_of};
+use berth_api::{PoolKind, capi::Cluster, keys::capi};
+use berth_model::key_of;
 use kube::ResourceExt;
 
 use super::{
@@ -19,56 +15,13 @@ use super::{
     spec::{PoolSpec, declared, missing},
 };
 
-/// Goes through a namespace once, however many Clusters share it.
-pub(crate) struct PoolReader<'a> {
-    management: &'a Management,
-    /// By namespace, and then by Cluster.
-    parts: BTreeMap<&'a str, BTreeMap<&'a str, Parts<'a>>>,
-}
-
-/// The objects that name one Cluster.
-#[derive(Clone, Default)]
-struct Parts<'a> {
-    deployments: Vec<&'a MachineDeployment>,
-    sets: Vec<&'a MachineSet>,
-    machines: Vec<&'a Arc<Machine>>,
-}
-
-impl<'a> PoolReader<'a> {
-    pub(crate) fn new(management: &'a Management) -> Self {
-        Self { management, parts: BTreeMap::new() }
-    }
-
-    /// The control plane first, then by kind and name.
-    pub(crate) fn pools(&mut self, cluster: &'a Cluster) -> Vec<PoolSpec> {
-        read_pools(self.management, cluster, self.parts(cluster).clone())
-    }
-
-    pub(crate) fn machines(&mut self, cluster: &'a Cluster) -> &[&'a Arc<Machine>] {
-        &self.parts(cluster).machines
-    }
-
-    fn parts(&mut self, cluster: &'a Cluster) -> &Parts<'a> {
-        let Management { deployments, sets, machines, .. } = self.management;
-        let by_cluster = self.parts.entry(namespace_of(cluster)).or_insert_with_key(|namespace| {
-            let mut all = BTreeMap::<&str, Parts>::new();
-            for deployment in deployments.in_namespace(namespace) {
-                all.entry(&deployment.spec.cluster_name).or_default().deployments.push(deployment);
-            }
-            for set in sets.in_namespace(namespace) {
-                all.entry(&set.spec.cluster_name).or_default().sets.push(set);
-            }
-            for machine in machines.in_namespace(namespace) {
-                all.entry(&machine.spec.cluster_name).or_default().machines.push(machine);
-            }
-            all
-        });
-        by_cluster.entry(name_of(cluster)).or_default()
-    }
-}
-
-fn read_pools(management: &Management, cluster: &Cluster, parts: Parts) -> Vec<PoolSpec> {
-    let (namespace, Parts { deployments, mut sets, mut machines }) = (namespace_of(cluster), parts);
+/// A Cluster's pools: the control plane first, then by kind and name.
+pub(crate) fn read_pools(management: &Management, cluster: &Cluster) -> Vec<PoolSpec> {
+    let key = key_of(cluster);
+    let namespace = key.namespace.as_str();
+    let deployments: Vec<_> = management.deployments.of_cluster(&key).map(Arc::as_ref).collect();
+    let mut sets: Vec<_> = management.sets.of_cluster(&key).map(Arc::as_ref).collect();
+    let mut machines: Vec<_> = management.machines.of_cluster(&key).collect();
     let declared = declared(management, cluster, &deployments, &sets);
     let mut pools: BTreeMap<_, _> = declared.map(|pool| ((pool.kind, pool.name.clone()), pool)).collect();
 

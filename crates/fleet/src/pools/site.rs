@@ -1,9 +1,10 @@
 //! One infrastructure cluster, as one Cluster reaches it.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::collections::BTreeMap;
 
 use berth_api::{BerthCluster, BerthMachine, SiteName, keys, names};
 use berth_model::{Inventory, Vm, VmId, key_of, name_of, namespace_of};
+use berth_placement::{Labels, SiteId};
 use kube::ResourceExt;
 
 /// A site that answers.
@@ -12,24 +13,34 @@ pub struct Site {
     /// The Cluster's name for it.
     pub name: SiteName,
     /// The same for all Clusters on these hosts.
-    pub id: String,
+    pub id: SiteId,
     /// Where the Cluster's VMs are.
     pub vm_namespace: String,
     /// Hosts, disks and VMs, as far as the Cluster's credentials show them.
-    pub inventory: Arc<dyn Inventory>,
+    pub inventory: Inventory,
 }
 
 impl Site {
+    /// `id` must be the same for all Clusters on these hosts, and for no others.
+    pub fn new(name: SiteName, id: &str, vm_namespace: String, inventory: Inventory) -> Self {
+        Self { name, id: SiteId { name: id.into(), is_unseen: inventory.hosts.is_none() }, vm_namespace, inventory }
+    }
+
+    /// The labels of one of its Nodes, if those can be read.
+    pub(crate) fn host_labels(&self, node: &str) -> Option<&Labels> {
+        self.inventory.hosts.as_ref()?.labels(node)
+    }
+
     /// The machine's VM of this name.
     pub(crate) fn vm(&self, machine: &BerthMachine, name: &str) -> Option<Vm> {
-        self.inventory.vm(&vm_id(machine, &self.vm_namespace, name))
+        self.inventory.vms.vm(&vm_id(machine, &self.vm_namespace, name))
     }
 }
 
 /// The machine's VM by its label, on whichever site and under whichever name. That outranks any record of where it is.
 pub fn find_vm<'a>(sites: &'a [Site], machine: &BerthMachine) -> Option<(&'a Site, Vm)> {
     sites.iter().find_map(|site| {
-        let name = site.inventory.name_of_vm(&vm_id(machine, &site.vm_namespace, ""))?;
+        let name = site.inventory.vms.name_of_vm(&vm_id(machine, &site.vm_namespace, ""))?;
         Some((site, site.vm(machine, &name)?))
     })
 }
@@ -45,7 +56,8 @@ pub fn vm_id(machine: &BerthMachine, vm_namespace: &str, vm_name: &str) -> VmId 
 /// Where a BerthCluster's VMs are on a site. `of_kubeconfig` is the namespace in that kubeconfig's context, which counts
 /// only until one is recorded.
 pub fn vm_namespace(berth_cluster: &BerthCluster, site: &SiteName, of_kubeconfig: Option<String>) -> String {
-    let (external, recorded) = (berth_cluster.spec.infrastructure_of(site), || berth_cluster.recorded_namespace(site));
+    let external = berth_cluster.spec.infrastructure_of(site);
+    let recorded = || berth_cluster.recorded_namespace(site);
     let chosen = external.and_then(|external| external.namespace.clone().or_else(recorded).or(of_kubeconfig));
     chosen.unwrap_or_else(|| namespace_of(berth_cluster).into())
 }

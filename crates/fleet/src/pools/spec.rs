@@ -46,6 +46,11 @@ pub(crate) struct PoolSpec {
 }
 
 impl PoolSpec {
+    /// The revision of the machine that would replace `member`.
+    pub(crate) fn revision_after<'a>(&'a self, member: &'a Member) -> &'a str {
+        if self.kind == PoolKind::ControlPlane { &self.revision } else { &member.revision }
+    }
+
     pub(crate) fn new(kind: PoolKind, name: &str, template: Result<BerthMachineSpec, Finding>) -> Self {
         let (alias, failure_domain, revision, members, template_name) = Default::default();
         Self {
@@ -156,8 +161,8 @@ pub(crate) fn declared<'a>(
     let namespace = namespace_of(cluster);
     let control_plane = management.control_planes.of(cluster).and_then(|object| {
         let spec = &object.spec;
-        let (replicas, template) =
-            (spec.replicas.unwrap_or(1), template(management, namespace, &spec.infrastructure_ref)?);
+        let replicas = spec.replicas.unwrap_or(1);
+        let template = template(management, namespace, &spec.infrastructure_ref)?;
         Some(PoolSpec {
             replicas,
             future: replicas,

@@ -10,7 +10,7 @@ use berth_api::{
     names,
 };
 use berth_model::{Inventory, SharedId, key_of, name_of, namespace_of};
-use berth_placement::UNNAMED_ZONE;
+use berth_placement::{UNNAMED_ZONE, ZoneKey};
 
 use super::{control_planes::ControlPlanes, management::Management, site::Site};
 
@@ -31,7 +31,7 @@ pub struct Tenant {
     pub(crate) unreachable: BTreeMap<SiteName, Finding>,
     /// The sites that a zone names and whose hosts have no zone label, each with the zone that is all of it, if one is.
     unlabelled: BTreeMap<SiteName, Option<String>>,
-    zone_key: String,
+    zone_key: ZoneKey,
 }
 
 /// The port on which a Cluster's API servers listen. kubeadm takes no notice of `clusterNetwork.apiServerPort`.
@@ -56,24 +56,23 @@ impl Tenant {
         for site in &sites {
             let zones: Vec<_> = spec.zones_on(&site.name).collect();
             let is_named = !site.name.is_default() || zones.iter().any(|zone| zone.infrastructure.is_some());
-            if is_named && site.inventory.has_zones(&spec.zone_key) == Some(false) {
-                let is_alone = zones.len() == 1 && sites.iter().filter(|other| other.id == site.id).count() == 1;
+            if is_named && site.inventory.hosts.as_ref().is_some_and(|hosts| !hosts.has_zones(&spec.zone_key)) {
+                let is_alone =
+                    zones.len() == 1 && sites.iter().filter(|other| other.id.name == site.id.name).count() == 1;
                 unlabelled.insert(site.name.clone(), is_alone.then(|| zones[0].name.clone()));
             }
         }
         let mut tenant = Self {
             api_server_port: api_server_port(&cluster, &management.control_planes),
             site_records: management.site_records(&key_of(&*cluster), &berth_cluster).unwrap_or_default(),
-            zone_key: spec.zone_key.clone(),
+            zone_key: spec.zone_key.as_str().into(),
             cluster,
             berth_cluster,
             sites,
             unreachable,
             unlabelled,
         };
-        // Another Cluster may have another name for the same hosts.
-        let names: String = tenant.whole_sites().map(|(site, zone)| format!(" {}={zone}", site.id)).collect();
-        tenant.zone_key += &names;
+        tenant.zone_key.whole_sites = tenant.whole_sites().map(|(site, zone)| (site.id.clone(), zone.into())).collect();
         (!tenant.sites.is_empty()).then_some(tenant)
     }
 
@@ -92,8 +91,8 @@ impl Tenant {
         &self.berth_cluster.spec.zone_key
     }
 
-    /// The label under which the planner's hosts have its zones. It is that one, unless a whole site is a zone.
-    pub fn zone_key(&self) -> &str {
+    /// How it tells which zone a host is in.
+    pub fn zone_key(&self) -> &ZoneKey {
         &self.zone_key
     }
 
@@ -116,13 +115,13 @@ impl Tenant {
     }
 
     /// For questions that all sites of one backend answer alike.
-    pub fn backend(&self) -> &dyn Inventory {
-        &*self.sites[0].inventory
+    pub fn backend(&self) -> &Inventory {
+        &self.sites[0].inventory
     }
 
-    /// Whether it may read the hosts of every site that answers.
+    /// Whether it may read the hosts of any site that answers.
     pub fn sees_hosts(&self) -> bool {
-        self.sites.iter().all(|site| site.inventory.sees_hosts())
+        self.sites.iter().any(|site| site.inventory.hosts.is_some())
     }
 
     pub(crate) fn is_unlabelled(&self, site: &Site) -> bool {
@@ -136,7 +135,7 @@ impl Tenant {
 
     /// The zone of a Node, if that can be read.
     pub(crate) fn zone_of<'a>(&'a self, site: &'a Site, node: Option<&str>) -> Option<&'a str> {
-        let labels = site.inventory.host_labels(node?)?;
+        let labels = site.host_labels(node?)?;
         match self.unlabelled.get(&site.name) {
             Some(whole) => whole.as_deref(),
             None => Some(labels.get(self.zone_label()).map_or(UNNAMED_ZONE, String::as_str)),
@@ -145,7 +144,8 @@ impl Tenant {
 
     /// The declared zones, as far as the platform lists them; else those that it lists. `None` for any.
     pub(crate) fn offered_zones(&self, kind: PoolKind) -> Option<BTreeSet<String>> {
-        let (berth_cluster, listed) = (&self.berth_cluster, self.backend().listed_zones(&self.sites[0].vm_namespace));
+        let berth_cluster = &self.berth_cluster;
+        let listed = self.backend().platform.listed_zones(&self.sites[0].vm_namespace);
         if berth_cluster.spec.zones.is_empty() {
             return listed;
         }
@@ -160,19 +160,25 @@ impl Tenant {
     /// The zones in which no host is ready.
     pub fn dead_zones(&self) -> BTreeSet<String> {
         let on_site = |site: &Site| {
-            let mut zones = site.inventory.dead_zones(self.zone_label());
+            let mut zones =
+                site.inventory.hosts.as_ref().map(|hosts| hosts.dead_zones(self.zone_label())).unwrap_or_default();
             zones.retain(|zone| self.berth_cluster.spec.site_of_zone(zone) == site.name);
             zones
         };
-        let whole = self.whole_sites().filter(|(site, _)| site.inventory.is_dead()).map(|(_, zone)| zone.to_owned());
+        let whole = self
+            .whole_sites()
+            .filter(|(site, _)| site.inventory.hosts.as_ref().is_some_and(|hosts| hosts.are_dead()))
+            .map(|(_, zone)| zone.to_owned());
         self.sites.iter().flat_map(on_site).chain(whole).collect()
     }
 
     /// The failure domains among which a control plane's provider chooses.
     pub(crate) fn control_plane_zones(&self) -> Vec<String> {
-        let discovered = || self.site(&SiteName::default()).ok()?.inventory.zones(self.zone_label());
+        let discovered =
+            || Some(self.site(&SiteName::default()).ok()?.inventory.hosts.as_ref()?.zones(self.zone_label()));
         let offered = self.offered_zones(PoolKind::ControlPlane).map(Vec::from_iter);
-        let (mut zones, dead) = (offered.or_else(discovered).unwrap_or_default(), self.dead_zones());
+        let mut zones = offered.or_else(discovered).unwrap_or_default();
+        let dead = self.dead_zones();
         zones.retain(|zone| !dead.contains(zone) && self.site_of_zone(zone).is_ok());
         self.berth_cluster.spec.spread_over_sites(zones)
     }

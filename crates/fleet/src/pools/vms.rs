@@ -6,11 +6,12 @@ use berth_placement::{Disk, Fence, Labels, Rules, Selector, Steering, UNNAMED_ZO
 use kube::ResourceExt;
 
 use super::{
-    decision::Decision,
     member::Member,
     site::{Site, vm_id},
+    spec::PoolSpec,
     tenant::Tenant,
 };
+use crate::records::decision::Decision;
 
 impl Tenant {
     /// The VM that any machine of a pool would become.
@@ -63,7 +64,28 @@ impl Tenant {
     /// What the VM of a decided machine needs on its site.
     pub(crate) fn needs_of(&self, member: &Member, decision: &Decision) -> Result<Needs, Finding> {
         let site = self.site(&decision.site)?;
-        site.inventory.needs(&self.blueprint_of(site, member, decision))
+        site.inventory.renderer.needs(&self.blueprint_of(site, member, decision))
+    }
+
+    /// What the machine that replaces a decided one would need on `site`. A MachineSet makes another of the same spec, and
+    /// a control plane one of its present template.
+    pub(crate) fn needs_of_successor(
+        &self,
+        site: &Site,
+        pool: &PoolSpec,
+        member: &Member,
+        decision: &Decision,
+    ) -> Result<Needs, Finding> {
+        let spec = match member.kind {
+            PoolKind::ControlPlane => pool.template.as_ref().map_err(Clone::clone)?,
+            _ => &member.machine.spec,
+        };
+        let architecture = spec.architecture.unwrap_or(decision.architecture);
+        let mut blueprint =
+            self.blueprint(site, (member.kind, &member.pool), pool.revision_after(member), spec, architecture);
+        blueprint.cpu_model = decision.cpu_model.as_deref();
+        let needs = site.inventory.renderer.needs(&blueprint)?;
+        needs.obstacle.clone().map_or(Ok(needs), Err)
     }
 
     /// The name that a machine's template gives its VM.
@@ -86,10 +108,10 @@ impl Tenant {
         pin: Option<&str>,
     ) -> Result<Selector, Finding> {
         // Where no host has a zone, a fence would only strand the VM on the day that they get one.
-        let has_zones = || site.inventory.has_zones(self.zone_label()) == Some(true);
+        let has_zones = || site.inventory.hosts.as_ref().is_some_and(|hosts| hosts.has_zones(self.zone_label()));
         let zone = zone.filter(|zone| !self.is_unlabelled(site) && (*zone != UNNAMED_ZONE || has_zones()));
         let fence = Fence { zone_key: self.zone_label(), zone, architecture: architecture.as_str(), user, disks, pin };
-        match fence.selector(|| site.inventory.hosts().unwrap_or_default()) {
+        match fence.selector(|| site.inventory.hosts.as_ref().map(|hosts| hosts.list(&site.id)).unwrap_or_default()) {
             Ok(selector) if selector.is_nowhere() => Err(Reason::NoEligibleHost.because(
                 "the node affinity, the zone, the architecture and the hotplugged disks have no host in common",
             )),
@@ -127,7 +149,8 @@ impl Tenant {
                 "its address pools are for certain zones, and none of those is decided; give it a failureDomain",
             ));
         }
-        let (needs, mut affinities) = (site.inventory.needs(&blueprint)?, site.inventory.affinities(blueprint.spec)?);
+        let needs = site.inventory.renderer.needs(&blueprint)?;
+        let mut affinities = site.inventory.renderer.affinities(blueprint.spec)?;
         needs.obstacle.clone().map_or(Ok(()), Err)?;
         let assignment = &decision.assignment;
         let pin = if assignment.steering == Steering::Pin { assignment.host.as_deref() } else { None };
@@ -144,7 +167,7 @@ impl Tenant {
             PoolKind::ControlPlane => Rules::for_control_plane(fence, assignment),
             _ => Rules::for_worker(fence, assignment, needs.shape.max_per_host, needs.has_own_spread),
         };
-        Ok(site.inventory.render(&VmRequest {
+        Ok(site.inventory.renderer.render(&VmRequest {
             blueprint,
             zone: &decision.zone,
             planned_host: decision.steered_host(),

@@ -1,10 +1,10 @@
 //! One round of a rehearsal: what Berth decides is carried out, and then Cluster API has its turn.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::collections::BTreeMap;
 
 use berth_api::{BerthMachine, PoolKind, Reason, VirtualMachineGroup, capi::Machine, keys};
-use berth_model::{Vm, VmState, key_of, name_of};
-use berth_placement::{PoolId, node_name};
+use berth_model::{VmState, key_of, name_of};
+use berth_placement::{HostId, PoolId};
 use k8s_openapi::{
     apimachinery::pkg::apis::meta::v1::{OwnerReference, Time},
     jiff::Timestamp,
@@ -14,29 +14,27 @@ use serde_json::json;
 
 use super::{
     Rehearsal,
+    booting::Booter,
     cluster_api::{self, Change},
     forecast::{Action, Blockage, Step, ZoneChange},
+    inventory::ImaginedVm,
 };
 use crate::{
-    decisions::{
-        fence::refence,
-        outcome::{ClusterOutcome, Outcome, PoolOutcome},
-    },
-    disruption::{
-        assessment::direct,
-        drain::Order,
+    decisions::outcome::{ClusterOutcome, Outcome, PoolOutcome},
+    disruption::{assessment::direct, drain::Order, marks::marks, moves::Moves},
+    planning::place::{Place, PlaceState},
+    pools::{member::Member, reader::read_pools, site::Site, spec::PoolSpec, tenant::Tenant},
+    records::{
+        decision::Decision,
         evacuation::{Evacuation, Way},
-        moves::Moves,
     },
-    planning::{host_names::HostNames, place::PlaceState},
-    pools::{decision::Decision, member::Member, reader::PoolReader, site::vm_id, spec::PoolSpec, tenant::Tenant},
 };
 
 impl Rehearsal {
     /// Plays one round, and returns whether anything happened. Only the first `writes` of the machines that Berth
     /// decides are stored, as if the manager had been killed there.
     pub fn advance(&mut self, writes: usize) -> bool {
-        let outcome = self.outcome();
+        let outcome = self.plan_unrested();
         outcome.clusters.iter().for_each(|cluster| self.record(&cluster.tenant, &cluster.pools));
         self.start_machines(&outcome, writes)
             || self.restart_machines(&outcome)
@@ -53,48 +51,32 @@ impl Rehearsal {
     }
 
     fn start_machines(&mut self, outcome: &Outcome, writes: usize) -> bool {
-        let mut has_any = false;
-        let pools = outcome.pools();
-        let places =
-            pools.flat_map(|(cluster, pool)| pool.places.iter().map(move |place| (&cluster.tenant, pool, place)));
-        for (number, (tenant, pool, place)) in
-            places.filter(|(.., place)| place.state == PlaceState::Planned && place.machine.is_some()).enumerate()
-        {
-            has_any = true;
-            if number < writes
-                && let Some((member, decision)) = place.machine.as_ref()
-            {
-                self.boot(tenant, member, decision, place.host.as_deref());
-                self.note(Action::Start, &pool.id, member, place.host.clone());
+        let mut decided = 0;
+        for (cluster, pool) in outcome.pools() {
+            let mut booter = Booter::new(&cluster.tenant);
+            for place in pool.places.iter().filter(|place| place.state == PlaceState::Planned) {
+                let Some((member, decision)) = &place.machine else { continue };
+                decided += 1;
+                if decided <= writes {
+                    self.boot(&mut booter, member, decision, place.host.as_ref());
+                    self.note(Action::Start, &pool.id, member, place.host.clone());
+                }
             }
         }
-        has_any
+        decided > 0
     }
 
-    pub(super) fn boot(&mut self, tenant: &Tenant, member: &Member, decision: &Decision, host: Option<&str>) {
-        let Ok(site) = tenant.site(&decision.site) else { return };
-        let (id, host) = (vm_id(&member.machine, &site.vm_namespace, &decision.vm), host.map(node_name));
-        Arc::make_mut(&mut self.sites).insert(id.owner.clone(), site.id.clone());
-        let foreseen =
-            tenant.manifests(member, decision, &[]).map(|manifests| site.inventory.foresee(&id, &manifests, host));
-        let mut vm =
-            foreseen.unwrap_or(Vm { id, host: host.map(Into::into), state: VmState::Running, ..Default::default() });
-        let fence = refence(tenant, site, member, decision, &vm).change.map_or(vm.fence, Into::into);
-        (vm.planned_host, vm.instance_fence, vm.fence) = (None, Some(fence.clone()), fence);
-
-        let shape = tenant.needs_of(member, decision).ok().map(|needs| needs.shape);
-        let load = shape.filter(|shape| shape.disks.iter().all(|disk| disk.unbound.is_none()));
-        Arc::make_mut(&mut self.loads).extend(load.map(|shape| (vm.id.owner.clone(), shape.request)));
-
+    pub(super) fn boot(&mut self, booter: &mut Booter, member: &Member, decision: &Decision, host: Option<&HostId>) {
+        let Some(booted) = booter.boot(member, decision, host) else { return };
         let mut machine = (*member.machine).clone();
         (machine.spec.architecture, machine.spec.provider_id) =
-            (Some(decision.architecture), Some(vm.provider_id.clone()));
+            (Some(decision.architecture), Some(booted.vm.provider_id.clone()));
         machine.annotations_mut().remove(keys::SITE);
         machine.annotations_mut().extend(decision.annotations());
         machine.status = None;
         self.management.berth_machines.insert(machine);
         self.join(member);
-        Arc::make_mut(&mut self.vms).insert(vm.id.owner.clone(), vm);
+        self.imagined.set_vm(&key_of(&*member.machine), Some(booted));
     }
 
     /// Its guest becomes a healthy Node.
@@ -127,10 +109,8 @@ impl Rehearsal {
                     continue;
                 };
                 let Some(host) = moves.best_target(headroom, at, &shape) else { continue };
-                self.boot(&cluster.tenant, member, decision, Some(&host));
-                if let Some(started) = Arc::make_mut(&mut self.vms).get_mut(&vm.id.owner) {
-                    started.disks = vm.disks.clone();
-                }
+                self.boot(&mut Booter::new(&cluster.tenant), member, decision, Some(&host));
+                self.imagined.edit_vm(&vm.id.owner, |started| started.disks = vm.disks.clone());
                 let mut earlier = self.steps.iter_mut().rev();
                 if let Some(step) = earlier.find(|step| (&step.pool, &step.machine) == (&pool.id, &member.name)) {
                     step.target = Some(host.clone());
@@ -143,7 +123,7 @@ impl Rehearsal {
 
     fn evacuate(&mut self, outcome: &Outcome) -> bool {
         let assessment = direct(outcome);
-        for (member, is_wanted) in &assessment.marks {
+        for (member, is_wanted) in &marks(outcome) {
             self.edit_owner(member, |owner| match is_wanted {
                 true => _ = owner.annotations_mut().insert(keys::capi::DELETE_MACHINE.into(), keys::OWN_MARK.into()),
                 false => _ = owner.annotations_mut().remove(keys::capi::DELETE_MACHINE),
@@ -159,21 +139,22 @@ impl Rehearsal {
             self.management.berth_machines.insert(machine);
             if let Order::Begin(evacuation) = order {
                 has_any = true;
-                self.leave(outcome, &member, evacuation);
+                self.leave(&member, evacuation);
             }
         }
         has_any
     }
 
     /// Carries out a whole evacuation at once.
-    fn leave(&mut self, outcome: &Outcome, member: &Member, Evacuation { host, way, .. }: Evacuation) {
+    fn leave(&mut self, member: &Member, evacuation: Evacuation) {
         let key = key_of(&*member.machine);
-        let Some(vm) = Arc::make_mut(&mut self.vms).get_mut(&key) else { return };
-        let Some(mobility) = &mut vm.mobility else { return };
-        mobility.eviction = None;
+        let Some(leaver) = self.imagined.vm(&key).cloned() else { return };
+        let Some(mobility) = &leaver.vm.mobility else { return };
+        self.imagined.edit_vm(&key, |vm| vm.mobility.iter_mut().for_each(|mobility| mobility.eviction = None));
+        let Evacuation { host, way, .. } = evacuation;
         let (action, target, disks) = match way {
             Way::Migrate { target, .. } => {
-                vm.host = target.clone();
+                self.imagined.edit_vm(&key, |vm| vm.host = target.clone());
                 (Action::Migrate, target, Vec::new())
             }
             _ if mobility.is_left_to_platform => {
@@ -188,73 +169,68 @@ impl Rehearsal {
                 (Action::Restart, None, Vec::new())
             }
             Way::Replace => {
-                let disks = std::mem::take(&mut vm.own_disks);
                 self.remove(member);
-                (Action::Replace, None, disks)
+                (Action::Replace, None, leaver.vm.own_disks.clone())
             }
         };
         let wait = self.waits.remove(&key);
-        let id = member.pool_id();
-        let cluster = outcome
-            .clusters
-            .iter()
-            .find(|cluster| (cluster.tenant.namespace(), cluster.tenant.name()) == (&id.namespace, &id.cluster));
-        let named = |node: String| Some(cluster?.names.of(self.sites.get(&key)?, &node));
-        let (host, target) = (named(host), target.and_then(named));
-        let step = self.note(action, &id, member, host);
-        (step.target, step.wait, step.disks) = (target, wait, disks);
+        let step = self.note(action, &member.pool_id(), member, Some(leaver.site.host(&host)));
+        step.target = target.map(|node| leaver.site.host(&node));
+        step.wait = wait;
+        step.disks = disks;
     }
 
     fn follow_cluster_api(&mut self, outcome: &Outcome) -> bool {
         let mut has_any = false;
-        let (before, mut domains) = (self.management.clone(), BTreeMap::new());
-        let mut reader = PoolReader::new(&before);
-        for ClusterOutcome { tenant, names, .. } in &outcome.clusters {
+        let mut domains = BTreeMap::new();
+        for cluster @ ClusterOutcome { tenant, .. } in &outcome.clusters {
             let spec = &tenant.berth_cluster.spec;
-            let sites: Vec<_> = tenant
-                .sites()
-                .iter()
-                .map(|site| (&site.id, Vec::from_iter(spec.zones_on(&site.name).map(|zone| &zone.name))))
-                .collect();
-            let alike = (tenant.zone_key(), tenant.offered_zones(PoolKind::ControlPlane), tenant.sees_hosts(), sites);
+            let zones_on = |site: &Site| Vec::from_iter(spec.zones_on(&site.name).map(|zone| &zone.name));
+            let sites: Vec<_> = tenant.sites().iter().map(|site| (&site.id, zones_on(site))).collect();
+            let alike = (tenant.zone_key(), tenant.offered_zones(PoolKind::ControlPlane), sites);
             let domains = domains.entry(alike).or_insert_with(|| tenant.control_plane_zones());
-            for mut pool in reader.pools(&tenant.cluster) {
-                let id = PoolId {
-                    namespace: tenant.namespace().into(),
-                    cluster: tenant.name().into(),
-                    name: pool.name.clone(),
-                    kind: pool.kind.to_string(),
-                };
-                pool.replicas = *self.replicas.get(&id).unwrap_or(&pool.replicas);
-                // Cluster API would go on making Machines, and nothing more would be learnt from them.
-                pool.replicas = pool.replicas.min(*self.most_replicas.get(&id).unwrap_or(&u32::MAX));
-                let vm = |member: &Member| self.vms.get(&key_of(&*member.machine));
-                let leaving: Vec<_> = pool.members.iter().filter(|member| member.is_deleting).collect();
-                let is_running = |member: &Member| vm(member).is_some_and(|vm| vm.state == VmState::Running);
-                let next = || cluster_api::next(&pool, domains, &is_running);
-                match if leaving.is_empty() { next() } else { Some(Change::Delete(leaving)) } {
-                    Some(Change::Create(domains)) if pool.template.is_ok() => {
-                        domains.into_iter().for_each(|domain| self.create(&id, &pool, domain))
-                    }
-                    Some(Change::Delete(members)) => {
-                        for member in members {
-                            let host = self.host_of(names, member);
-                            self.note(Action::Delete, &id, member, host);
-                            self.remove(member);
-                        }
-                    }
-                    _ => continue,
-                }
-                has_any = true;
+            let mut has_changed = false;
+            for pool in read_pools(&self.management, &tenant.cluster) {
+                has_changed |= self.follow_pool(tenant, pool, domains);
             }
+            if !has_changed && cluster.pools.iter().all(is_at_rest) {
+                self.kept.keep_cluster(cluster);
+                self.resting.insert(key_of(&*tenant.cluster));
+            }
+            has_any |= has_changed;
         }
         has_any
     }
 
-    /// The planner's name for the host of its VM.
-    fn host_of(&self, names: &HostNames, member: &Member) -> Option<String> {
-        let key = key_of(&*member.machine);
-        Some(names.of(self.sites.get(&key)?, self.vms.get(&key)?.host.as_ref()?))
+    fn follow_pool(&mut self, tenant: &Tenant, mut pool: PoolSpec, domains: &[String]) -> bool {
+        let id = PoolId {
+            namespace: tenant.namespace().into(),
+            cluster: tenant.name().into(),
+            name: pool.name.clone(),
+            kind: pool.kind.to_string(),
+        };
+        pool.replicas = *self.replicas.get(&id).unwrap_or(&pool.replicas);
+        // Cluster API would go on making Machines, and nothing more would be learnt from them.
+        pool.replicas = pool.replicas.min(*self.most_replicas.get(&id).unwrap_or(&u32::MAX));
+        let leaving: Vec<_> = pool.members.iter().filter(|member| member.is_deleting).collect();
+        let is_running = |member: &Member| {
+            self.imagined.vm(&key_of(&*member.machine)).is_some_and(|found| found.vm.state == VmState::Running)
+        };
+        let next = || cluster_api::next(&pool, domains, &is_running);
+        match if leaving.is_empty() { next() } else { Some(Change::Delete(leaving)) } {
+            Some(Change::Create(domains)) if pool.template.is_ok() => {
+                domains.into_iter().for_each(|domain| self.create(&id, &pool, domain))
+            }
+            Some(Change::Delete(members)) => {
+                for member in members {
+                    let host = self.imagined.vm(&key_of(&*member.machine)).and_then(ImaginedVm::host);
+                    self.note(Action::Delete, &id, member, host);
+                    self.remove(member);
+                }
+            }
+            _ => return false,
+        }
+        true
     }
 
     fn create(&mut self, id: &PoolId, pool: &PoolSpec, failure_domain: Option<String>) {
@@ -289,7 +265,8 @@ impl Rehearsal {
         // Later than any real one, so that it is the newest.
         owner.metadata.creation_timestamp = Timestamp::from_second((1 << 33) + i64::from(self.serial)).ok().map(Time);
         owner.status.is_unhealthy = true;
-        let (api_version, kind) = ("cluster.x-k8s.io/v1beta2".into(), "MachineSet".into());
+        let api_version = "cluster.x-k8s.io/v1beta2".into();
+        let kind = "MachineSet".into();
         owner.owner_references_mut().push(OwnerReference {
             api_version,
             kind,
@@ -302,19 +279,35 @@ impl Rehearsal {
     }
 
     pub(super) fn stop(&mut self, member: &Member, state: VmState) {
-        if let Some(vm) = Arc::make_mut(&mut self.vms).get_mut(&key_of(&*member.machine)) {
-            (vm.state, vm.host, vm.mobility) = (state, None, None);
-        }
+        self.imagined.edit_vm(&key_of(&*member.machine), |vm| {
+            vm.state = state;
+            vm.host = None;
+            vm.mobility = None;
+        });
     }
 
     pub(super) fn remove(&mut self, member: &Member) {
-        Arc::make_mut(&mut self.vms).remove(&key_of(&*member.machine));
+        self.imagined.set_vm(&key_of(&*member.machine), None);
         self.management.berth_machines.remove(&key_of(&*member.machine));
         self.management.machines.remove(&key_of(&*member.owner));
     }
 
-    pub(super) fn note(&mut self, action: Action, pool: &PoolId, member: &Member, host: Option<String>) -> &mut Step {
-        let (pool, machine) = (pool.clone(), name_of(&*member.owner).into());
+    pub(super) fn note(&mut self, action: Action, pool: &PoolId, member: &Member, host: Option<HostId>) -> &mut Step {
+        let pool = pool.clone();
+        let machine = name_of(&*member.owner).into();
         self.steps.push_mut(Step { action, pool, machine, host, target: None, wait: None, disks: Vec::new() })
     }
+}
+
+/// Whether nothing that another Cluster does can change the pool's plan, and its own bears on theirs only by its load.
+fn is_at_rest(pool: &PoolOutcome) -> bool {
+    let runs = |place: &Place| {
+        place.state == PlaceState::Running
+            && place.destination.is_none()
+            && place.vm.iter().flat_map(|vm| &vm.mobility).all(|mobility| mobility.eviction.is_none())
+    };
+    pool.finding.reason == Reason::Placed
+        && pool.exclusive_claim.is_none()
+        && !pool.places.is_empty()
+        && pool.places.iter().all(runs)
 }

@@ -8,8 +8,9 @@ use berth_placement::PoolId;
 use kube::ResourceExt;
 
 use super::Rehearsal;
-use crate::pools::{
-    decision::Decision, management::Management, member::pool_of, reader::PoolReader, spec::PoolSpec, tenant::Tenant,
+use crate::{
+    pools::{management::Management, member::pool_of, reader::read_pools, spec::PoolSpec, tenant::Tenant},
+    records::decision::Decision,
 };
 
 /// Rolls the pools of `cluster` one after another, and returns the first that would not finish.
@@ -23,13 +24,14 @@ pub fn adoption_obstacle(
     hosts: &BTreeMap<String, String>,
 ) -> Option<(PoolId, Finding)> {
     let tenant = tenants.iter().find(|tenant| key_of(&*tenant.cluster) == *cluster)?;
-    let (mut reader, mut disguised, mut rolling) = (PoolReader::new(management), management.clone(), Vec::new());
-    for pool in reader.pools(&tenant.cluster) {
+    let mut disguised = management.clone();
+    let mut rolling = Vec::new();
+    for pool in read_pools(management, &tenant.cluster) {
         let is_foreign_member = |machine: &&Arc<Machine>| {
             machine.spec.infrastructure_ref.to("BerthMachine").is_none()
                 && pool_of(&tenant.cluster, machine) == (pool.kind, pool.name.as_str())
         };
-        let foreign: Vec<_> = reader.machines(&tenant.cluster).iter().copied().filter(is_foreign_member).collect();
+        let foreign: Vec<_> = management.machines.of_cluster(cluster).filter(is_foreign_member).collect();
         for machine in &foreign {
             let name = name_of(&***machine);
             let Some(stand_in) = hosts.get(name).and_then(|host| stand_in(tenant, &pool, name, host)) else { continue };
@@ -59,7 +61,7 @@ pub fn adoption_obstacle(
 fn stand_in(tenant: &Tenant, pool: &PoolSpec, name: &str, host: &str) -> Option<BerthMachine> {
     let mut machine = BerthMachine::new(name, pool.template.clone().ok()?);
     let site = tenant.sites().first()?;
-    let of_host = || site.inventory.host_labels(host)?.get("kubernetes.io/arch")?.parse().ok();
+    let of_host = || site.host_labels(host)?.get("kubernetes.io/arch")?.parse().ok();
     machine.spec.architecture = Some(machine.spec.architecture.or_else(of_host).unwrap_or_default());
     machine.spec.provider_id = Some(name.into());
     machine.metadata.namespace = Some(tenant.namespace().into());

@@ -22,7 +22,8 @@ pub(super) fn next<'a>(
     is_running: &dyn Fn(&Member) -> bool,
 ) -> Option<Change<'a>> {
     let (new, old): (Vec<_>, Vec<_>) = pool.members.iter().partition(|member| member.revision == pool.revision);
-    let (replicas, total) = (pool.replicas as usize, pool.members.len());
+    let replicas = pool.replicas as usize;
+    let total = pool.members.len();
     let most = if old.is_empty() { replicas } else { replicas + pool.surge as usize };
     let to_create = most.saturating_sub(total).min(replicas.saturating_sub(new.len()));
     match pool.kind {

@@ -13,7 +13,7 @@ use berth_placement::PoolId;
 use super::{Rehearsal, forecast::ZoneChange};
 use crate::{
     decisions::outcome::{Outcome, PoolOutcome},
-    pools::{management::Management, reader::PoolReader},
+    pools::{management::Management, reader::read_pools},
 };
 
 /// What changes for one pool.
@@ -36,10 +36,10 @@ pub struct Edit {
 /// The pools of one region that change. `outcome` is the plan for `after`. Their rollouts are rehearsed together, since
 /// they compete for room.
 pub fn edits(before: &Management, after: &Management, outcome: &Outcome) -> Vec<Edit> {
-    let (mut reader, mut edits) = (PoolReader::new(before), Vec::new());
+    let mut edits = Vec::new();
     for cluster in &outcome.clusters {
         let old_cluster = before.clusters.by_key(&key_of(&*cluster.tenant.cluster));
-        let old_pools = old_cluster.map(|old| reader.pools(old)).unwrap_or_default();
+        let old_pools = old_cluster.map(|old| read_pools(before, old)).unwrap_or_default();
         let old_replicas: BTreeMap<_, _> = old_pools.iter().map(|old| ((old.kind, &old.name), old.replicas)).collect();
         for pool in &cluster.pools {
             let has_machines = pool.places.iter().any(|place| place.machine.is_some() && !place.is_new);
@@ -90,7 +90,8 @@ fn causes(before: &Management, after: &Management, cluster: &Cluster, pool: &Poo
     let causes = match pool.kind {
         PoolKind::MachineDeployment => {
             let [old, new] = [before, after].map(|all| all.deployments.get(&pool.id.namespace, &pool.id.name));
-            let (old, new) = (&old?.spec.template.spec, &new?.spec.template.spec);
+            let old = &old?.spec.template.spec;
+            let new = &new?.spec.template.spec;
             let [old_secret, new_secret] = [old, new].map(|spec| spec.bootstrap.data_secret_name.as_deref());
             vec![
                 version(&old.version, &new.version),
@@ -105,7 +106,8 @@ fn causes(before: &Management, after: &Management, cluster: &Cluster, pool: &Poo
             ]
         }
         PoolKind::ControlPlane => {
-            let (old, new) = (&before.control_planes.of(cluster)?.spec, &after.control_planes.of(cluster)?.spec);
+            let old = &before.control_planes.of(cluster)?.spec;
+            let new = &after.control_planes.of(cluster)?.spec;
             // Other providers fill in defaults, which cannot be told from settings that the edit removes.
             let is_kubeadm = cluster.spec.control_plane_ref.kind == KUBEADM;
             let is_same: fn(&BTreeSet<String>, &BTreeSet<String>) -> bool =

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use berth_api::{Finding, Reason};
 use berth_model::{ObjectKey, OwnDisk, VmState, key_of};
-use berth_placement::PoolId;
+use berth_placement::{HostId, PoolId};
 
 use crate::{
     decisions::outcome::{Outcome, PoolOutcome},
@@ -22,9 +22,9 @@ pub struct Step {
     /// To which Machine. One that does not exist yet has a made-up name.
     pub machine: String,
     /// The host that it starts on or leaves.
-    pub host: Option<String>,
+    pub host: Option<HostId>,
     /// The host that it moves to.
-    pub target: Option<String>,
+    pub target: Option<HostId>,
     /// What it had to wait for first.
     pub wait: Option<Finding>,
     /// The disks that a replacement deletes.
@@ -82,7 +82,8 @@ pub struct ZoneChange {
 impl ZoneChange {
     /// Between the pool's record in `management` and its outcome.
     pub(super) fn of(management: &Management, pool: &PoolOutcome) -> Option<Self> {
-        let (group, new) = (management.groups.get(&pool.id.namespace, &pool.id.cluster)?, pool.record.as_ref()?);
+        let group = management.groups.get(&pool.id.namespace, &pool.id.cluster)?;
+        let new = pool.record.as_ref()?;
         let old = group.spec.pools.iter().find(|old| (old.kind, &old.name) == (new.kind, &new.name))?;
         let (from, to) = old.zone.clone().zip(new.zone.clone())?;
         (from != to).then(|| Self { pool: pool.id.clone(), from, to })

@@ -1,122 +1,181 @@
-//! An inventory whose hosts and VMs a rehearsal has changed. Everything else is asked of the real one.
+//! The hosts and VMs that a rehearsal changes. Everything else is asked of the real inventory.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    net::IpAddr,
     sync::Arc,
 };
 
-use berth_api::{Architecture, BerthMachineSpec, Finding};
-use berth_model::{Abilities, Blueprint, Inventory, Manifests, Needs, ObjectKey, UnknownField, Vm, VmId, VmRequest};
-use berth_placement::{FreeVolume, Host, Labels, Resources, Rule, Selector, node_name};
+use berth_model::{Hosts, Inventory, ObjectKey, Vm, VmId, Vms};
+use berth_placement::{FreeVolume, Host, HostId, Labels, Resources, Rule, SiteId};
+use imbl::OrdMap;
 
-pub(super) struct ImaginedInventory {
-    pub real: Arc<dyn Inventory>,
-    /// The site's id.
-    pub site: String,
-    /// By site id, with the planner's names. Their load leaves out Berth's own VMs.
-    pub hosts: Arc<BTreeMap<String, Vec<Host>>>,
+use crate::pools::{site::Site, tenant::Tenant};
+
+#[derive(Clone)]
+pub(super) struct ImaginedVm {
+    pub vm: Vm,
+    pub site: SiteId,
+    /// What it requests. With `None`, it is left for planning to count, with its volumes.
+    pub load: Option<Arc<Resources>>,
+}
+
+impl ImaginedVm {
+    pub(super) fn host(&self) -> Option<HostId> {
+        Some(self.site.host(self.vm.host.as_ref()?))
+    }
+}
+
+/// Clones share their structure, so a plan that still refers to one costs the next change nothing.
+#[derive(Clone, Default)]
+pub(super) struct Imagined {
+    /// With the load of the VMs below.
+    hosts: OrdMap<HostId, Arc<Host>>,
     /// By BerthMachine.
-    pub vms: Arc<BTreeMap<ObjectKey, Vm>>,
-    /// The site id of each of those VMs.
-    pub sites: Arc<BTreeMap<ObjectKey, String>>,
-    /// What they request. One that is not here is left for planning to count, with its volumes.
-    pub loads: Arc<BTreeMap<ObjectKey, Resources>>,
+    vms: OrdMap<ObjectKey, Arc<ImaginedVm>>,
 }
 
-impl ImaginedInventory {
-    fn counted(&self) -> impl Iterator<Item = (&Vm, &str, &Resources)> {
-        let here = self.vms.iter().filter(|(key, _)| self.sites.get(key) == Some(&self.site));
-        here.filter_map(|(key, vm)| Some((vm, vm.host.as_deref()?, self.loads.get(key)?)))
+impl Imagined {
+    /// The hosts' load must leave out the VMs that will be added.
+    pub(super) fn new(hosts: impl IntoIterator<Item = Host>) -> Self {
+        Self { hosts: hosts.into_iter().map(|host| (host.id.clone(), Arc::new(host))).collect(), vms: OrdMap::new() }
+    }
+
+    pub(super) fn vm(&self, machine: &ObjectKey) -> Option<&ImaginedVm> {
+        self.vms.get(machine).map(Arc::as_ref)
+    }
+
+    /// Adds, replaces or removes a machine's VM.
+    pub(super) fn set_vm(&mut self, machine: &ObjectKey, vm: Option<ImaginedVm>) {
+        if let Some(old) = self.vms.remove(machine) {
+            self.count(&old, -1);
+        }
+        if let Some(new) = vm {
+            self.count(&new, 1);
+            self.vms.insert(machine.clone(), new.into());
+        }
+    }
+
+    pub(super) fn edit_vm(&mut self, machine: &ObjectKey, edit: impl FnOnce(&mut Vm)) {
+        if let Some(mut imagined) = self.vm(machine).cloned() {
+            edit(&mut imagined.vm);
+            self.set_vm(machine, Some(imagined));
+        }
+    }
+
+    /// Adds the VM's load to its host, so many times.
+    pub(super) fn count(&mut self, vm: &ImaginedVm, times: i64) {
+        if let Some((host, load)) = vm.host().and_then(|host| self.hosts.get_mut(&host)).zip(vm.load.as_ref()) {
+            let used = &mut Arc::make_mut(host).used;
+            load.iter().for_each(|(name, amount)| used.add(name, amount * times));
+        }
+    }
+
+    /// Changes the chosen hosts, and returns their ids.
+    pub(super) fn edit_hosts(
+        &mut self,
+        is_chosen: impl Fn(&Host) -> bool,
+        edit: impl Fn(&mut Host),
+    ) -> BTreeSet<HostId> {
+        let chosen: BTreeSet<_> =
+            self.hosts.values().filter(|host| is_chosen(host)).map(|host| host.id.clone()).collect();
+        for id in &chosen {
+            self.hosts.get_mut(id).into_iter().for_each(|host| edit(Arc::make_mut(host)));
+        }
+        chosen
+    }
+
+    /// The BerthMachines whose VMs are on these hosts.
+    pub(super) fn machines_on(&self, hosts: &BTreeSet<HostId>) -> BTreeSet<ObjectKey> {
+        let there = self.vms.iter().filter(|(_, vm)| vm.host().is_some_and(|host| hosts.contains(&host)));
+        there.map(|(machine, _)| machine.clone()).collect()
+    }
+
+    /// The tenants, with this in place of their real hosts and VMs.
+    pub(super) fn show_to<'a>(&self, tenants: impl Iterator<Item = &'a Tenant>) -> Vec<Tenant> {
+        let all = Arc::new(self.clone());
+        let mut by_site: BTreeMap<SiteId, Arc<dyn Hosts>> = BTreeMap::new();
+        let mut tenants: Vec<_> = tenants.cloned().collect();
+        for Site { id, inventory: Inventory { vms, hosts, .. }, .. } in
+            tenants.iter_mut().flat_map(|tenant| &mut tenant.sites)
+        {
+            *vms = all.clone();
+            if let Some(real) = hosts.take() {
+                let imagined =
+                    || Arc::new(ImaginedHosts { real, site: id.clone(), all: all.clone() }) as Arc<dyn Hosts>;
+                *hosts = Some(by_site.entry(id.clone()).or_insert_with(imagined).clone());
+            }
+        }
+        tenants
     }
 }
 
-impl Inventory for ImaginedInventory {
-    fn hosts(&self) -> Option<Vec<Host>> {
-        let as_node =
-            |host: &Host| Host { name: node_name(&host.name).into(), given_labels: Labels::new(), ..host.clone() };
-        let mut hosts: BTreeMap<_, _> =
-            self.hosts.get(&self.site)?.iter().map(|host| (node_name(&host.name), as_node(host))).collect();
-        self.counted()
-            .for_each(|(_, host, load)| hosts.get_mut(host).into_iter().for_each(|host| host.used.add_all(load)));
-        Some(hosts.into_values().collect())
-    }
-
+impl Vms for Imagined {
     fn vm(&self, id: &VmId) -> Option<Vm> {
-        self.vms.get(&id.owner).cloned()
+        Some(self.vms.get(&id.owner)?.vm.clone())
     }
 
     fn name_of_vm(&self, id: &VmId) -> Option<String> {
-        self.vms.get(&id.owner).map(|vm| vm.id.name.clone())
+        Some(self.vms.get(&id.owner)?.vm.id.name.clone())
     }
 
-    fn counted_machines(&self) -> BTreeMap<(&str, &str), &str> {
-        self.counted().map(|(vm, host, _)| ((vm.id.namespace.as_str(), vm.id.machine.as_str()), host)).collect()
+    fn vm_with_address(&self, _: &VmId, _: Option<&str>, _: IpAddr) -> Option<String> {
+        None
+    }
+}
+
+struct ImaginedHosts {
+    real: Arc<dyn Hosts>,
+    site: SiteId,
+    all: Arc<Imagined>,
+}
+
+impl ImaginedHosts {
+    fn here(&self) -> impl Iterator<Item = &Host> {
+        let from_first = self.all.hosts.range(self.site.host("")..).map(|(_, host)| &**host);
+        from_first.take_while(|host| host.id.site == self.site)
+    }
+}
+
+impl Hosts for ImaginedHosts {
+    fn list(&self, _: &SiteId) -> Vec<Host> {
+        self.here().cloned().collect()
+    }
+
+    fn counted_on(&self, id: &VmId) -> Option<&str> {
+        self.all.vms.get(&id.owner).filter(|vm| vm.load.is_some() && vm.site == self.site)?.vm.host.as_deref()
+    }
+
+    fn has_pod(&self, id: &VmId, node: &str) -> bool {
+        self.counted_on(id) == Some(node)
     }
 
     fn dead_zones(&self, key: &str) -> Vec<String> {
-        let Some(hosts) = self.hosts.get(&self.site) else { return self.real.dead_zones(key) };
-        let live: BTreeSet<_> = hosts.iter().filter(|host| !host.down).map(|host| host.zone(key)).collect();
-        self.zones(key).into_iter().flatten().filter(|zone| !live.contains(zone.as_str())).collect()
+        if self.here().all(|host| !host.down) {
+            return Vec::new();
+        }
+        let live: BTreeSet<_> = self.here().filter(|host| !host.down).map(|host| host.zone(key)).collect();
+        self.zones(key).into_iter().filter(|zone| !live.contains(zone.as_str())).collect()
     }
 
-    fn is_dead(&self) -> bool {
-        self.hosts.get(&self.site).is_some_and(|hosts| !hosts.is_empty() && hosts.iter().all(|host| host.down))
+    fn are_dead(&self) -> bool {
+        self.here().next().is_some() && self.here().all(|host| host.down)
     }
 
-    fn has_zones(&self, key: &str) -> Option<bool> {
-        self.real.has_zones(key)
+    fn labels(&self, node: &str) -> Option<&Labels> {
+        self.real.labels(node)
     }
 
-    fn abilities(&self) -> Abilities {
-        self.real.abilities()
-    }
-
-    fn listed_zones(&self, namespace: &str) -> Option<BTreeSet<String>> {
-        self.real.listed_zones(namespace)
-    }
-
-    fn host_labels(&self, host: &str) -> Option<&Labels> {
-        self.real.host_labels(host)
-    }
-
-    fn zones(&self, key: &str) -> Option<Vec<String>> {
+    fn zones(&self, key: &str) -> Vec<String> {
         self.real.zones(key)
     }
 
-    fn unreadable(&self) -> Vec<&'static str> {
-        self.real.unreadable()
+    fn has_zones(&self, key: &str) -> bool {
+        self.real.has_zones(key)
     }
 
-    fn free_volumes(&self) -> Vec<FreeVolume> {
-        self.real.free_volumes()
-    }
-
-    fn updates_live(&self) -> bool {
-        self.real.updates_live()
-    }
-
-    fn architecture(&self, spec: &BerthMachineSpec) -> Option<Architecture> {
-        self.real.architecture(spec)
-    }
-
-    fn needs(&self, blueprint: &Blueprint) -> Result<Needs, Finding> {
-        self.real.needs(blueprint)
-    }
-
-    fn unknown_field(&self, spec: &BerthMachineSpec) -> Option<UnknownField> {
-        self.real.unknown_field(spec)
-    }
-
-    fn affinities(&self, spec: &BerthMachineSpec) -> Result<Vec<Selector>, Finding> {
-        self.real.affinities(spec)
-    }
-
-    fn render(&self, request: &VmRequest) -> Manifests {
-        self.real.render(request)
-    }
-
-    fn foresee(&self, id: &VmId, manifests: &Manifests, host: Option<&str>) -> Vm {
-        self.real.foresee(id, manifests, host)
+    fn free_volumes(&self, site: &SiteId) -> Vec<FreeVolume> {
+        self.real.free_volumes(site)
     }
 
     fn migration_rules(&self, vm: &Vm) -> Vec<Rule> {
@@ -129,9 +188,5 @@ impl Inventory for ImaginedInventory {
 
     fn cpu_model(&self, hosts: &[&Host], recorded: Option<&str>) -> Option<String> {
         self.real.cpu_model(hosts, recorded)
-    }
-
-    fn named_claim(&self, spec: &BerthMachineSpec) -> Option<String> {
-        self.real.named_claim(spec)
     }
 }

@@ -2,7 +2,6 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    sync::Arc,
     time::Duration,
 };
 
@@ -11,7 +10,7 @@ use berth_api::{
     capi::{Machine, MachineHealthCheck},
 };
 use berth_model::{Store, Vm, VmState, key_of, name_of, namespace_of, selects};
-use berth_placement::{Host, node_name};
+use berth_placement::{Host, HostId};
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 
@@ -34,7 +33,9 @@ impl Rehearsal {
     pub fn lose(&mut self, is_chosen: impl Fn(&Host) -> bool, checks: &Store<MachineHealthCheck>) {
         let before = self.outcome();
         let headrooms = before.headrooms();
-        let lost = self.edit_hosts(is_chosen, |host| host.down = true);
+        let hosts = self.imagined.edit_hosts(is_chosen, |host| host.down = true);
+        let lost = self.imagined.machines_on(&hosts);
+        self.resting.clear();
         let is_lost = |place: &Place| place.vm.as_ref().is_some_and(|vm| lost.contains(&vm.id.owner));
         for cluster in &before.clusters {
             let places = || cluster.pools.iter().flat_map(|pool| &pool.places);
@@ -49,9 +50,9 @@ impl Rehearsal {
             let checks = checks.filter(|check| check.spec.cluster_name == cluster.tenant.name());
             let checks: Vec<_> = checks.map(|check| (&**check, remediates(check, &machines))).collect();
             for pool in &cluster.pools {
-                let is_hit = pool.kind == PoolKind::ControlPlane && pool.places.iter().any(is_lost);
-                let has_quorum =
-                    !is_hit || Quorum::of(pool, headrooms[cluster.input].as_ref()).without(is_lost).is_none();
+                let quorum = Quorum::of(pool, headrooms[cluster.input].as_ref());
+                let is_hit = pool.places.iter().any(is_lost);
+                let has_quorum = !is_hit || quorum.is_none_or(|quorum| quorum.without(is_lost).is_none());
                 if !has_quorum {
                     self.quorum_lost.insert(key_of(&*cluster.tenant.cluster));
                 }
@@ -60,18 +61,18 @@ impl Rehearsal {
                     self.note(Action::Lose, &pool.id, member, place.host.clone());
                     let own = checks.iter().filter(|(check, _)| selects(&check.spec.selector, member.owner.labels()));
                     let check = own.max_by_key(|(_, remediates)| *remediates);
-                    let host = place.host.as_deref().unwrap_or_default();
+                    let host = place.host.clone().unwrap_or_default();
                     let hold = holds.get(&place.id).cloned();
                     if hold.is_some() {
-                        self.silenced.insert(vm.id.owner.clone(), (host.into(), vm.clone()));
+                        self.silenced.insert(vm.id.owner.clone(), (host.clone(), vm.clone()));
                     }
-                    let obstacle = hold.or_else(|| obstacle(&cluster.tenant, member, host, check));
+                    let obstacle = hold.or_else(|| obstacle(&cluster.tenant, member, &host.node, check));
                     if has_quorum && obstacle.is_none() {
                         self.unchecked += usize::from(check.is_none());
                         self.remove(member);
                         continue;
                     }
-                    self.stop(member, VmState::HostDown(node_name(host).into()));
+                    self.stop(member, VmState::HostDown(host.node.to_string()));
                     if has_quorum {
                         self.stranded.extend(obstacle.map(|finding| Blockage::new(member, finding)));
                     }
@@ -95,13 +96,9 @@ impl Rehearsal {
     }
 
     /// The VMs that have waited for these hosts run again.
-    pub(super) fn end_outage(&mut self, is_chosen: impl Fn(&Host) -> bool) {
-        let back: BTreeSet<_> =
-            self.hosts.values().flatten().filter(|host| is_chosen(host)).map(|host| &host.name).collect();
-        for (machine, (_, vm)) in self.silenced.extract_if(.., |_, (host, _)| back.contains(host)) {
-            if let Some(stopped) = Arc::make_mut(&mut self.vms).get_mut(&machine) {
-                *stopped = vm;
-            }
+    pub(super) fn end_outage(&mut self, hosts: &BTreeSet<HostId>) {
+        for (machine, (_, vm)) in self.silenced.extract_if(.., |_, (host, _)| hosts.contains(host)) {
+            self.imagined.edit_vm(&machine, |stopped| *stopped = vm);
         }
     }
 }
@@ -129,6 +126,6 @@ fn obstacle(
             "more Machines are lost than MachineHealthCheck {check} may replace; delete them yourself"
         )));
     }
-    let claim = tenant.backend().named_claim(&member.machine.spec)?;
+    let claim = tenant.backend().renderer.named_claim(&member.machine.spec)?;
     Some(Reason::HostDown.because(format!("its VM may still use claim {claim} on host {host}; {OUT_OF_SERVICE}")))
 }

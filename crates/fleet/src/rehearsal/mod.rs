@@ -3,6 +3,7 @@
 
 mod acts;
 pub(crate) mod adoption;
+mod booting;
 mod cluster_api;
 pub(crate) mod edits;
 pub(crate) mod forecast;
@@ -16,28 +17,30 @@ use std::{
 
 use berth_api::{Finding, PoolKind, capi::MachineSet, keys};
 use berth_model::{AttachedDisk, Eviction, ObjectKey, Vm, key_of, name_of};
-use berth_placement::{Disk, Host, PoolId, Resources, node_name};
+use berth_placement::{Disk, Host, HostId, PoolId, Purpose};
+use booting::Booter;
 use forecast::{Blockage, Forecast, Step, ZoneChange, blockages};
-use inventory::ImaginedInventory;
+use inventory::{Imagined, ImaginedVm};
 use kube::ResourceExt;
 
 use crate::{
-    decisions::outcome::Outcome,
+    decisions::outcome::{Outcome, PoolOutcome},
+    kept_plan::KeptPlan,
     pipeline::plan_region,
-    planning::region::{Mode, Policy},
-    pools::{management::Management, reader::PoolReader, tenant::Tenant},
+    planning::{place::PlaceState, policy::Policy, region::Mode},
+    pools::{management::Management, reader::read_pools, tenant::Tenant},
 };
 
 /// A fleet in make-believe.
 pub struct Rehearsal {
     management: Management,
     tenants: Vec<Tenant>,
-    /// By site id.
-    hosts: Arc<BTreeMap<String, Vec<Host>>>,
-    /// By BerthMachine.
-    vms: Arc<BTreeMap<ObjectKey, Vm>>,
-    sites: Arc<BTreeMap<ObjectKey, String>>,
-    loads: Arc<BTreeMap<ObjectKey, Resources>>,
+    policy: Policy,
+    imagined: Imagined,
+    /// The Clusters whose machines all run and have nothing to do. A round leaves them out.
+    resting: BTreeSet<ObjectKey>,
+    /// What the others must know of those.
+    kept: KeptPlan,
     /// For control planes that Berth cannot read, which would otherwise shrink with each deletion.
     replicas: BTreeMap<PoolId, u32>,
     /// For pools that ask for more than could ever run.
@@ -47,7 +50,7 @@ pub struct Rehearsal {
     /// By BerthMachine: what its evacuation has last waited for.
     waits: BTreeMap<ObjectKey, Finding>,
     /// By BerthMachine: the VMs that wait for a silent host, as they were, each with that host.
-    silenced: BTreeMap<ObjectKey, (String, Vm)>,
+    silenced: BTreeMap<ObjectKey, (HostId, Vm)>,
     quorum_lost: BTreeSet<ObjectKey>,
     /// Machines that nothing would replace or move.
     stranded: Vec<Blockage>,
@@ -61,15 +64,16 @@ impl Rehearsal {
     /// Starts from the `tenants` of one region, with every machine that has a place running and
     /// whatever is under way finished.
     pub fn new(management: &Management, tenants: &[Tenant]) -> Self {
-        let outcome = plan_region(management, tenants, Mode::Reconcile, &Policy::default());
-        let mut hosts = outcome.inputs.iter().find_map(|input| input.hosts.clone());
+        // No time passes here, so a zone that the manager distrusts is as good as down from the start.
+        let published = Policy::published(management, tenants);
+        let outcome = plan_region(management, tenants, Mode::Reconcile, &published);
         let mut rehearsal = Self {
             management: management.clone(),
             tenants: tenants.to_vec(),
-            hosts: Arc::default(),
-            vms: Arc::default(),
-            sites: Arc::default(),
-            loads: Arc::default(),
+            policy: Policy { chooses_zones: published.chooses_zones, ..Policy::default() },
+            imagined: Imagined::new(outcome.inputs.iter().flat_map(|input| input.hosts.iter().flatten().cloned())),
+            resting: BTreeSet::new(),
+            kept: KeptPlan::default(),
             replicas: BTreeMap::new(),
             most_replicas: BTreeMap::new(),
             stranded: Vec::new(),
@@ -82,52 +86,46 @@ impl Rehearsal {
             already_waiting: BTreeSet::new(),
             serial: 0,
         };
-        let mut by_name: BTreeMap<_, _> = hosts.iter_mut().flatten().map(|host| (host.name.clone(), host)).collect();
-        for (cluster, pool) in outcome.pools() {
-            if pool.kind == PoolKind::ControlPlane {
-                rehearsal.replicas.insert(pool.id.clone(), pool.replicas);
-            }
-            if pool.spec.cut_to.is_some() {
-                rehearsal.most_replicas.insert(pool.id.clone(), pool.places.len() as u32);
-            }
-            let asked = &outcome.inputs[cluster.input].pools[pool.position].members;
-            for (place, asked) in pool.places.iter().zip(asked) {
-                let Some((member, decision)) = &place.machine else { continue };
-                let Ok(site) = cluster.tenant.site(&decision.site) else { continue };
-                Arc::make_mut(&mut rehearsal.sites).insert(key_of(&*member.machine), site.id.clone());
-                let host = if asked.reserved.is_none() {
-                    place.host.as_ref().and_then(|name| by_name.get_mut(name))
-                } else {
-                    None
-                };
-                if let Some((host, needs)) = host.zip(cluster.tenant.needs_of(member, decision).ok()) {
-                    needs.shape.request.iter().for_each(|(name, amount)| host.used.add(name, -amount));
-                    Arc::make_mut(&mut rehearsal.loads).insert(key_of(&*member.machine), needs.shape.request);
-                }
-                match place.vm.clone().filter(|_| member.machine.spec.provider_id.is_some()) {
-                    Some(vm) => {
-                        Arc::make_mut(&mut rehearsal.vms).insert(vm.id.owner.clone(), vm);
-                        if !member.owner.status.has_node {
-                            rehearsal.join(member);
-                        }
-                    }
-                    None => rehearsal.boot(&cluster.tenant, member, decision, place.host.as_deref()),
-                }
-            }
-        }
-        let seen = tenants.iter().filter(|tenant| tenant.sees_hosts()).flat_map(Tenant::sites);
-        let mut by_site: BTreeMap<_, Vec<_>> = seen.map(|site| (site.id.clone(), Vec::new())).collect();
-        for host in hosts.into_iter().flatten() {
-            let site = by_site.iter_mut().find(|(id, _)| host.site().is_none_or(|own| own == *id));
-            site.into_iter().for_each(|(_, hosts)| hosts.push(host.clone()));
-        }
-        rehearsal.hosts = Arc::new(by_site);
+        outcome.pools().for_each(|(cluster, pool)| rehearsal.take_over(&cluster.tenant, pool));
         rehearsal.assume_readiness();
         rehearsal.settle();
-        rehearsal.already_waiting = blockages(&rehearsal.outcome()).into_iter().map(|(machine, _)| machine).collect();
+        rehearsal.already_waiting =
+            blockages(&rehearsal.plan_unrested()).into_iter().map(|(machine, _)| machine).collect();
         rehearsal.steps.clear();
         rehearsal.zone_changes.clear();
         rehearsal
+    }
+
+    fn take_over(&mut self, tenant: &Tenant, pool: &PoolOutcome) {
+        if pool.kind == PoolKind::ControlPlane {
+            self.replicas.insert(pool.id.clone(), pool.replicas);
+        }
+        if pool.spec.cut_to.is_some() {
+            self.most_replicas.insert(pool.id.clone(), pool.places.len() as u32);
+        }
+        let uncounted =
+            pool.reservations.iter().filter(|reserved| matches!(reserved.purpose, Purpose::Start | Purpose::Run));
+        let uncounted: BTreeSet<_> = uncounted.map(|reserved| &reserved.machine).collect();
+        let mut booter = Booter::new(tenant);
+        for place in pool.places.iter().filter(|place| place.state != PlaceState::Planned) {
+            let Some((member, decision)) = &place.machine else { continue };
+            let Ok(site) = tenant.site(&decision.site) else { continue };
+            let is_counted = place.host.is_some() && !uncounted.contains(&place.id);
+            let load = is_counted.then(|| booter.request(member, decision)).flatten();
+            let node = place.host.as_ref().map(|host| host.node.to_string());
+            // The host's load has it already, and gets it again with its VM.
+            let counted = ImaginedVm { vm: Vm { host: node, ..Vm::default() }, site: site.id.clone(), load };
+            self.imagined.count(&counted, -1);
+            match place.vm.clone().filter(|_| member.has_run()) {
+                Some(vm) => {
+                    self.imagined.set_vm(&key_of(&*member.machine), Some(ImaginedVm { vm, ..counted }));
+                    if !member.owner.status.has_node {
+                        self.join(member);
+                    }
+                }
+                None => self.boot(&mut booter, member, decision, place.host.as_ref()),
+            }
+        }
     }
 
     /// Bootstrap data, endpoints and pauses are no part of the question.
@@ -147,27 +145,40 @@ impl Rehearsal {
 
     /// The fleet as the manager would see it now.
     pub fn outcome(&self) -> Outcome {
-        // Tenants that share an inventory go on sharing one.
-        let mut imagined: BTreeMap<*const (), Arc<ImaginedInventory>> = BTreeMap::new();
-        let mut tenants = self.tenants.clone();
-        for site in tenants.iter_mut().flat_map(|tenant| &mut tenant.sites) {
-            let inventory = imagined.entry(Arc::as_ptr(&site.inventory).cast()).or_insert_with(|| {
-                Arc::new(ImaginedInventory {
-                    real: site.inventory.clone(),
-                    site: site.id.clone(),
-                    hosts: self.hosts.clone(),
-                    vms: self.vms.clone(),
-                    sites: self.sites.clone(),
-                    loads: self.loads.clone(),
-                })
-            });
-            site.inventory = inventory.clone();
+        plan_region(&self.management, &self.imagined.show_to(self.tenants.iter()), Mode::Reconcile, &self.policy)
+    }
+
+    /// What [`Self::outcome`] has for the Clusters that are not resting.
+    fn plan_unrested(&self) -> Outcome {
+        let unrested = self.tenants.iter().filter(|tenant| !self.resting.contains(&key_of(&*tenant.cluster)));
+        self.kept.plan(&self.management, &self.imagined.show_to(unrested), &self.policy)
+    }
+
+    fn wake(&mut self, pool: &PoolId) {
+        self.resting.remove(&ObjectKey::new(&pool.namespace, &pool.cluster));
+    }
+
+    fn wake_owner_of(&mut self, machine: &ObjectKey) {
+        let cluster = self
+            .management
+            .berth_machines
+            .by_key(machine)
+            .and_then(|found| found.labels().get(keys::capi::CLUSTER_NAME));
+        match cluster {
+            Some(cluster) => drop(self.resting.remove(&ObjectKey::new(&machine.namespace, cluster))),
+            None => self.resting.clear(),
         }
-        plan_region(&self.management, &tenants, Mode::Reconcile, &Policy::default())
+    }
+
+    /// Why the next rollout of a pool would not finish, in some order of deletion.
+    pub fn rollout_obstacle(&mut self, pool: &PoolId) -> Option<Finding> {
+        self.wake(pool);
+        self.plan_unrested().rollout_obstacles(|id| id == pool).remove(pool)
     }
 
     /// Begins a rollout of a MachineDeployment or a control plane, to its present template.
     pub fn roll(&mut self, pool: &PoolId) {
+        self.wake(pool);
         self.serial += 1;
         if pool.kind == PoolKind::MachineDeployment.to_string() {
             let mut set = MachineSet::default();
@@ -188,7 +199,7 @@ impl Rehearsal {
             .iter()
             .filter(|tenant| (tenant.namespace(), tenant.name()) == (&pool.namespace, &pool.cluster));
         let control_planes: Vec<_> = clusters
-            .flat_map(|tenant| PoolReader::new(&self.management).pools(&tenant.cluster))
+            .flat_map(|tenant| read_pools(&self.management, &tenant.cluster))
             .filter(|spec| spec.kind == PoolKind::ControlPlane)
             .collect();
         for member in control_planes.iter().flat_map(|spec| &spec.members) {
@@ -200,6 +211,7 @@ impl Rehearsal {
 
     /// Changes the replicas of a MachineDeployment.
     pub fn scale(&mut self, pool: &PoolId, replicas: u32) {
+        self.wake(pool);
         if let Some(mut deployment) =
             self.management.deployments.get(&pool.namespace, &pool.name).map(|found| (**found).clone())
         {
@@ -210,40 +222,23 @@ impl Rehearsal {
 
     /// Hotplugs a disk into the VM of a BerthMachine.
     pub fn plug(&mut self, machine: &ObjectKey, disk: Disk) {
-        if let Some(vm) = Arc::make_mut(&mut self.vms).get_mut(machine) {
-            vm.disks.push(AttachedDisk { disk: disk.clone(), is_moving: false });
-        }
-    }
-
-    /// Changes the chosen hosts, and returns the BerthMachines whose VMs are on them.
-    fn edit_hosts(&mut self, is_chosen: impl Fn(&Host) -> bool, edit: impl Fn(&mut Host)) -> BTreeSet<ObjectKey> {
-        let mut edited = BTreeSet::new();
-        for (site, hosts) in Arc::make_mut(&mut self.hosts) {
-            for host in hosts.iter_mut().filter(|host| is_chosen(host)) {
-                edit(host);
-                edited.insert((site.as_str(), node_name(&host.name)));
-            }
-        }
-        let there = self.vms.iter().filter(|(machine, vm)| {
-            self.sites
-                .get(machine)
-                .map(String::as_str)
-                .zip(vm.host.as_deref())
-                .is_some_and(|host| edited.contains(&host))
-        });
-        there.map(|(machine, _)| machine.clone()).collect()
+        self.wake_owner_of(machine);
+        self.imagined.edit_vm(machine, |vm| vm.disks.push(AttachedDisk { disk, is_moving: false }));
     }
 
     fn set_evicted(&mut self, machines: &BTreeSet<ObjectKey>, is_evicted: bool) {
-        let there = Arc::make_mut(&mut self.vms).iter_mut().filter(|(machine, _)| machines.contains(machine));
-        there
-            .filter_map(|(_, vm)| vm.mobility.as_mut())
-            .for_each(|mobility| mobility.eviction = is_evicted.then_some(Eviction::Drained));
+        let eviction = is_evicted.then_some(Eviction::Drained);
+        for machine in machines {
+            self.wake_owner_of(machine);
+            self.imagined
+                .edit_vm(machine, |vm| vm.mobility.iter_mut().for_each(|mobility| mobility.eviction = eviction));
+        }
     }
 
     /// Cordons hosts and evicts their VMs.
     pub fn drain(&mut self, is_chosen: impl Fn(&Host) -> bool) {
-        let machines = self.edit_hosts(is_chosen, |host| host.cordoned = true);
+        let hosts = self.imagined.edit_hosts(is_chosen, |host| host.cordoned = true);
+        let machines = self.imagined.machines_on(&hosts);
         self.set_evicted(&machines, true);
         // The question is about these VMs, even if their drain has begun already.
         self.already_waiting.retain(|machine| !machines.contains(machine));
@@ -251,9 +246,13 @@ impl Rehearsal {
 
     /// Brings hosts back into service.
     pub fn restore(&mut self, is_chosen: impl Fn(&Host) -> bool) {
-        self.end_outage(&is_chosen);
-        let machines = self.edit_hosts(is_chosen, |host| (host.cordoned, host.down) = (false, false));
-        self.set_evicted(&machines, false);
+        let hosts = self.imagined.edit_hosts(is_chosen, |host| {
+            host.cordoned = false;
+            host.down = false;
+        });
+        self.resting.clear();
+        self.end_outage(&hosts);
+        self.set_evicted(&self.imagined.machines_on(&hosts), false);
     }
 
     fn settle(&mut self) {

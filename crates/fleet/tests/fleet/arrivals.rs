@@ -13,7 +13,8 @@ fn find<'a>(objects: &'a mut Objects, kind: &str, name: &str) -> &'a mut Value {
 
 /// Hosts with only the launchers' overhead on top of their machines. Returns the pool of each machine too.
 fn planted(rng: &mut Rng) -> (Objects, Vec<String>) {
-    let (mut objects, mut machines) = (Objects::cluster(false), Vec::new());
+    let mut objects = Objects::cluster(false);
+    let mut machines = Vec::new();
     let sizes = if rng.bool() { [16, 32, 64] } else { [16, 24, 56] };
     let fleet = Fleet::plant(rng, &sizes, 3);
     for (number, planted) in fleet.pools.iter().enumerate() {

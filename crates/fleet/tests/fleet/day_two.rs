@@ -37,21 +37,23 @@ fn a_spread_pool_shrinks_evenly_unless_it_is_autoscaled() {
             let pool = objects.pool("web", 6, json!({"placement": {"zonePolicy": "Spread"}}));
             pool["metadata"]["annotations"] = Value::Object(sizes.into_iter().filter(|_| is_autoscaled).collect());
         });
-        assert!(assess(&fleet.outcome()).marks.is_empty());
+        assert!(berth_fleet::marks(&fleet.outcome()).is_empty());
         fleet.scale(&id("web"), 3);
         let outcome = fleet.outcome();
         let zone_of = |name: &String| {
             outcome.clusters[0].pools[0].places.iter().find(|place| place.id.ends_with(name)).unwrap().zone.clone()
         };
         let zones: std::collections::BTreeSet<_> =
-            assess(&outcome).marks.iter().map(|(member, _)| zone_of(&member.name)).collect();
+            berth_fleet::marks(&outcome).iter().map(|(member, _)| zone_of(&member.name)).collect();
         assert_eq!(zones.len(), marks);
     }
 }
 
 #[test]
 fn a_pool_decides_nothing_while_its_set_has_machines_to_shed() {
-    let (new, dropped, draining) = ((false, false), (true, false), (true, true));
+    let new = (false, false);
+    let dropped = (true, false);
+    let draining = (true, true);
     for (case, policy, wanted, machines, decided) in [
         ("as many as it wants", "Spread", Some(2), &[new, new][..], 2),
         ("one too many", "Spread", Some(2), &[new, new, new], 0),
@@ -88,7 +90,7 @@ fn rebalancing_makes_the_fewest_moves_that_fit() {
         while fleet.advance(usize::MAX) {}
         fleet.restore(named("h3"));
         let moves = rebalance(&fleet.outcome(), |_| true);
-        assert_eq!(moves.iter().map(|next| next.target.as_str()).collect::<Vec<_>>(), vec!["h3"; expected]);
+        assert_eq!(moves.iter().map(|next| &*next.target.node).collect::<Vec<_>>(), vec!["h3"; expected]);
     }
 }
 

@@ -3,10 +3,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use berth_api::{Reason, keys};
+use berth_api::{Reason, Record, keys};
 use berth_fleet::{
-    Action, Evacuation, Mode, Order, Outcome, Place, Policy, Rehearsal, Stage, Task, Tenant, Way, assess, plan_region,
-    vm_id,
+    Action, Evacuation, Mode, Order, Outcome, Place, Policy, Rehearsal, Stage, Task, Tenant, Way, assess,
+    moves_under_way, plan_region, rebalance, vm_id,
 };
 use berth_placement::Steering;
 use fastrand::Rng;
@@ -37,14 +37,19 @@ impl World {
     /// Where room is short there is one pool, since which of two gets the last place is a matter of timing.
     fn new(seed: u64) -> Self {
         let mut rng = Rng::with_seed(seed);
-        let (mut objects, is_roomy, mut hosts, mut pools) = (Objects::cluster(rng.bool()), rng.bool(), vec![], vec![]);
+        let mut objects = Objects::cluster(rng.bool());
+        let is_roomy = rng.bool();
+        let mut hosts = vec![];
+        let mut pools = vec![];
         for (number, zone) in ["a", "a", "a", "b", "b"].into_iter().enumerate() {
-            let (name, holds) = (format!("h{number}"), if is_roomy { 15 } else { rng.usize(1..4) });
+            let name = format!("h{number}");
+            let holds = if is_roomy { 15 } else { rng.usize(1..4) };
             objects.host(&name, zone, 8 * holds as u32);
             hosts.push((name, zone, holds));
         }
         for name in &["db", "web"][..if is_roomy { 2 } else { 1 }] {
-            let (replicas, most) = (rng.usize(1..=if is_roomy { 6 } else { 3 }), rng.usize(1..=2));
+            let replicas = rng.usize(1..=if is_roomy { 6 } else { 3 });
+            let most = rng.usize(1..=2);
             let disk = |mode| json!({"name": "data", "size": "1Gi", "accessModes": [mode]});
             let spec = [
                 json!({}),
@@ -78,14 +83,7 @@ impl World {
     /// Plays until nothing is due, and returns what the machines that are left wait for.
     fn settle(&mut self) -> BTreeMap<String, Reason> {
         for _ in 0..1000 {
-            self.is_busy = false;
-            let (management, tenants) = self.objects.load();
-            let outcome = plan_region(&management, &tenants, Mode::Reconcile, &Policy::default());
-            let waits = self.run_planner(&outcome);
-            for place in outcome.pools().flat_map(|(_, pool)| &pool.places).filter(|place| !place.is_new) {
-                self.run_machine(&tenants[0], place);
-            }
-            self.run_cluster_api();
+            let waits = self.play_round();
             if !self.is_busy {
                 return waits;
             }
@@ -93,20 +91,42 @@ impl World {
         panic!("it never comes to rest");
     }
 
+    fn outcome(&self) -> Outcome {
+        let (management, tenants) = self.objects.load();
+        plan_region(&management, &tenants, Mode::Reconcile, &Policy::default())
+    }
+
+    fn play_round(&mut self) -> BTreeMap<String, Reason> {
+        self.is_busy = false;
+        let outcome = self.outcome();
+        let waits = self.run_planner(&outcome);
+        for place in outcome.pools().flat_map(|(_, pool)| &pool.places).filter(|place| !place.is_new) {
+            self.run_machine(&outcome.clusters[0].tenant, place);
+        }
+        self.run_cluster_api();
+        waits
+    }
+
     fn run_planner(&mut self, outcome: &Outcome) -> BTreeMap<String, Reason> {
-        let (pools, assessment) = (&outcome.clusters[0].pools, assess(outcome));
+        let pools = &outcome.clusters[0].pools;
+        let assessment = assess(outcome);
         self.objects.get("VirtualMachineGroup", "oak")["spec"]["pools"] =
             pools.iter().flat_map(|pool| &pool.record).map(|record| json!(record)).collect();
         for (member, decision) in
             pools.iter().flat_map(|pool| &pool.places).filter(|place| place.is_new).flat_map(|place| &place.machine)
         {
-            let (mut patch, machine) =
-                (decision.patch(&member.machine), self.objects.get("BerthMachine", &member.name));
+            let mut patch = decision.patch(&member.machine);
+            let machine = self.objects.get("BerthMachine", &member.name);
             machine["metadata"]["annotations"] = patch["metadata"]["annotations"].take();
             machine["spec"]["architecture"] = patch["spec"]["architecture"].take();
             self.is_busy = true;
         }
         for (member, order) in assessment.orders {
+            self.is_busy = true;
+            if let Order::Amend(evacuation) = order {
+                self.store(&member.name, Some(evacuation));
+                continue;
+            }
             let Order::Begin(evacuation) = order else { panic!("{} was called off", member.name) };
             let action = match evacuation.way {
                 Way::Migrate { .. } => Action::Migrate,
@@ -115,7 +135,6 @@ impl World {
             };
             self.steps.entry(member.pool).or_default().push((action, member.name.clone()));
             self.store(&member.name, Some(evacuation));
-            self.is_busy = true;
         }
         let waits =
             assessment.advice.into_iter().filter_map(|(key, advice)| Some((key.name, advice.evacuation?.reason)));
@@ -124,7 +143,8 @@ impl World {
 
     fn run_machine(&mut self, tenant: &Tenant, place: &Place) {
         let Some((member, decision)) = &place.machine else { return };
-        let (name, stored) = (member.name.as_str(), Evacuation::of(&member.machine));
+        let name = member.name.as_str();
+        let stored = Evacuation::of(&*member.machine);
         let is_due = place.vm.is_none() || stored.is_some();
         if !is_due || member.is_deleting || !self.happens() {
             return;
@@ -132,8 +152,9 @@ impl World {
         let Some((vm, stored)) = place.vm.as_ref().zip(stored) else {
             let mut unpinned = decision.clone();
             unpinned.assignment.steering = Steering::Free;
-            let (manifests, host) = (tenant.manifests(member, &unpinned, &[]).unwrap(), place.host.as_deref());
-            let foreseen = tenant.backend().foresee(&vm_id(&member.machine, "red", name), &manifests, host);
+            let manifests = tenant.manifests(member, &unpinned, &[]).unwrap();
+            let host = place.host.as_ref().map(|host| &*host.node);
+            let foreseen = tenant.backend().renderer.foresee(&vm_id(&member.machine, "red", name), &manifests, host);
             self.objects.0.push(manifests.vm);
             self.objects.get("BerthMachine", name)["spec"]["providerID"] = name.into();
             return self.boot(name, host.unwrap(), foreseen.mobility.unwrap().obstacle.is_none());
@@ -182,7 +203,8 @@ impl World {
     fn run_cluster_api(&mut self) {
         for (pool, replicas, most_down) in self.pools.clone() {
             let is_its = |machine: &&Value| machine["metadata"]["labels"][keys::capi::DEPLOYMENT_NAME] == pool;
-            let (machines, mut up): (Vec<_>, _) = (self.objects.all("Machine").filter(is_its).cloned().collect(), 0);
+            let machines: Vec<_> = self.objects.all("Machine").filter(is_its).cloned().collect();
+            let mut up = 0;
             for machine in &machines {
                 let name = machine["metadata"]["name"].as_str().unwrap();
                 let is_running = self.objects.all(INSTANCE).any(|instance| instance["metadata"]["name"] == name);
@@ -225,8 +247,9 @@ fn the_manager_takes_the_steps_of_the_rehearsal_and_keeps_to_each_pools_limit() 
         let hosts: BTreeSet<_> = (0..2).map(|_| format!("h{}", world.rng.usize(..5))).collect();
         let (management, tenants) = world.objects.load();
         let mut rehearsal = Rehearsal::new(&management, &tenants);
-        rehearsal.drain(|host| hosts.contains(&host.name));
-        let (forecast, mut foretold) = (rehearsal.finish(), Steps::new());
+        rehearsal.drain(|host| hosts.contains(&*host.id.node));
+        let forecast = rehearsal.finish();
+        let mut foretold = Steps::new();
         for step in forecast.steps.iter().filter(|step| step.action != Action::Start) {
             foretold.entry(step.pool.name.clone()).or_default().push((step.action, step.machine.clone()));
             seen.insert(format!("{:?}", step.action));
@@ -241,5 +264,73 @@ fn the_manager_takes_the_steps_of_the_rehearsal_and_keeps_to_each_pools_limit() 
     }
     for kind in "Migrate Restart Replace InsufficientCapacity DisksWouldBeLost ReplacementForbidden".split(' ') {
         assert!(seen.contains(kind), "no seed has {kind}");
+    }
+}
+
+#[test]
+fn a_scale_up_during_a_drain_takes_no_room_that_was_promised() {
+    let mut seen = BTreeSet::new();
+    for seed in 0..300 {
+        let mut world = World::new(seed);
+        let &[(pool, replicas, _)] = &world.pools[..] else { continue };
+        world.objects.pool("batch", 0, json!({"placement": {"zonePolicy": "Spread"}}));
+        world.settle();
+        // With `Always`, a machine is replaced even where its successor has no room.
+        if world.objects.get("MachineDeployment", pool)["metadata"]["annotations"][keys::DRAIN_REPLACE] == "Always" {
+            continue;
+        }
+        world.drain("h0".into());
+        world.play_round();
+        seen.extend(world.steps.values().flatten().map(|(action, _)| format!("{action:?}")));
+
+        world.objects.get("MachineDeployment", "batch")["spec"]["replicas"] = 12.into();
+        world.pools.insert(0, ("batch", 12, 12));
+        world.settle();
+        let running = world.objects.names(INSTANCE).iter().filter(|name| name.starts_with(pool)).count();
+        assert_eq!(running, replicas, "seed {seed}");
+    }
+    assert_eq!(Vec::from_iter(seen), ["Migrate", "Replace", "Restart"]);
+}
+
+/// Two machines that can migrate, both on h0, and room for one on h1.
+fn lopsided() -> World {
+    let mut world = World { objects: Objects::cluster(true), pools: vec![("web", 2, 1)], ..World::new(0) };
+    world.objects.host("h0", "a", 16);
+    world.objects.pool("web", 2, json!({}));
+    world.objects.0.push(object("VirtualMachineGroup", "oak", json!({})));
+    world.settle();
+    world.objects.host("h1", "a", 8);
+    world
+}
+
+#[test]
+fn a_move_that_was_asked_for_is_not_proposed_again_and_is_carried_out() {
+    let mut world = lopsided();
+    let [first] = &rebalance(&world.outcome(), |_| true)[..] else { panic!("one move evens them out") };
+    world.store(&first.member.name, Some(first.request(1, 2)));
+
+    let outcome = world.outcome();
+    assert_eq!((moves_under_way(&outcome, |_| true).len(), rebalance(&outcome, |_| true).len()), (1, 0));
+    world.settle();
+    let hosts: BTreeSet<_> = world.objects.all(INSTANCE).map(|vm| vm["status"]["nodeName"].as_str().unwrap()).collect();
+    assert_eq!(hosts, ["h0", "h1"].into());
+}
+
+#[test]
+fn a_request_passes_the_checks_of_any_move() {
+    type Change = fn(&mut World);
+    let cases: [(&str, Change); 3] = [
+        ("full", |world| world.objects.get("Node", "h1")["status"]["allocatable"]["memory"] = "4Gi".into()),
+        ("cordoned", |world| world.objects.get("Node", "h1")["spec"] = json!({"unschedulable": true})),
+        ("outside its fence", |world| world.objects.get("Node", "h1")["metadata"]["labels"][ZONE] = "b".into()),
+    ];
+    for (case, change) in cases {
+        let mut world = lopsided();
+        let next = rebalance(&world.outcome(), |_| true).remove(0);
+        world.store(&next.member.name, Some(next.request(1, 2)));
+        change(&mut world);
+        let orders = assess(&world.outcome()).orders;
+        let [(_, Order::Amend(refused))] = &orders[..] else { panic!("{case}: it is not refused") };
+        assert!(refused.has_failed(), "{case}");
     }
 }

@@ -23,7 +23,7 @@ fn drained(persistent_addresses: bool, spec: Value, annotations: Value, h3: (&st
         objects.pool("web", 4, spec)["metadata"]["annotations"] = annotations;
     });
     fleet.restore(named("h3"));
-    fleet.drain(|host| host.name != "h3");
+    fleet.drain(|host| &*host.id.node != "h3");
     fleet.finish()
 }
 
@@ -62,11 +62,11 @@ fn a_pool_loses_as_many_machines_at_once_as_it_allows_and_migrations_do_not_coun
 #[test]
 fn a_drain_waits_rather_than_lose_a_machine_or_a_disk_and_names_what_would_allow_it() {
     use Reason::*;
-    let (data, plain, none) = (json!({"disks": [{"name": "data", "size": "1Gi"}]}), json!({}), json!({}));
-    let (always, allow) = (
-        json!({keys::DRAIN_REPLACE: "Always"}),
-        "MachineDeployment web with berth.cluster.x-k8s.io/drain-replace=Always",
-    );
+    let data = json!({"disks": [{"name": "data", "size": "1Gi"}]});
+    let plain = json!({});
+    let none = json!({});
+    let always = json!({keys::DRAIN_REPLACE: "Always"});
+    let allow = "MachineDeployment web with berth.cluster.x-k8s.io/drain-replace=Always";
     let limit = json!({"placement": {"maxPerHost": 2}});
     for (spec, annotations, h3, steps, reason, words) in [
         (&data, &none, ("a", 64), "", DisksWouldBeLost, ["-data", allow]),
@@ -126,7 +126,7 @@ fn two_drains_take_one_control_plane_machine_at_a_time() {
         objects.0.last_mut().unwrap()["metadata"]["annotations"] =
             json!({keys::DRAIN_REPLACE: "Always", keys::DRAIN_MAX_UNAVAILABLE: "3"});
     });
-    fleet.drain(|host| host.name != "h3");
+    fleet.drain(|host| &*host.id.node != "h3");
     assert!(matches!(assess(&fleet.outcome()).orders.as_slice(), [(_, Order::Begin(_))]));
     let blocked = fleet.finish().blocked.remove(0).finding;
     let expected = "the VM cannot migrate off h2, and without it 1 of 3 control-plane machines would be healthy, and quorum needs 2";
@@ -153,7 +153,7 @@ fn an_emptied_pool_keeps_its_zone_until_that_is_gone_or_the_pool_is_scaled_to_ze
             },
             "a",
         ),
-        ("the zone's loss", |fleet| fleet.lose(|host| host.name != "h3", &Default::default()), "b"),
+        ("the zone's loss", |fleet| fleet.lose(|host| &*host.id.node != "h3", &Default::default()), "b"),
         (
             "scaling to zero and back",
             |fleet| {
@@ -172,7 +172,8 @@ fn an_emptied_pool_keeps_its_zone_until_that_is_gone_or_the_pool_is_scaled_to_ze
         });
         happen(&mut fleet);
         let forecast = fleet.finish();
-        let (pool, told) = (&forecast.end.clusters[0].pools[0], forecast.zone_changes.first());
+        let pool = &forecast.end.clusters[0].pools[0];
+        let told = forecast.zone_changes.first();
         assert_eq!(pool.record.as_ref().unwrap().zone.as_deref(), Some(zone), "{case}");
         assert_eq!(
             (pool.places.len(), told.map(|change| change.to.as_str())),

@@ -41,7 +41,8 @@ fn every_kind_opens_whole() {
 
 /// Returns how many machines were looked at.
 fn changes_nothing(objects: &Objects) -> usize {
-    let (Ok(management), mut machines) = (block_on(Management::load(objects, None)), 0);
+    let Ok(management) = block_on(Management::load(objects, None));
+    let mut machines = 0;
     let stored = |kind: &str, name: &str| {
         objects.0.iter().find(|object| object["kind"] == kind && object["metadata"]["name"] == name).unwrap()
     };
@@ -49,19 +50,21 @@ fn changes_nothing(objects: &Objects) -> usize {
         let Ok(inventory) = block_on(load(berth_cluster.spec.backend, objects, None, true));
         let tenant = tenant(&management, (cluster, berth_cluster), "default", inventory);
         let outcome = plan_region(&management, std::slice::from_ref(&tenant), Mode::Reconcile, &Policy::default());
-        let (assessment, cluster) = (assess(&outcome), &outcome.clusters[0]);
-        assert!(assessment.orders.is_empty() && assessment.marks.is_empty());
+        let assessment = assess(&outcome);
+        let cluster = &outcome.clusters[0];
+        assert!(assessment.orders.is_empty() && berth_fleet::marks(&outcome).is_empty());
         let records: Vec<_> = cluster.pools.iter().filter_map(|pool| pool.record.clone()).collect();
         // A record gains only the note that machines have run in its zone.
         let mut expected = management.groups.get("default", tenant.name()).unwrap().spec.pools.clone();
         expected.iter_mut().for_each(|record| record.is_in_use = record.zone.is_some());
         assert_eq!(records, expected);
         if let Some(membership) = cluster.membership() {
-            let group = tenant.backend().render_group(&tenant.group_id(), &membership.members).unwrap();
+            let group = tenant.backend().renderer.render_group(&tenant.group_id(), &membership.members).unwrap();
             assert_eq!(group["spec"], stored("VirtualMachineGroup", &tenant.group_id().name)["spec"]);
         }
         for place in cluster.pools.iter().flat_map(|pool| &pool.places) {
-            let ((member, decision), vm) = (place.machine.as_ref().unwrap(), place.vm.as_ref().unwrap());
+            let (member, decision) = place.machine.as_ref().unwrap();
+            let vm = place.vm.as_ref().unwrap();
             assert_eq!((place.state, place.is_new), (PlaceState::Running, false), "{}", member.name);
             assert_eq!(
                 refence(&tenant, tenant.site(&decision.site).unwrap(), member, decision, vm).change,
@@ -72,8 +75,8 @@ fn changes_nothing(objects: &Objects) -> usize {
             // A VM made today differs from this one at most by a pin that has been lifted, and by new defaults.
             let mut unpinned = decision.clone();
             unpinned.assignment.host = None;
-            let (mut today, then) =
-                (tenant.manifests(member, &unpinned, &[]).unwrap().vm, stored("VirtualMachine", &decision.vm));
+            let mut today = tenant.manifests(member, &unpinned, &[]).unwrap().vm;
+            let then = stored("VirtualMachine", &decision.vm);
             for field in ADDED_SINCE_V0_1.iter().filter(|field| then["spec"]["template"]["spec"][field].is_null()) {
                 today.pointer_mut("/spec/template/spec").map(|spec| spec.as_object_mut().unwrap().remove(*field));
             }

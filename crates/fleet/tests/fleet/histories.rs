@@ -41,7 +41,9 @@ fn running(pool: &PoolOutcome) -> impl Iterator<Item = &Place> {
 impl History {
     fn new(seed: u64) -> Self {
         let mut rng = Rng::with_seed(seed);
-        let (mut objects, is_roomy, mut hosts) = (Objects::cluster(rng.bool()), rng.bool(), Vec::new());
+        let mut objects = Objects::cluster(rng.bool());
+        let is_roomy = rng.bool();
+        let mut hosts = Vec::new();
         for zone in &ZONES[..rng.usize(1..=3)] {
             for number in 0..if is_roomy { 4 } else { rng.u8(1..4) } {
                 objects.host(
@@ -57,7 +59,8 @@ impl History {
                 .map(|mode| json!({"size": "1Gi", "accessModes": [mode]}))
         };
         objects.control_plane(3, json!({"rootDisk": disk(&mut rng)}));
-        let (mut limits, mut spread) = (BTreeMap::new(), BTreeSet::new());
+        let mut limits = BTreeMap::new();
+        let mut spread = BTreeSet::new();
         for name in POOLS {
             limits.extend(rng.choice([None, Some(1), Some(2)]).flatten().map(|limit| (name, limit)));
             spread.extend(rng.bool().then_some(name));
@@ -89,9 +92,9 @@ impl History {
 
     fn disturb(&mut self) {
         self.latest = None;
-        let (pool, name) =
-            (id(POOLS[self.rng.usize(..POOLS.len())]), self.hosts[self.rng.usize(..self.hosts.len())].clone());
-        let is_it = |host: &Host| host.name == name;
+        let pool = id(POOLS[self.rng.usize(..POOLS.len())]);
+        let name = self.hosts[self.rng.usize(..self.hosts.len())].clone();
+        let is_it = |host: &Host| *host.id.node == *name;
         match self.rng.u8(..9) {
             0 | 1 => self.fleet.scale(&pool, self.rng.u32(..=MOST_REPLICAS)),
             2 => self.fleet.roll(&pool),
@@ -127,16 +130,16 @@ impl History {
 
     fn check(&mut self, before: &Outcome, now: &Outcome) {
         let seed = self.seed;
-        let hosts: BTreeMap<_, _> = now.inputs[0].hosts.iter().flatten().map(|host| (&host.name, host)).collect();
+        let hosts: BTreeMap<_, _> = now.inputs[0].hosts.iter().flatten().map(|host| (&host.id, host)).collect();
         let was_on: BTreeMap<_, _> =
             pools(before).iter().flat_map(running).map(|place| (&place.id, &place.host)).collect();
-        let mut load: BTreeMap<&String, i64> = BTreeMap::new();
+        let mut load: BTreeMap<_, i64> = BTreeMap::new();
         for pool in pools(now) {
             let mut peers: BTreeMap<_, usize> = BTreeMap::new();
             for place in running(pool) {
                 let host = hosts[place.host.as_ref().unwrap()];
-                *load.entry(&host.name).or_default() += 8 << 30;
-                *peers.entry((&host.name, &place.revision)).or_default() += 1;
+                *load.entry(&host.id).or_default() += 8 << 30;
+                *peers.entry((&host.id, &place.revision)).or_default() += 1;
                 assert_eq!(
                     self.zones.entry(place.id.clone()).or_insert(place.zone.clone()),
                     host.zone(ZONE),
@@ -196,7 +199,10 @@ impl History {
 
         let outcome = self.fleet.outcome();
         let assessment = assess(&outcome);
-        assert!(assessment.marks.is_empty() && assessment.orders.is_empty(), "seed {seed}: something is left to do");
+        assert!(
+            berth_fleet::marks(&outcome).is_empty() && assessment.orders.is_empty(),
+            "seed {seed}: something is left to do"
+        );
         let mut is_whole = true;
         for pool in pools(&outcome) {
             let is_complete = running(pool).count() == pool.replicas as usize
@@ -223,7 +229,8 @@ impl History {
     }
 
     fn roll_whatever_is_said_to_be_possible(mut self) {
-        let (seed, name) = (self.seed, ["cp", "p0", "p1"][self.rng.usize(..3)]);
+        let seed = self.seed;
+        let name = ["cp", "p0", "p1"][self.rng.usize(..3)];
         let verdict = self.fleet.outcome().rollout_obstacles(|_| true).remove(&id(name));
         self.fleet.roll(&id(name));
         self.latest = None;
@@ -233,7 +240,7 @@ impl History {
         assert!(forecast.blocked.is_empty() || !was_promised, "seed {seed}: {:?}", forecast.blocked);
         let pool = pools(&forecast.end).iter().find(|pool| pool.id.name == name).unwrap();
         assert!(!self.is_roomy || pool.crowding.is_none(), "seed {seed}: {:?}", pool.crowding);
-        let on_hosts = pool.count_by(|place| place.host.as_deref());
+        let on_hosts = pool.count_by(|place| place.host.as_ref().map(|host| &*host.node));
         assert!(
             !self.is_roomy || self.spread.contains(name) || on_hosts.values().all(|count| *count == 1),
             "seed {seed}: {on_hosts:?}"

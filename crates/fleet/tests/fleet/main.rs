@@ -7,6 +7,7 @@ mod drain_model;
 mod drains;
 mod frozen;
 mod histories;
+mod kept_plans;
 mod make_room;
 mod objects;
 mod outage_model;

@@ -40,17 +40,18 @@ impl Model {
         let input = &outcome.inputs[0];
         let hosts = input.hosts.iter().flatten();
         let hosts = hosts.map(|host| {
-            (host.name.clone(), host.zone(ZONE).into(), host.allocatable.get("memory") - host.used.get("memory"))
+            (host.id.node.to_string(), host.zone(ZONE).into(), host.allocatable.get("memory") - host.used.get("memory"))
         });
         let mut model = Self { hosts: hosts.collect(), vms: Vec::new(), wanted: 0 };
         for (asked, (_, pool)) in input.pools.iter().zip(outcome.pools()) {
-            let (size, limit) = (asked.batches[0].shape.request.get("memory"), asked.batches[0].shape.max_per_host);
+            let size = asked.batches[0].shape.request.get("memory");
+            let limit = asked.batches[0].shape.max_per_host;
             if pool.id.name == "big" {
                 model.wanted = size;
             }
             for place in &pool.places {
-                let (name, host) =
-                    (place.machine.as_ref().unwrap().0.name.clone(), model.host(place.host.as_ref().unwrap()));
+                let name = place.machine.as_ref().unwrap().0.name.clone();
+                let host = model.host(&place.host.as_ref().unwrap().node);
                 model.vms.push(Vm { name, pool: pool.id.name.clone(), host, size, limit, has_moved: false });
             }
         }
@@ -63,7 +64,8 @@ impl Model {
 
     /// `None` if the move is not allowed.
     fn moved(&self, at: usize, to: usize) -> Option<Self> {
-        let (vm, mut next) = (&self.vms[at], self.clone());
+        let vm = &self.vms[at];
+        let mut next = self.clone();
         let peers = self.vms.iter().filter(|peer| peer.host == to && peer.pool == vm.pool).count() as u32;
         (next.hosts[vm.host].2, next.hosts[to].2) = (self.hosts[vm.host].2 + vm.size, self.hosts[to].2 - vm.size);
         (next.vms[at].host, next.vms[at].has_moved) = (to, true);
@@ -82,7 +84,8 @@ impl Model {
 fn it_takes_as_few_migrations_as_exhaustive_search() {
     let mut by_length = [0; 4];
     for seed in 0..2000 {
-        let (rng, mut objects) = (&mut Rng::with_seed(seed), Objects::cluster(true));
+        let rng = &mut Rng::with_seed(seed);
+        let mut objects = Objects::cluster(true);
         for host in 0..rng.usize(2..5) {
             objects.host(&format!("h{host}"), if host == 3 { "b" } else { "a" }, rng.u32(13..19));
         }
@@ -105,18 +108,19 @@ fn it_takes_as_few_migrations_as_exhaustive_search() {
         {
             continue;
         }
-        let (mut model, rooms) = (Model::of(&outcome), make_room(&outcome, |_| true));
+        let mut model = Model::of(&outcome);
+        let rooms = make_room(&outcome, |_| true);
         let fewest = (0..4).find(|&moves| model.has_room_within(moves));
         assert_eq!(rooms.first().map(|room| room.moves.len()).filter(|moves| *moves < 4), fewest, "seed {seed}");
         by_length[fewest.unwrap_or(0)] += 1;
         for room in rooms {
             for next in room.moves {
-                let at = model.vms.iter().position(|vm| vm.name == next.machine).unwrap();
+                let at = model.vms.iter().position(|vm| vm.name == next.member.name).unwrap();
                 model = model
-                    .moved(at, model.host(&next.target))
+                    .moved(at, model.host(&next.target.node))
                     .unwrap_or_else(|| panic!("seed {seed}: a move breaks a rule"));
             }
-            assert!(model.hosts[model.host(&room.host)].2 >= model.wanted, "seed {seed}");
+            assert!(model.hosts[model.host(&room.host.node)].2 >= model.wanted, "seed {seed}");
         }
     }
     assert!(by_length.iter().all(|cases| *cases >= 5), "{by_length:?}");

@@ -4,7 +4,7 @@ use std::{convert::Infallible, sync::Arc};
 
 use berth_api::{BackendKind, BerthCluster, capi::Cluster};
 use berth_fleet::{Management, Rehearsal, Site, Tenant};
-use berth_model::{Cached, Inventory, Scope, Source, Store};
+use berth_model::{Cached, Inventory, Scope, Source, Store, key_of};
 use berth_placement::{Host, PoolId};
 use serde_json::{Value, json};
 
@@ -107,16 +107,24 @@ impl Objects {
         self.0.retain(|object| object["metadata"]["name"] != name || kinds.iter().all(|kind| object["kind"] != *kind));
     }
 
+    /// Adds the objects of `other`, in another namespace.
+    pub(crate) fn add_tenant(&mut self, namespace: &str, other: &Self) {
+        for object in &other.0 {
+            self.0.push_mut(object.clone())["metadata"]["namespace"] = namespace.into();
+        }
+    }
+
     pub(crate) fn load(&self) -> (Management, Vec<Tenant>) {
         let (Ok(management), Ok(snapshot)) = futures::executor::block_on(async {
             (Management::load(self, None).await, berth_backends::load(BackendKind::KubeVirt, self, None, true).await)
         });
-        let (cluster, berth_cluster) = (
-            management.clusters.get("red", "oak").unwrap().clone(),
-            management.berth_clusters.get("red", "oak").unwrap().clone(),
-        );
-        let tenant = tenant(&management, (cluster, berth_cluster), "red", snapshot);
-        (management, vec![tenant])
+        let tenant = |cluster: &Arc<Cluster>| {
+            let key = key_of(&**cluster);
+            let berth_cluster = management.berth_clusters.by_key(&key).unwrap().clone();
+            tenant(&management, (cluster.clone(), berth_cluster), &key.namespace, snapshot.clone())
+        };
+        let tenants = management.clusters.iter().map(tenant).collect();
+        (management, tenants)
     }
 }
 
@@ -125,9 +133,9 @@ pub(crate) fn tenant(
     management: &Management,
     pair: (Arc<Cluster>, Arc<BerthCluster>),
     namespace: &str,
-    inventory: Arc<dyn Inventory>,
+    inventory: Inventory,
 ) -> Tenant {
-    let site = |name| Site { name, id: "local".into(), vm_namespace: namespace.into(), inventory: inventory.clone() };
+    let site = |name| Site::new(name, "local", namespace.into(), inventory.clone());
     let sites = pair.1.spec.declared_sites().into_iter().map(site).collect();
     Tenant::new(management, pair, sites, Default::default()).unwrap()
 }
@@ -160,5 +168,5 @@ pub(crate) fn fleet(
 }
 
 pub(crate) fn named(name: &str) -> impl Fn(&Host) -> bool {
-    move |host| host.name == name
+    move |host| *host.id.node == *name
 }

@@ -1,9 +1,6 @@
 //! Seeded histories on VM Operator: its reports come in any order, Berth's view of them lags, and the manager crashes.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
-};
+use std::collections::{BTreeMap, BTreeSet};
 
 use berth_api::BackendKind;
 use berth_fleet::{Decision, Management, Mode, Policy, plan_region, vm_id};
@@ -81,7 +78,8 @@ impl History {
             }
         }
         let full = ZONES.into_iter().filter(|_| rng.bool()).collect();
-        let (keeps_first_message, (vms, cached, listed)) = (rng.bool(), Default::default());
+        let keeps_first_message = rng.bool();
+        let (vms, cached, listed) = Default::default();
         Self { rng, second: 0, management, vms, cached, listed, full, keeps_first_message, deletions: 0 }
     }
 
@@ -89,7 +87,7 @@ impl History {
         Timestamp::from_second(self.second).unwrap()
     }
 
-    fn inventory(&self, vms: &BTreeMap<String, Vm>) -> Arc<dyn Inventory> {
+    fn inventory(&self, vms: &BTreeMap<String, Vm>) -> Inventory {
         let of_operator = |kind: &str, name: &str, spec: Value| {
             let mut object = object(kind, name, spec);
             object["apiVersion"] = VERSION.into();
@@ -145,9 +143,9 @@ impl History {
         let machine = self.management().berth_machines.get("red", name).unwrap().clone();
         let Some(decision) = Decision::of(&machine).filter(|_| machine.spec.provider_id.is_none()) else { return };
         let id = vm_id(&machine, "red", &decision.vm);
-        match self.inventory(&self.cached).vm(&id) {
+        match self.inventory(&self.cached).vms.vm(&id) {
             Some(vm) if decision.supersedes(&vm) => {
-                let present = self.inventory(&self.vms).vm(&id);
+                let present = self.inventory(&self.vms).vms.vm(&id);
                 if present.is_some_and(|present| present.is_disposable()) {
                     let now = self.now().to_string();
                     let vm = self.vms.get_mut(name).unwrap();
@@ -189,7 +187,8 @@ impl History {
         for (name, vm) in self.vms.iter_mut().filter(|(name, vm)| vm.pool == pool && self.listed.contains(*name)) {
             if vm.zone().is_none() && (zone.is_some() || vm.answer.is_null()) {
                 let placed = zone.map_or(pending.clone(), |_| json!({"type": "PlacementReady", "status": "True"}));
-                let (uid, placement) = (&vm.object["metadata"]["uid"], zone.map(|zone| json!({"zoneID": zone})));
+                let uid = &vm.object["metadata"]["uid"];
+                let placement = zone.map(|zone| json!({"zoneID": zone}));
                 vm.answer = json!({"name": name, "uid": uid, "placement": placement, "conditions": [placed]});
             }
         }
@@ -209,7 +208,8 @@ impl History {
         // Even a full zone lets one through now and then.
         let is_full = self.full.contains(&zone.as_str()) && self.rng.u8(..6) > 0;
         let is_placed = vm.object["status"]["conditions"][0]["status"] == "True";
-        let (placed, mut failure) = (self.condition(PLACEMENT, "True", "", ""), None);
+        let placed = self.condition(PLACEMENT, "True", "", "");
+        let mut failure = None;
         let status = &mut vm.object["status"];
         match (status["uniqueID"].is_string(), self.rng.u8(..4)) {
             (true, _) if is_full => failure = Some(("UpdateFailure", SHORTAGE)),
@@ -236,7 +236,8 @@ impl History {
             (false, _) => status["conditions"] = json!([placed]),
         }
         if let Some((reason, message)) = failure {
-            let (subject, now) = (json!({"uid": vm.object["metadata"]["uid"]}), self.now().to_string());
+            let subject = json!({"uid": vm.object["metadata"]["uid"]});
+            let now = self.now().to_string();
             let mut event = object("Event", &format!("{name}.1"), Value::Null);
             json_patch::merge(
                 &mut event,

@@ -15,7 +15,10 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 use berth_api::did_you_mean;
 use berth_manifest::Node;
+pub(super) use kinds::owns;
 use kinds::{KINDS, berth_kind, is_machine, spec_path};
+pub(super) use references::update_bystander;
+pub(super) use site::Sites;
 
 use super::{
     document::Document,
@@ -24,16 +27,14 @@ use super::{
 };
 use crate::converted::{API_VERSION, Converted, GROUP};
 
-pub(super) use kinds::owns;
-pub(super) use references::update_bystander;
-pub(super) use site::Sites;
-
 /// CAPK's objects and the ClusterClasses that patch them, by their index in `documents`.
 pub(super) fn convert(documents: &[Document], sites: &Sites) -> Result<BTreeMap<usize, Converted>> {
     let kept = patches::fields_to_keep(documents);
-    let (mut converted, mut layouts) = (BTreeMap::new(), BTreeMap::new());
+    let mut converted = BTreeMap::new();
+    let mut layouts = BTreeMap::new();
     for (index, document) in documents.iter().enumerate().filter(|(_, document)| owns(document)) {
-        let (mut notes, hosted) = (Notes::default(), hosted::control_plane(document, documents));
+        let mut notes = Notes::default();
+        let hosted = hosted::control_plane(document, documents);
         let convert_spec = |spec: Node, notes: &mut Notes| {
             if !is_machine(document) {
                 return cluster::convert(document, spec, sites.of_cluster(index), hosted.is_some(), notes);
@@ -79,7 +80,8 @@ fn object(
 }
 
 fn check(document: &Document) -> Result<(), Mistake> {
-    let (body, kind) = (&document.body, document.kind());
+    let body = &document.body;
+    let kind = document.kind();
     let mistake =
         |field: &str, message: String| Err(Mistake::new(body.at(field).map_or(0, |node| node.line), field, message));
     if !KINDS.contains(&kind) {
@@ -91,7 +93,8 @@ fn check(document: &Document) -> Result<(), Mistake> {
     if document.name().is_empty() && !body.has("metadata/generateName") {
         return mistake("metadata/name", "this field is required; add it".into());
     }
-    let (spec, vm) = (spec_path(document), format!("{}/virtualMachineTemplate", spec_path(document)));
+    let spec = spec_path(document);
+    let vm = format!("{}/virtualMachineTemplate", spec_path(document));
     if let Some(path) = ["spec", spec, &vm].into_iter().find(|path| body.at(path).is_some_and(|node| !node.is_map())) {
         return mistake(path, "expected a map; write its fields out".into());
     }

@@ -68,7 +68,8 @@ fn common_path<'a>(mut layouts: impl Iterator<Item = &'a Layout>, path: &str) ->
 
 /// For each patched machine template, the paths in its VM that must not be lifted.
 pub(super) fn fields_to_keep(documents: &[Document]) -> BTreeMap<usize, Vec<String>> {
-    let (mut kept, mut patched) = (BTreeMap::<usize, Vec<String>>::new(), Vec::new());
+    let mut kept = BTreeMap::<usize, Vec<String>>::new();
+    let mut patched = Vec::new();
     for (_, class) in classes(documents) {
         let definitions = class.body.items_at("spec/patches").iter().flat_map(|patch| patch.items_at("definitions"));
         for definition in definitions.filter(|definition| definition.text_at("selector/kind") == Some(MACHINE_TEMPLATE))
@@ -102,10 +103,12 @@ pub(super) fn rewrite(
     converted: &mut BTreeMap<usize, Converted>,
 ) {
     for (index, class) in classes(documents) {
-        let (mut object, mut notes) = (class.body.clone(), Notes::default());
+        let mut object = class.body.clone();
+        let mut notes = Notes::default();
         let mut patches = Vec::new();
         for (position, patch) in class.body.items_at("spec/patches").iter().enumerate() {
-            let (mut patch, path) = (patch.clone(), format!("spec/patches/{position}"));
+            let mut patch = patch.clone();
+            let path = format!("spec/patches/{position}");
             if let Some(external) = patch.at("external") {
                 notes.warn(
                     external.line,

@@ -130,7 +130,8 @@ fn kubeadm_config(rest: &mut Node, deployment: &mut Node, notes: &mut Notes) -> 
     config.put_given(&join(REGISTRATION, "taints"), rest.take("spec/template/spec/taints"));
 
     let labels = rest.take(NODE_LABELS).unwrap_or_default();
-    let (mut for_kubelet, mut reserved) = (Vec::new(), Node::default());
+    let mut for_kubelet = Vec::new();
+    let mut reserved = Node::default();
     for (key, value) in labels.entries() {
         if is_refused_by_kubelet(key) {
             let message =

@@ -18,7 +18,8 @@ const SECONDARY: &str = "virtualMachine/template/secondaryDisks";
 
 /// `metadata` is that of the Machines, which Kubermatic also puts on their VMs.
 pub(super) fn convert(settings: &mut Settings, metadata: Option<&Node>) -> Result<Node, Mistake> {
-    let (mut spec, mut vm) = (Node::default(), Node::default());
+    let mut spec = Node::default();
+    let mut vm = Node::default();
     for path in ["auth", "kubeconfig"] {
         settings
             .drop_field(path, "credentials are never copied: name a Secret in the BerthCluster's spec.infrastructure");
@@ -137,7 +138,8 @@ fn source(settings: &mut Settings, vm_namespace: Option<Node>) -> Result<Node, M
     for field in ["extraHeaders", "extraHeadersSecretRef"] {
         settings.drop_field(&at(field), "headers may be credentials: give the DataVolume secretExtraHeaders");
     }
-    let (text, given) = (content(&image).to_owned(), settings.text(&at("source")));
+    let text = content(&image).to_owned();
+    let given = settings.text(&at("source"));
     let guessed = match text.split_once("://") {
         Some(("docker" | "oci-archive", _)) => "registry",
         Some(_) => "http",
@@ -192,7 +194,8 @@ fn source(settings: &mut Settings, vm_namespace: Option<Node>) -> Result<Node, M
 
 fn secondary_disks(settings: &mut Settings) -> Result<Vec<Node>, Mistake> {
     let convert = |(index, item): (usize, Node), settings: &mut Settings| {
-        let (path, line) = (format!("{SECONDARY}/{index}"), item.line);
+        let path = format!("{SECONDARY}/{index}");
+        let line = item.line;
         let disk = settings.item(&path, item, |item| {
             let mut disk =
                 Node::of([("name", format!("secondarydisk{index}").as_str().into()), ("size", item.text("size")?)]);

@@ -13,14 +13,13 @@ use crate::{
     addresses,
     error::Error,
     shared::{
-        caches::{claimant, cluster_key},
+        caches::claimant,
         links::{ClusterLinks, SiteState},
     },
 };
 
 pub(super) fn claims_of(handles: &Handles, cluster: &ObjectKey) -> Vec<Arc<IPAddressClaim>> {
-    let is_clusters = |claim: &&Arc<IPAddressClaim>| cluster_key(&***claim).as_ref() == Some(cluster);
-    handles.caches.address_claims.store().in_namespace(&cluster.namespace).filter(is_clusters).cloned().collect()
+    handles.caches.address_claims.store().of_cluster(cluster).cloned().collect()
 }
 
 /// Returns what is not released yet.
@@ -47,7 +46,7 @@ pub(super) async fn release(
                     cluster: names::cluster_id(&cluster.namespace, &cluster.name),
                     owner,
                 };
-                if site.inventory.vm(&id).is_some() || link.backend.exists(&id).await? {
+                if site.inventory.vms.vm(&id).is_some() || link.backend.exists(&id).await? {
                     wait.message += &format!(" after VM {}; if its host is down, {OUT_OF_SERVICE}", id.key());
                 } else {
                     addresses::release(&handles.server, &handles.caches, claim).await?;

@@ -15,10 +15,10 @@ use crate::{
     error::Error,
     guests::Guest,
     shared::{
-        links::{ClusterLinks, Link},
+        links::{ClusterLinks, Credentials, Link},
         queues::{LAZY, URGENT},
+        regions::SiteAddress,
         secrets::{Reader, Secret},
-        sites::SiteId,
     },
 };
 
@@ -49,7 +49,8 @@ pub(super) async fn to_sites(
         in_use.iter().cloned().chain(berth_cluster.held_sites().into_keys()).chain(records.awaited(berth_cluster));
     let wanted: BTreeMap<_, _> = names.map(still_good).collect();
 
-    let (mut sites, mut secrets) = (BTreeMap::new(), BTreeMap::new());
+    let mut sites = BTreeMap::new();
+    let mut secrets = BTreeMap::new();
     for (name, link) in wanted {
         let link = match (link, secret_of(&name)) {
             (Some(link), _) => link,
@@ -76,7 +77,7 @@ pub(super) fn share(handles: &Handles, cluster: &ObjectKey, links: ClusterLinks)
     let links = Arc::new(links);
     handles.links.set(cluster, links.clone());
     if known.is_none_or(|known| essence(&known) != essence(&links)) {
-        handles.links.regroup().iter().for_each(|region| handles.queues.sites.wake_within(region, URGENT));
+        handles.links.regroup().iter().for_each(|region| handles.queues.plan_within(region, URGENT));
         handles.queues.wake_machines_of(cluster);
         handles.queues.replan(cluster, URGENT);
         links.working().for_each(|link| handles.queues.wake_neighbours(link));
@@ -94,11 +95,23 @@ fn essence(links: &ClusterLinks) -> impl PartialEq + use<> {
 }
 
 fn local_link(handles: &Handles, berth_cluster: &BerthCluster) -> Result<Link, Finding> {
-    let site = SiteId { backend: berth_cluster.spec.backend, server: handles.local_server.clone() };
+    let site = SiteAddress { backend: berth_cluster.spec.backend, server: handles.local_server.clone() };
     let backend = handles.links.backend(&site, None, |caches| {
-        Ok(start_backend(handles, (&site, caches), handles.server.clone(), Extent::Local(handles.options.namespace())))
+        Ok(start_backend(
+            handles,
+            (&site, None),
+            caches,
+            handles.server.clone(),
+            Extent::Local(handles.options.namespace()),
+        ))
     })?;
-    Ok(Link { backend, site, vm_namespace: namespace_of(berth_cluster).into(), berth_cluster: key_of(berth_cluster) })
+    Ok(Link {
+        backend,
+        site,
+        credentials: None,
+        vm_namespace: namespace_of(berth_cluster).into(),
+        berth_cluster: key_of(berth_cluster),
+    })
 }
 
 async fn external_link(
@@ -111,36 +124,34 @@ async fn external_link(
     let invalid =
         |problem: &dyn std::fmt::Display| Reason::InvalidKubeconfig.because(format!("Secret {key}: {problem}"));
     let secret = secret.ok_or_else(|| invalid(&"it does not exist; create it with the infrastructure kubeconfig"))?;
-    let bytes = secret
-        .value("kubeconfig")
-        .or(secret.value("value"))
-        .ok_or_else(|| invalid(&"store the kubeconfig under the key kubeconfig"))?;
-    let tenancy = Tenancy::parse(bytes).await.map_err(|error| invalid(&error))?;
+    let tenancy = Tenancy::of_secret(|key| secret.value(key)).await.map_err(|error| invalid(&error))?;
 
     let vm_namespace = berth_fleet::vm_namespace(berth_cluster, name, tenancy.namespace);
     if names::vm_name(&vm_namespace) != vm_namespace {
         return Err(invalid(&"its context's namespace is not a valid name"));
     }
-    let site = SiteId { backend: berth_cluster.spec.backend, server: server_identity(&tenancy.config).into() };
-    let credentials = names::hash(&format!("{vm_namespace} {}", String::from_utf8_lossy(bytes)), 64);
-    let backend = handles.links.backend(&site, Some(credentials), |caches| {
-        let server = handles.process.tenant_server(tenancy.config).map_err(|error| invalid(&error))?;
-        Ok(start_backend(handles, (&site, caches), server, Extent::External(&vm_namespace)))
+    let site = SiteAddress { backend: berth_cluster.spec.backend, server: server_identity(&tenancy.config).into() };
+    let credentials: Credentials = Some(format!("{vm_namespace} {}", tenancy.digest).into());
+    let backend = handles.links.backend(&site, credentials.clone(), |caches| {
+        let server = handles.process.server(tenancy.config).map_err(|error| invalid(&error))?;
+        Ok(start_backend(handles, (&site, credentials.clone()), caches, server, Extent::External(&vm_namespace)))
     })?;
-    Ok(Link { backend, site, vm_namespace, berth_cluster: key_of(berth_cluster) })
+    Ok(Link { backend, site, credentials, vm_namespace, berth_cluster: key_of(berth_cluster) })
 }
 
 fn start_backend(
     handles: &Handles,
-    (site, caches): (&SiteId, &SiteCaches),
+    (site, credentials): (&SiteAddress, Credentials),
+    caches: &SiteCaches,
     server: Server,
     extent: Extent,
 ) -> Arc<dyn Backend> {
     // The queues hold the links, which hold the backend.
-    let (queues, own_site) = (Arc::downgrade(&handles.queues), site.clone());
+    let queues = Arc::downgrade(&handles.queues);
+    let own_site = site.clone();
     let listener = Arc::new(move |change| {
         if let Some(queues) = queues.upgrade() {
-            queues.on_infrastructure(&own_site, change);
+            queues.on_infrastructure(&own_site, &credentials, change);
         }
     });
     berth_backends::connect(site.backend, server, caches, extent, listener)
@@ -175,13 +186,13 @@ async fn guest_server(handles: &Handles, secret: Option<&Secret>) -> Result<Serv
 pub(super) fn close(handles: &Handles, berth_cluster: &ObjectKey) {
     handles.secrets.forget(&Reader::Cluster(berth_cluster.clone()));
     for (cluster, links) in handles.links.remove(berth_cluster) {
-        handles.links.regroup().iter().for_each(|region| handles.queues.sites.wake_within(region, LAZY));
+        handles.links.regroup().iter().for_each(|region| handles.queues.plan_within(region, LAZY));
         handles.guests.remove(&cluster);
         handles.queues.wake_machines_of(&cluster);
         handles.queues.wake_berth_clusters_of(&cluster);
         for link in links.working() {
             handles.queues.wake_neighbours(link);
-            handles.queues.sites.wake_within(&handles.links.region_of(&link.site), LAZY);
+            handles.queues.plan_within(&handles.links.region_of(&link.site), LAZY);
         }
     }
 }

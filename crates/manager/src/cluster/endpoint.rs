@@ -21,8 +21,8 @@ use crate::{
 pub(super) fn service_id(cluster: &ObjectKey, berth_cluster: &BerthCluster, link: &Link) -> SharedId {
     let ObjectKey { namespace, name } = cluster;
     let adopted = berth_cluster.annotations().get(keys::ADOPTED_SERVICE).cloned();
-    let (name, id) =
-        (adopted.unwrap_or_else(|| names::service_name(namespace, name)), names::cluster_id(namespace, name));
+    let id = names::cluster_id(namespace, name);
+    let name = adopted.unwrap_or_else(|| names::service_name(namespace, name));
     SharedId { namespace: link.vm_namespace.clone(), name, cluster: id, owner: cluster.clone() }
 }
 
@@ -36,8 +36,10 @@ pub(super) async fn is_still_capks(handles: &Handles, berth_cluster: &BerthClust
 }
 
 fn frontend(handles: &Handles, berth_cluster: &BerthCluster, cluster: &Cluster) -> Frontend {
-    let (control_planes, templates) = (handles.caches.control_planes.store(), handles.caches.templates.store());
-    let (namespace, target_port) = (namespace_of(cluster), api_server_port(cluster, &control_planes));
+    let control_planes = handles.caches.control_planes.store();
+    let templates = handles.caches.templates.store();
+    let namespace = namespace_of(cluster);
+    let target_port = api_server_port(cluster, &control_planes);
     let template = control_planes.of(cluster).and_then(|control_plane| {
         templates.get(namespace, control_plane.spec.infrastructure_ref.to("BerthMachineTemplate")?)
     });
@@ -61,14 +63,6 @@ pub(super) async fn serve(
     cluster: &Cluster,
     links: &ClusterLinks,
 ) -> Result<Option<Finding>, Error> {
-    if !berth_cluster.has_service(cluster) {
-        let awaited = "controlPlaneService.type is None, and nothing has set spec.controlPlaneEndpoint here or on the \
-            Cluster; a hosted control plane's provider should, and Kamaji's must first be told of the kind BerthCluster";
-        return Ok((!berth_cluster.has_endpoint(cluster)).then(|| Reason::WaitingForEndpoint.because(awaited)));
-    }
-    if is_still_capks(handles, berth_cluster).await? {
-        return Ok(None);
-    }
     let site = berth_cluster.service_site();
     let (None, Some(link)) = (links.outage(&site), links.verified(&site)) else {
         return Ok(links

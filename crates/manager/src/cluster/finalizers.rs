@@ -12,11 +12,7 @@ use futures::future::try_join_all;
 use kube::ResourceExt;
 use serde_json::{Value, json};
 
-use super::{
-    addresses, cloud_provider,
-    endpoint::{is_still_capks, service_id},
-    handles::Handles,
-};
+use super::{endpoint::service_id, handles::Handles};
 use crate::{
     error::Error,
     report::{UNMOVABLE, finalizer_patch},
@@ -71,73 +67,43 @@ fn stored(held_sites: &BTreeMap<SiteName, String>) -> Value {
     (!held_sites.is_empty()).then(|| json!(held_sites).to_string()).into()
 }
 
-/// Lets go of the sites that have lost their last zone and their last machine.
-pub(super) async fn leave_unused_sites(
+/// Lets go of a site on which nothing is left, and of its Secret unless another site has that too.
+pub(super) async fn leave_site(
     handles: &Handles,
-    cluster: &ObjectKey,
-    mut berth_cluster: Arc<BerthCluster>,
-    links: &ClusterLinks,
+    berth_cluster: &BerthCluster,
+    name: &SiteName,
     in_use: &BTreeSet<SiteName>,
 ) -> Result<Arc<BerthCluster>, Error> {
-    for name in berth_cluster.held_sites().into_keys().filter(|name| !in_use.contains(name)) {
-        let is_alias =
-            |link: &Link| in_use.iter().filter_map(|other| links.link(other)).any(|other| other.is_same_place(link));
-        let is_still_used = links.verified(&name).is_some_and(is_alias);
-        if !is_still_used && empty_site(handles, cluster, links, &name, Scrap::LoadBalancers).await?.is_some() {
-            continue;
-        }
-        berth_cluster = forget_namespaces(handles, &berth_cluster, |site| *site == name).await?;
-        let mut held_sites = berth_cluster.held_sites();
-        held_sites.remove(&name);
-        let (spec, secret) = (&berth_cluster.spec, berth_cluster.spec.site_label(&name));
-        if in_use
-            .iter()
-            .chain(held_sites.keys())
-            .filter_map(|other| spec.infrastructure_of(other))
-            .all(|other| other.kubeconfig_secret_name != secret)
-        {
-            release_secret(handles, &berth_cluster, secret).await?;
-        }
-        let patch = json!({"metadata": {"annotations": {keys::SITES: stored(&held_sites)}}});
-        berth_cluster = handles.update(&berth_cluster, patch).await?;
+    let berth_cluster = forget_namespaces(handles, berth_cluster, |site| site == name).await?;
+    let mut held_sites = berth_cluster.held_sites();
+    held_sites.remove(name);
+    let secret = berth_cluster.spec.site_label(name);
+    let mut others =
+        in_use.iter().chain(held_sites.keys()).filter_map(|other| berth_cluster.spec.infrastructure_of(other));
+    if others.all(|other| other.kubeconfig_secret_name != secret) {
+        release_secret(handles, &berth_cluster, secret).await?;
     }
-    Ok(berth_cluster)
+    handles.update(&berth_cluster, json!({"metadata": {"annotations": {keys::SITES: stored(&held_sites)}}})).await
 }
 
-/// Returns what the deletion waits for.
-pub(super) async fn dismantle(
+/// For a site that is being left. Returns whether they are gone.
+pub(super) async fn remove_load_balancers(
+    handles: &Handles,
+    cluster: &ObjectKey,
+    links: &ClusterLinks,
+    name: &SiteName,
+) -> Result<bool, Error> {
+    Ok(empty_site(handles, cluster, links, name, Scrap::LoadBalancers).await?.is_none())
+}
+
+/// Deletes the Cluster's Services on every site. Returns what that waits for.
+pub(super) async fn empty_sites(
     handles: &Handles,
     cluster: &ObjectKey,
     links: &ClusterLinks,
 ) -> Result<Option<Finding>, Error> {
-    let berth_cluster = &*links.berth_cluster;
-    if finalizer_patch(berth_cluster, keys::FINALIZER, false).is_none() {
-        return Ok(None);
-    }
-    let machines = handles.caches.machines_of(cluster);
-    if let Some(machine) =
-        machines.iter().find(|machine| machine.finalizers().iter().any(|finalizer| finalizer == keys::FINALIZER))
-    {
-        return Ok(Some(
-            Reason::Deleting.because(format!("waiting for its machines to go, such as {}", name_of(&**machine))),
-        ));
-    }
-    if let Some(wait) = addresses::release(handles, cluster, links).await? {
-        return Ok(Some(wait));
-    }
-    if !is_still_capks(handles, berth_cluster).await? {
-        let is_ending =
-            handles.caches.clusters.by_key(cluster).is_none_or(|found| found.metadata.deletion_timestamp.is_some());
-        // This is first, since a cloud provider that still ran would make its load balancers again.
-        if is_ending && berth_cluster.spec.infrastructure.is_none() {
-            cloud_provider::remove(&handles.server, cluster).await?;
-        }
-        let sites = links.sites.keys().map(|name| empty_site(handles, cluster, links, name, Scrap::AllServices));
-        if let Some(wait) = try_join_all(sites).await?.into_iter().flatten().next() {
-            return Ok(Some(wait));
-        }
-    }
-    release(handles, berth_cluster).await.map(|()| None)
+    let sites = links.sites.keys().map(|name| empty_site(handles, cluster, links, name, Scrap::AllServices));
+    Ok(try_join_all(sites).await?.into_iter().flatten().next())
 }
 
 /// What is to be deleted on a site.

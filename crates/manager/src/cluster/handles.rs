@@ -11,7 +11,7 @@ use crate::{
     guests::Guests,
     options::Options,
     process::Process,
-    shared::{caches::Caches, links::Links, queues::Queues, secrets::Secrets, sites::Sites},
+    shared::{caches::Caches, links::Links, queues::Queues, regions::Regions, secrets::Secrets},
 };
 
 pub(crate) struct Handles {
@@ -25,7 +25,7 @@ pub(crate) struct Handles {
     pub caches: Arc<Caches>,
     pub queues: Arc<Queues>,
     pub links: Arc<Links>,
-    pub sites: Arc<Sites>,
+    pub regions: Arc<Regions>,
     pub secrets: Arc<Secrets>,
     pub guests: Arc<Guests>,
 }

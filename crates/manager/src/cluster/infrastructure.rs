@@ -13,13 +13,17 @@ const MAX_FAILURE_DOMAINS: usize = 100;
 /// The declared or discovered zones, less those that are lost. A zone that is in trouble stays until it is
 /// withdrawn, but does not come back while the trouble lasts, which also holds across a restart.
 pub(super) fn failure_domains(handles: &Handles, tenant: &Tenant, published: &[FailureDomain]) -> Vec<FailureDomain> {
-    let (berth_cluster, spec) = (&tenant.berth_cluster, &tenant.berth_cluster.spec);
+    let berth_cluster = &tenant.berth_cluster;
+    let spec = &tenant.berth_cluster.spec;
     let default = tenant.site(&SiteName::default()).ok();
-    let listed = default.and_then(|site| site.inventory.listed_zones(&site.vm_namespace));
+    let listed = default.and_then(|site| site.inventory.platform.listed_zones(&site.vm_namespace));
     let mut all = spec.zones.clone();
     if all.is_empty() {
         let Some(site) = default else { return published.into() };
-        let discovered = listed.clone().map(Vec::from_iter).or_else(|| site.inventory.zones(tenant.zone_label()));
+        let discovered = listed
+            .clone()
+            .map(Vec::from_iter)
+            .or_else(|| Some(site.inventory.hosts.as_ref()?.zones(tenant.zone_label())));
         all.extend(discovered.into_iter().flatten().map(|name| Zone {
             name,
             control_plane: true,
@@ -28,9 +32,10 @@ pub(super) fn failure_domains(handles: &Handles, tenant: &Tenant, published: &[F
     }
     all.retain(|zone| listed.as_ref().is_none_or(|listed| listed.contains(&zone.name)));
 
-    let (dead, region) = (tenant.dead_zones(), handles.links.region_of_cluster(&key_of(&*tenant.cluster)));
+    let dead = tenant.dead_zones();
+    let region = handles.links.region_of_cluster(&key_of(&*tenant.cluster));
     let damping = region.and_then(|region| {
-        handles.sites.recall(&region, |memory| (memory.damping.unstable(), memory.damping.withdrawn().clone()))
+        handles.regions.recall(&region, |memory| (memory.damping.unstable(), memory.damping.withdrawn().clone()))
     });
     let (unstable, withdrawn) = damping.unwrap_or_default();
     let is_lost = |zone: &Zone| match ZoneId::of(tenant, &zone.name) {
@@ -84,7 +89,7 @@ pub(super) fn check_availability(links: &ClusterLinks, conditions: &mut Conditio
 
 /// Each condition tells of the first site on which it does not hold.
 pub(super) fn check(handles: &Handles, tenant: &Tenant, links: &ClusterLinks, conditions: &mut Conditions) {
-    if !tenant.backend().abilities().has_hosts {
+    if !tenant.backend().platform.abilities().has_hosts {
         let unchecked = Reason::CapacityNotChecked
             .because("this backend shows no hosts, so zones are chosen with no check of room");
         return conditions.set(ConditionType::HostsVisible, Some(unchecked));
@@ -98,13 +103,16 @@ pub(super) fn check(handles: &Handles, tenant: &Tenant, links: &ClusterLinks, co
             found
         })
     };
-    conditions.set(ConditionType::HostsVisible, first(&|site| forbidden(&*site.inventory)));
+    conditions.set(ConditionType::HostsVisible, first(&|site| forbidden(&site.inventory)));
 
     let staged = Reason::LiveUpdateUnavailable
         .because("running VMs are not known to be updated live, so tight plans prefer hosts instead of pinning");
-    conditions.set(ConditionType::HostPinning, first(&|site| (!site.inventory.updates_live()).then(|| staged.clone())));
+    conditions.set(
+        ConditionType::HostPinning,
+        first(&|site| (!site.inventory.platform.updates_live()).then(|| staged.clone())),
+    );
 
-    conditions.set(ConditionType::VersionSupported, first(&|site| site.inventory.unsupported_version()));
+    conditions.set(ConditionType::VersionSupported, first(&|site| site.inventory.platform.unsupported_version()));
 
     let shared = |site: &Site| {
         let other = handles.links.namesake(&key_of(&*tenant.cluster), links.link(&site.name)?)?;
@@ -116,8 +124,8 @@ pub(super) fn check(handles: &Handles, tenant: &Tenant, links: &ClusterLinks, co
     conditions.set(ConditionType::NameUnique, first(&shared));
 }
 
-fn forbidden(inventory: &dyn Inventory) -> Option<Finding> {
-    let unreadable = inventory.unreadable();
+fn forbidden(inventory: &Inventory) -> Option<Finding> {
+    let unreadable = inventory.platform.unreadable();
     let checks = match *unreadable.first()? {
         "Nodes" => "zones are not discovered, and room, taints, selectors and disks are not checked",
         "Pods" => "other tenants' use of the hosts is not counted",

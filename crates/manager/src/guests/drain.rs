@@ -36,7 +36,8 @@ impl Guest {
         let is_ending = |pod: &Pod| pod.metadata.deletion_timestamp.is_some();
         let mut pods = self.pods_on(name_of(&*node), rules).await?;
         pods.retain(|(pod, _)| !(node.status.is_unreachable && is_ending(pod)));
-        let (pods, mut refusal) = (next_pods(pods), None);
+        let pods = next_pods(pods);
+        let mut refusal = None;
         for (pod, _) in pods.iter().filter(|(pod, drain)| drain.behavior == DrainBehavior::Drain && !is_ending(pod)) {
             let eviction = json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name_of(pod), "namespace": namespace_of(pod)}});
             let answer = self.server.post(pod, "eviction", &eviction).await;

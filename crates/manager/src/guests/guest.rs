@@ -29,8 +29,11 @@ enum ApiServer {
 impl Guest {
     /// Starts watching the Nodes of `cluster`.
     pub(crate) fn watch(cluster: &ObjectKey, server: Server, queues: &Arc<Queues>) -> Arc<Self> {
-        let (watch, machines) = (Tasks::default(), Arc::<Mutex<HashMap<String, ObjectKey>>>::default());
-        let (queues, cluster, expected) = (queues.clone(), cluster.clone(), machines.clone());
+        let watch = Tasks::default();
+        let machines = Arc::<Mutex<HashMap<String, ObjectKey>>>::default();
+        let queues = queues.clone();
+        let cluster = cluster.clone();
+        let expected = machines.clone();
         let nodes = Cache::start(&server, Scope::default(), &watch, move |old: Option<&Node>, new| {
             let Some(node) = new.or(old) else {
                 queues.wake_berth_clusters_of(&cluster);

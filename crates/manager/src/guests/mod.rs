@@ -6,14 +6,13 @@ mod guest;
 mod node;
 mod volumes;
 
-pub(crate) use drain_rules::DrainRules;
-pub(crate) use guest::Guest;
-
 use std::{collections::HashMap, sync::Arc};
 
 use berth_api::{Finding, Reason};
 use berth_model::ObjectKey;
 use berth_runtime::Access;
+pub(crate) use drain_rules::DrainRules;
+pub(crate) use guest::Guest;
 use parking_lot::Mutex;
 
 /// How the watch on a guest cluster is doing.

@@ -85,8 +85,12 @@ pub(super) async fn advance(
     };
     let holdup = Holdup {
         vm,
-        sees_hosts: inventory.sees_hosts(),
-        held: inventory.named_claim(&machine.spec).map(|claim| format!("claim {claim}")).or_else(unreleasable_address),
+        sees_hosts: inventory.hosts.is_some(),
+        held: inventory
+            .renderer
+            .named_claim(&machine.spec)
+            .map(|claim| format!("claim {claim}"))
+            .or_else(unreleasable_address),
         down_for: elapsed(since.or(machine.metadata.deletion_timestamp.as_ref())),
     };
     match decide(&holdup, handles.options.dead_host_timeout) {

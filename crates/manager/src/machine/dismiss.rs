@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use berth_api::{Finding, Reason, keys};
+use berth_api::{Finding, Reason, Record, keys};
 use berth_fleet::{Dismissals, Evacuation, Verdict};
 use berth_model::Eviction;
 use k8s_openapi::jiff::Timestamp;
@@ -14,10 +14,11 @@ use crate::error::Error;
 impl MachineVm<'_> {
     /// `is_advised` is the planner's word that the eviction is doubtful. Returns the Evacuating condition while it is.
     pub(super) async fn dismiss(&self, is_advised: bool, progress: &mut Progress) -> Result<Option<Finding>, Error> {
-        let (vm, now) = (self.vm, Timestamp::now().as_second());
+        let vm = self.vm;
+        let now = Timestamp::now().as_second();
         let is_marked = vm.mobility.as_ref().is_some_and(|mobility| mobility.eviction == Some(Eviction::Marked));
-        let stored = Dismissals::of(&progress.machine, vm);
-        let is_leaving = Evacuation::of(&progress.machine).is_some();
+        let stored = Dismissals::current(&progress.machine, vm);
+        let is_leaving = Evacuation::of(&*progress.machine).is_some();
         // A verdict goes with its mark. One that has led to nothing is tested again, since the drain may be over.
         let mut record = stored.clone().filter(|record| match record.verdict {
             None => record.left(now).is_some(),
@@ -30,7 +31,7 @@ impl MachineVm<'_> {
             (record, finding) = self.cancel(record.unwrap_or_else(|| Dismissals::new(vm, now)), now).await?;
         }
         if record != stored || (record.is_none() && progress.machine.annotations().contains_key(keys::DISMISSALS)) {
-            progress.store(self.handles, keys::DISMISSALS, record.as_ref()).await?;
+            progress.store(self.handles, record.as_ref()).await?;
         }
         if let Some(left) = record.and_then(|record| record.left(now)) {
             self.look_again_in(Duration::from_secs(left));
@@ -39,7 +40,8 @@ impl MachineVm<'_> {
     }
 
     async fn cancel(&self, mut record: Dismissals, now: i64) -> Result<(Option<Dismissals>, Option<Finding>), Error> {
-        let (host, hosts_are_unknown) = (self.vm.host.as_deref().unwrap_or_default(), !self.tenant.sees_hosts());
+        let host = self.vm.host.as_deref().unwrap_or_default();
+        let hosts_are_unknown = !self.tenant.sees_hosts();
         let counted = record.clone().with_another(now);
         if hosts_are_unknown && counted.verdict == Some(Verdict::Insistent) {
             return Ok((Some(counted), None));

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use berth_api::{Finding, Reason, keys, records};
-use berth_fleet::{Evacuation, Stage, Task, Way};
+use berth_api::{Finding, Reason, Record, keys, records};
+use berth_fleet::{Evacuation, Stage, Task};
 use berth_model::{MigrationState, Scope};
 use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
 use kube::{ResourceExt, api::DeleteParams};
@@ -23,6 +23,9 @@ const PREPARATION_PATIENCE: Duration = Duration::from_secs(20 * 60);
 
 /// Nothing tells when KubeVirt would accept a migration that it has refused.
 const REFUSAL_RETRY: Duration = Duration::from_secs(5);
+
+/// How long after its deadline the record of a request that has failed stays, for the person who made it.
+const REFUSAL_KEPT: Duration = Duration::from_secs(120);
 
 /// Zero means none, in Berth's flags as in Cluster API's fields.
 fn limit(timeout: Duration) -> Option<Duration> {
@@ -49,12 +52,15 @@ impl MachineVm<'_> {
         confirmed: Option<&Evacuation>,
         progress: &mut Progress,
     ) -> Result<Leaving, Error> {
-        let stored = Evacuation::of(&progress.machine);
+        let stored = Evacuation::of(&*progress.machine);
         self.cancel_stuck_migrations(stored.as_ref(), progress).await?;
-        let Some(stored) = Evacuation::of(&progress.machine) else { return Ok(Leaving::No) };
+        let Some(stored) = Evacuation::of(&*progress.machine) else { return Ok(Leaving::No) };
         let task = stored.next(self.vm, self.guest.is_none_or(|guest| guest.has_rebooted(self.vm)));
         if matches!(task, Task::Restart(Stage::Stopping) | Task::AwaitRestart) {
             self.hold_off_remediation(&stored, progress).await?;
+        }
+        if let Some(leaving) = self.end_request(&stored, &task, progress).await? {
+            return Ok(leaving);
         }
         let has_begun = task == Task::DeleteMachine && self.member.is_deleting;
         if task.disrupts() && !has_begun && confirmed != Some(&stored.purpose()) {
@@ -71,12 +77,16 @@ impl MachineVm<'_> {
                 return Ok(Leaving::No);
             }
             Task::Finish | Task::Discard => {
-                progress.store(self.handles, keys::EVACUATION, None::<&Evacuation>).await?;
+                progress.store(self.handles, None::<&Evacuation>).await?;
                 return Ok(Leaving::No);
             }
             Task::StartMigration(target) => {
                 let name = stored.migration_name(&self.vm.id.name);
                 match self.link.backend.migrate(self.vm, &name, target.as_deref()).await.map_err(Error::from) {
+                    Err(Error::Request(refusal)) if refusal.is_invalid() && stored.request.is_some() => {
+                        self.report_failure(&stored, &refusal.to_string(), progress).await?;
+                        return Ok(Leaving::No);
+                    }
                     Err(Error::Request(refusal)) if refusal.is_invalid() => {
                         self.look_again_in(REFUSAL_RETRY);
                         return say(Reason::MigrationRefused, &refusal.to_string());
@@ -85,7 +95,7 @@ impl MachineVm<'_> {
                 }
             }
             Task::FollowMigration => {}
-            Task::ReportFailure => self.report_failure(&stored, progress).await?,
+            Task::ReportFailure => self.report_failure(&stored, "the migration failed", progress).await?,
             Task::Restart(Stage::Stopping) => {
                 self.link.backend.restart(self.vm, &stored.instance).await?;
                 return say(Reason::Restarting, "the VM is restarting");
@@ -127,7 +137,7 @@ impl MachineVm<'_> {
                 continue;
             }
             if let Some(own) = own {
-                self.report_failure(own, progress).await?;
+                self.report_failure(own, "the migration found no usable host", progress).await?;
             }
             tracing::info!(migration = migration.name, "cancelling a migration that has found no usable host");
             self.link.backend.cancel_migration(self.vm, &migration.name).await?;
@@ -135,16 +145,50 @@ impl MachineVm<'_> {
         Ok(())
     }
 
-    async fn report_failure(&self, stored: &Evacuation, progress: &mut Progress) -> Result<(), Error> {
-        let Way::Migrate { attempt, failed: false, .. } = stored.way else { return Ok(()) };
-        let failed = Evacuation { way: Way::Migrate { target: None, attempt, failed: true }, ..stored.clone() };
-        progress.store(self.handles, keys::EVACUATION, Some(&failed)).await
+    async fn report_failure(&self, stored: &Evacuation, why: &str, progress: &mut Progress) -> Result<(), Error> {
+        if stored.has_failed() { Ok(()) } else { progress.store(self.handles, Some(&stored.failed(why))).await }
+    }
+
+    /// For a migration that a person has asked for. `None` while it goes on like any other.
+    async fn end_request(
+        &self,
+        stored: &Evacuation,
+        task: &Task,
+        progress: &mut Progress,
+    ) -> Result<Option<Leaving>, Error> {
+        let Some(request) = &stored.request else { return Ok(None) };
+        let deadline = Timestamp::from_second(request.until).unwrap_or_default();
+        let left = Duration::try_from(Timestamp::now().duration_until(deadline)).ok();
+        if stored.has_failed() {
+            match REFUSAL_KEPT.checked_sub(elapsed(Some(&Time(deadline)))) {
+                Some(kept) => self.look_again_in(kept + left.unwrap_or_default()),
+                None => progress.store(self.handles, None::<&Evacuation>).await?,
+            }
+            return Ok(Some(Leaving::No));
+        }
+        left.into_iter().for_each(|left| self.look_again_in(left));
+        if *task == Task::Finish {
+            // The person's next move may need that room.
+            let mut hosts = self.tenant.sites().iter().flat_map(|site| &site.inventory.hosts);
+            let has_left = self.vm.host.as_ref() != Some(&stored.host);
+            let is_lingering =
+                has_left && left.is_some() && hosts.any(|hosts| hosts.has_pod(&self.vm.id, &stored.host));
+            let message = format!("leaving host {}: its Pod there is ending", stored.host);
+            return Ok(is_lingering.then(|| Leaving::Yes(Reason::Migrating.because(message))));
+        }
+        if left.is_some() {
+            return Ok(None);
+        }
+        self.link.backend.cancel_migration(self.vm, &stored.migration_name(&self.vm.id.name)).await?;
+        self.report_failure(stored, "it took too long and was cancelled", progress).await?;
+        Ok(Some(Leaving::No))
     }
 
     /// Works at the stage that the restart is in, and goes on to the next once that is done, skipped or out of time.
     /// Returns what it waits for.
     async fn drain_guest(&self, stored: &Evacuation, progress: &mut Progress) -> Result<String, Error> {
-        let (machine, timeouts) = (&self.member.owner, &self.member.owner.spec.deletion);
+        let machine = &self.member.owner;
+        let timeouts = &self.member.owner.spec.deletion;
         let (skip, seconds, next) = match stored.stage {
             Stage::Evicting => (keys::capi::SKIP_DRAIN, timeouts.node_drain_timeout_seconds, Stage::Detaching),
             _ => (keys::capi::SKIP_VOLUME_DETACH, timeouts.node_volume_detach_timeout_seconds, Stage::Stopping),
@@ -158,7 +202,7 @@ impl MachineVm<'_> {
             return Ok(left);
         }
         let later = Evacuation { stage: next, since: Timestamp::now().as_second(), ..stored.clone() };
-        progress.store(self.handles, keys::EVACUATION, Some(&later)).await?;
+        progress.store(self.handles, Some(&later)).await?;
         Ok("the guest is being drained".into())
     }
 

@@ -30,11 +30,11 @@ impl MachineVm<'_> {
         }
         self.publish_place(decision, progress).await?;
         describe_mobility(self.vm, advice, &mut progress.conditions);
-        let doubt = self.dismiss(advice.dismisses, progress).await?;
+        let dismissal = self.dismiss(advice.dismisses, progress).await?;
         let leaving = self.evacuate(advice.confirmed.as_ref(), progress).await?;
         let is_evicted = self.vm.mobility.as_ref().is_some_and(|mobility| mobility.eviction.is_some());
         let wait = if is_evicted { advice.evacuation.clone() } else { None };
-        match (doubt.or(wait), leaving) {
+        match (dismissal.or(wait), leaving) {
             (Some(stage), _) | (None, Leaving::Yes(stage)) => {
                 progress.conditions.set_to(ConditionType::Evacuating, true, stage)
             }
@@ -85,7 +85,7 @@ impl MachineVm<'_> {
         }
         match &fence.change {
             Some(selector) => link.backend.refence(vm, selector, &fence.zone).await?,
-            None if has_run && site.inventory.abilities().has_hosts => {
+            None if has_run && site.inventory.platform.abilities().has_hosts => {
                 progress.conditions.set(ConditionType::Fenced, fence.problem)
             }
             None => {}
@@ -101,7 +101,7 @@ impl MachineVm<'_> {
             return None;
         }
         let VmId { namespace, name, .. } = &self.vm.id;
-        let message = format!("VM {namespace}/{name} is not ready since its migration: {}", switch.doubt);
+        let message = format!("VM {namespace}/{name} is not ready since its migration: {}", switch.symptom);
         Some(Reason::VMStarting.because(message))
     }
 }

@@ -10,10 +10,11 @@ use berth_model::ObjectKey;
 use berth_runtime::Server;
 use parking_lot::Mutex;
 
+use super::grace::Stages;
 use crate::{
     guests::Guests,
     options::Options,
-    shared::{caches::Caches, links::Links, queues::Queues, secrets::Secrets, sites::Sites},
+    shared::{caches::Caches, links::Links, queues::Queues, regions::Regions, secrets::Secrets},
 };
 
 pub(crate) struct Handles {
@@ -23,10 +24,11 @@ pub(crate) struct Handles {
     pub caches: Arc<Caches>,
     pub queues: Arc<Queues>,
     pub links: Arc<Links>,
-    pub sites: Arc<Sites>,
+    pub regions: Arc<Regions>,
     pub secrets: Arc<Secrets>,
     pub guests: Arc<Guests>,
     pub node_waits: NodeWaits,
+    pub stages: Stages,
 }
 
 /// Since when each BerthMachine has been seen to run without a Node. Losing this only makes a wait longer.

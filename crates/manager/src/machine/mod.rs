@@ -5,8 +5,8 @@ mod decide;
 mod deletion;
 mod dismiss;
 mod evacuate;
-mod failed_starts;
 mod follow;
+mod grace;
 mod handles;
 mod progress;
 mod records;
@@ -15,22 +15,21 @@ mod repair;
 mod single_run;
 mod sites;
 
-pub(crate) use handles::Handles;
+use std::sync::Arc;
 
-use std::{sync::Arc, time::Duration};
-
-use berth_api::{BerthMachine, BerthMachineStatus, ConditionType, Finding, Initialization, Reason, keys};
-use berth_fleet::{Decision, Evacuation, Member, Sight, Tenant, is_paused};
+use berth_api::{BerthMachine, BerthMachineStatus, ConditionType, Finding, Initialization, Reason, Record, keys};
+use berth_fleet::{Decision, Evacuation, Member, Sight, is_paused};
 use berth_model::{ObjectKey, VmId, VmState};
 use berth_runtime::Failure;
-use decide::{Access, Observed, Step, decide};
+use decide::{Access, Observed, Owned, Step, decide};
+pub(crate) use handles::Handles;
 use kube::ResourceExt;
 use progress::{MachineVm, Progress};
 use sites::Whereabouts;
 
 use crate::{
     error::Error,
-    report::{Conditions, elapsed, finalizer_patch, is_trouble, write_status},
+    report::{Conditions, elapsed, finalizer_patch, write_status},
     shared::{
         caches::cluster_key,
         links::{Link, SiteState},
@@ -38,18 +37,10 @@ use crate::{
     },
 };
 
-/// A new machine passes through several ordinary waits at once. Those that end this soon are not written.
-const GRACE: Duration = Duration::from_secs(4);
-/// The same for the waits that need nothing from anyone, and that every machine of a burst would report.
-const START_GRACE: Duration = Duration::from_secs(20);
-
-/// What the steps act through. Each part is there whenever a step that needs it is decided.
-#[derive(Default)]
-struct Surroundings {
+/// The names of what belongs to a machine.
+struct Names {
     cluster: ObjectKey,
-    link: Option<Link>,
-    id: VmId,
-    owned: Option<(Tenant, Member)>,
+    vm: VmId,
 }
 
 pub(crate) async fn reconcile(handles: Arc<Handles>, key: ObjectKey) -> Result<(), Error> {
@@ -58,6 +49,7 @@ pub(crate) async fn reconcile(handles: Arc<Handles>, key: ObjectKey) -> Result<(
     else {
         handles.guests.forget_machine(&key);
         handles.node_waits.forget(&key);
+        handles.stages.forget(&key);
         // Its VM may have outlived it, and have just gone.
         for cluster in handles.caches.address_claims_of(&key).iter().filter_map(|claim| cluster_key(&**claim)) {
             handles.queues.wake_berth_clusters_of(&cluster);
@@ -65,20 +57,20 @@ pub(crate) async fn reconcile(handles: Arc<Handles>, key: ObjectKey) -> Result<(
         handles.secrets.forget(&Reader::Machine(key));
         return Ok(());
     };
-    let (seen, around) = observe(&handles, &key, machine.clone());
+    let (seen, names) = observe(&handles, &key, machine.clone());
     if machine.labels().contains_key(keys::capi::CONTROL_PLANE)
-        && let Some(guest) = handles.guests.get(&around.cluster)
+        && let Some(guest) = handles.guests.get(&names.cluster)
     {
         guest.follow_control_plane(&key, seen.vm.as_ref());
     }
     let step = decide(&seen);
-    if step != Step::FollowVm {
+    if !matches!(step, Step::FollowVm { .. }) {
         handles.node_waits.forget(&key);
     }
-    if step == Step::Rest && !seen.is_paused {
+    if matches!(step, Step::Rest) && !seen.is_paused {
         // After a deletion in the foreground, it waits for its claims, and they wait for its VM.
         if machine.metadata.deletion_timestamp.is_some() {
-            handles.queues.wake_berth_clusters_of(&around.cluster);
+            handles.queues.wake_berth_clusters_of(&names.cluster);
         }
         return Ok(());
     }
@@ -86,7 +78,7 @@ pub(crate) async fn reconcile(handles: Arc<Handles>, key: ObjectKey) -> Result<(
     let conditions = Conditions::new(&*machine, old.conditions.clone());
     let mut progress = Progress { status: old.clone(), conditions, machine, is_spared: false };
     let is_site_down = matches!(step, Step::AwaitSite(_));
-    let outcome = apply(&handles, step, &seen, &around, &mut progress).await;
+    let outcome = apply(&handles, step, &seen, &names, &mut progress).await;
     let (ready, outcome) = match outcome {
         Ok(Some(ready)) if !is_site_down => {
             let marked = settle_remediation(&handles, &seen, &ready, &mut progress).await;
@@ -97,13 +89,16 @@ pub(crate) async fn reconcile(handles: Arc<Handles>, key: ObjectKey) -> Result<(
     };
 
     let Progress { machine, mut status, mut conditions, .. } = progress;
-    let is_passing = ready.as_ref().is_none_or(|ready| ready.reason != Reason::Ready && !is_trouble(ready.reason));
-    let is_starting = ready.as_ref().map_or(!seen.is_paused, |ready| is_part_of_starting(ready.reason));
-    let grace = if is_starting { START_GRACE } else { GRACE };
-    if is_passing
-        && old.conditions.is_empty()
-        && let Some(wait) = grace.checked_sub(elapsed(machine.metadata.creation_timestamp.as_ref()))
-    {
+    let reason = ready.as_ref().map(|ready| ready.reason);
+    let news = grace::News {
+        told: &old.conditions,
+        is_paused: seen.is_paused,
+        has_run: machine.spec.provider_id.is_some(),
+        age: elapsed(machine.metadata.creation_timestamp.as_ref()),
+        lasted: reason.map(|reason| handles.stages.note(&key, reason)).unwrap_or_default(),
+        reason,
+    };
+    if let Some(wait) = news.delay() {
         handles.queues.machines.wake_within(&key, wait);
         return outcome;
     }
@@ -117,9 +112,9 @@ pub(crate) async fn reconcile(handles: Arc<Handles>, key: ObjectKey) -> Result<(
     // Last, so that a guest that does not answer delays no report.
     let is_active = !seen.is_paused && machine.metadata.deletion_timestamp.is_none();
     let running = seen.vm.as_ref().filter(|vm| vm.state == VmState::Running && is_active);
-    let Some((vm, guest)) = running.zip(handles.guests.get(&around.cluster)) else { return Ok(()) };
+    let Some((vm, guest)) = running.zip(handles.guests.get(&names.cluster)) else { return Ok(()) };
     let zone = status.failure_domain.as_deref().unwrap_or_default();
-    let tended = guest.tend_node(vm, zone, Evacuation::of(&machine).is_some()).await;
+    let tended = guest.tend_node(vm, zone, Evacuation::of(&*machine).is_some()).await;
     report_node(&handles, &machine, &status, tended.as_ref().err()).await?;
     tended
 }
@@ -157,13 +152,7 @@ async fn report_node(
     write_status(&handles.server, &handles.caches.berth_machines, machine, (old, &new), conditions).await
 }
 
-fn is_part_of_starting(reason: Reason) -> bool {
-    use Reason::*;
-    [WaitingForPlan, WaitingForAddress, VMStarting, WaitingForPlacement, WaitingForImage, WaitingForVolumes]
-        .contains(&reason)
-}
-
-fn observe(handles: &Handles, key: &ObjectKey, machine: Arc<BerthMachine>) -> (Observed, Surroundings) {
+fn observe(handles: &Handles, key: &ObjectKey, machine: Arc<BerthMachine>) -> (Observed, Names) {
     let caches = &handles.caches;
     let cluster_key = cluster_key(&*machine).unwrap_or_default();
     let cluster = caches.clusters.by_key(&cluster_key);
@@ -199,11 +188,12 @@ fn observe(handles: &Handles, key: &ObjectKey, machine: Arc<BerthMachine>) -> (O
         advice: handles
             .links
             .region_of_cluster(&cluster_key)
-            .map(|region| handles.sites.advice(&region, key))
+            .map(|region| handles.regions.advice(&region, key))
             .unwrap_or_default(),
         vm,
+        owned,
         site: match site {
-            SiteState::Up(_) => Access::Up,
+            SiteState::Up(_) => link.map_or(Access::Syncing, Access::Up),
             SiteState::Down(why) => Access::Down(why),
             SiteState::Gone(why) => Access::Gone(why),
             SiteState::Syncing => no_link(handles, &cluster_key).map_or(Access::Syncing, Access::Unknown),
@@ -211,7 +201,7 @@ fn observe(handles: &Handles, key: &ObjectKey, machine: Arc<BerthMachine>) -> (O
         decision,
         machine,
     };
-    (seen, Surroundings { cluster: cluster_key, link, id, owned })
+    (seen, Names { cluster: cluster_key, vm: id })
 }
 
 /// A BerthCluster that exists gets its link in a moment.
@@ -225,44 +215,43 @@ fn no_link(handles: &Handles, cluster: &ObjectKey) -> Option<Finding> {
 /// Returns the Ready condition, or `None` to leave it as it is.
 async fn apply(
     handles: &Handles,
-    step: Step,
+    step: Step<'_>,
     seen: &Observed,
-    around: &Surroundings,
+    names: &Names,
     progress: &mut Progress,
 ) -> Result<Option<Finding>, Error> {
-    let id = &around.id;
-    match (step, &around.link, around.owned.as_ref().zip(seen.decision.as_ref()), &seen.vm) {
-        (Step::Wait(finding), ..) => Ok(Some(finding)),
-        (Step::AwaitSite(outage), ..) => {
+    let id = &names.vm;
+    match step {
+        Step::Rest => Ok(None),
+        Step::Wait(finding) => Ok(Some(finding)),
+        Step::AwaitSite(outage) => {
             let response = remediation::response(handles, &progress.machine, None, &Sight::SiteSilent);
             remediation::hold(handles, &response, progress).await?;
             // A hold for a restart must outlast the outage, since only the site can tell how that went.
             let is_released =
-                response.hold.is_none() && response.record.is_some() && Evacuation::of(&progress.machine).is_none();
+                response.hold.is_none() && response.record.is_some() && Evacuation::of(&*progress.machine).is_none();
             if is_released {
                 progress.mark_owner(handles, keys::capi::SKIP_REMEDIATION, false).await?;
             }
             Ok(Some(outage))
         }
-        (Step::AddFinalizer, ..) => set_finalizer(handles, progress, true).await,
-        (Step::RemoveFinalizer, ..) => set_finalizer(handles, progress, false).await,
-        (Step::CreateVm, Some(link), Some((owned, decision)), _) => {
-            create(handles, link, id, owned, decision).await.map(Some)
-        }
-        (Step::FollowVm, Some(link), Some((owned, decision)), Some(vm)) => {
-            let ((tenant, member), guest) = (owned, handles.guests.get(&around.cluster));
+        Step::AddFinalizer => set_finalizer(handles, progress, true).await,
+        Step::RemoveFinalizer => set_finalizer(handles, progress, false).await,
+        Step::CreateVm { link, owned, decision } => create(handles, link, id, owned, decision).await.map(Some),
+        Step::FollowVm { link, owned: (tenant, member), decision, vm } => {
+            let guest = handles.guests.get(&names.cluster);
             let machine = MachineVm { handles, link, guest: guest.as_deref(), tenant, member, vm };
             machine.follow(decision, &seen.advice, progress).await
         }
-        (Step::DiscardVm, Some(link), ..) => {
+        Step::DiscardVm(link) => {
             tracing::info!(vm = id.name, "replacing a VM that cannot start where it was planned");
             link.backend.discard(id).await.map(|()| None).map_err(Into::into)
         }
-        (Step::LeaveSite, Some(link), ..) => sites::leave(handles, link, id, progress).await,
-        (Step::ForgetLeftSite, ..) => sites::forget_left(handles, progress).await.map(|()| None),
-        (Step::ReturnToSite, _, _, Some(vm)) => sites::go_back(handles, vm, progress).await.map(|()| None),
-        (Step::Replace(why), ..) => sites::replace(handles, &seen.machine, why).await.map(Some),
-        (Step::ConfirmVmLost, Some(link), ..) => {
+        Step::LeaveSite(link) => sites::leave(handles, link, id, progress).await,
+        Step::ForgetLeftSite => sites::forget_left(handles, progress).await.map(|()| None),
+        Step::ReturnToSite(vm) => sites::go_back(handles, vm, progress).await.map(|()| None),
+        Step::Replace(why) => sites::replace(handles, &seen.machine, why).await.map(Some),
+        Step::ConfirmVmLost(link) => {
             if link.backend.exists(id).await? {
                 return Ok(None);
             }
@@ -273,13 +262,10 @@ async fn apply(
                 id.namespace, id.name
             ))))
         }
-        (Step::DeleteVm, Some(link), ..) => {
-            match deletion::advance(handles, link, id, &seen.machine, seen.vm.as_ref()).await? {
-                None => set_finalizer(handles, progress, false).await,
-                holdup => Ok(holdup),
-            }
-        }
-        _ => Ok(None),
+        Step::DeleteVm(link) => match deletion::advance(handles, link, id, &seen.machine, seen.vm.as_ref()).await? {
+            None => set_finalizer(handles, progress, false).await,
+            holdup => Ok(holdup),
+        },
     }
 }
 
@@ -297,7 +283,7 @@ async fn create(
     handles: &Handles,
     link: &Link,
     id: &VmId,
-    (tenant, member): &(Tenant, Member),
+    (tenant, member): &Owned,
     decision: &Decision,
 ) -> Result<Finding, Error> {
     let addresses = addresses::claim(handles, link, id, (tenant, &member.machine), decision).await?;
@@ -305,14 +291,15 @@ async fn create(
         Ok(manifests) => manifests,
         Err(finding) => return Ok(finding),
     };
-    let (name, reader) = (member.bootstrap_secret.as_deref().unwrap_or_default(), Reader::Machine(id.owner.clone()));
+    let name = member.bootstrap_secret.as_deref().unwrap_or_default();
+    let reader = Reader::Machine(id.owner.clone());
     let Some(secret) = handles.secrets.read(&ObjectKey::new(tenant.namespace(), name), &reader).await? else {
         return Ok(Reason::WaitingForBootstrapData.because(format!("Secret {name} does not exist yet")));
     };
     let Some(user_data) = secret.value("value") else {
         return Ok(Reason::InvalidBootstrapData.because(format!("Secret {name} has nothing under the key value")));
     };
-    let formats = tenant.backend().abilities().bootstrap_formats;
+    let formats = tenant.backend().platform.abilities().bootstrap_formats;
     if secret.value("format").is_some_and(|format| formats.iter().all(|known| known.as_bytes() != format)) {
         let message = format!("Secret {name} has a format other than {}", formats.join(" and "));
         return Ok(Reason::InvalidBootstrapData.because(message));

@@ -2,11 +2,10 @@
 
 use std::{sync::Arc, time::Duration};
 
-use berth_api::{BerthMachine, BerthMachineStatus, Finding, keys};
+use berth_api::{BerthMachine, BerthMachineStatus, Finding, Record, keys};
 use berth_fleet::{Member, Tenant};
 use berth_model::Vm;
 use kube::ResourceExt;
-use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::handles::Handles;
@@ -68,15 +67,9 @@ impl Progress {
         Ok(())
     }
 
-    /// Stores a record as JSON in an annotation, or removes it.
-    pub(super) async fn store(
-        &mut self,
-        handles: &Handles,
-        key: &str,
-        record: Option<&impl Serialize>,
-    ) -> Result<(), Error> {
-        let text = record.map(|record| json!(record).to_string());
-        self.update(handles, json!({"metadata": {"annotations": {key: text}}})).await
+    /// Stores a record, or removes it.
+    pub(super) async fn store<R: Record>(&mut self, handles: &Handles, record: Option<&R>) -> Result<(), Error> {
+        self.update(handles, R::patch(record)).await
     }
 }
 

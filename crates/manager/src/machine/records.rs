@@ -3,11 +3,10 @@
 use std::time::Duration;
 
 use berth_api::{keys, records};
-use berth_fleet::{Dismissals, Evacuation};
+use berth_fleet::unreadable_records;
 use berth_model::key_of;
 
 use super::{
-    failed_starts::FailedStarts,
     progress::{MachineVm, Progress},
     single_run,
 };
@@ -21,14 +20,8 @@ impl MachineVm<'_> {
     /// told yet.
     pub(super) async fn check_records(&self, progress: &mut Progress) -> Result<bool, Error> {
         let machine = progress.machine.clone();
-        for (key, unreadable) in [
-            (keys::EVACUATION, records::read::<Evacuation>(&*machine, keys::EVACUATION).err()),
-            (keys::FAILED_STARTS, records::read::<FailedStarts>(&*machine, keys::FAILED_STARTS).err()),
-            (keys::DISMISSALS, records::read::<Dismissals>(&*machine, keys::DISMISSALS).err()),
-        ] {
-            if let Some(why) = unreadable {
-                progress.correct(self.handles, key, None, &why).await?;
-            }
+        for (key, why) in unreadable_records(&machine) {
+            progress.correct(self.handles, key, None, &why).await?;
         }
 
         let Some(instance) = single_run::unrecorded_instance(&machine, self.vm) else { return Ok(true) };

@@ -1,14 +1,13 @@
 //! Mends a machine that does not become a Node, or has stopped being one: by another start, or by asking Cluster API
 //! to remediate it. Cluster API's own startup timeout cannot serve, since it also counts a wait for room.
 
-use berth_api::{Finding, PoolKind, Reason, keys};
-use berth_fleet::{Member, Tenant};
+use berth_api::{Finding, PoolKind, Reason, Record, keys};
+use berth_fleet::{FailedStarts, Member, Retry, Tenant};
 use berth_model::{RunStrategy, Vm, VmState};
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 
 use super::{
-    failed_starts::{FailedStarts, Retry},
     progress::{MachineVm, Progress},
     single_run,
 };
@@ -83,10 +82,11 @@ impl MachineVm<'_> {
 
     /// A failure is stored before its instance is removed, so that it is counted once and its cause is kept.
     async fn retry_start(&self, progress: &mut Progress) -> Result<Option<FailedStarts>, Error> {
-        let (stored, now) = (FailedStarts::of(&progress.machine), Timestamp::now().as_second());
+        let stored = FailedStarts::of(&*progress.machine);
+        let now = Timestamp::now().as_second();
         let failures = FailedStarts::updated(stored.as_ref(), self.vm, now);
         if failures != stored {
-            progress.store(self.handles, keys::FAILED_STARTS, failures.as_ref()).await?;
+            progress.store(self.handles, failures.as_ref()).await?;
         }
         match failures.as_ref().and_then(|failures| failures.retry(self.vm, now)) {
             Some(Retry::After(pause)) => self.look_again_in(pause),
@@ -97,7 +97,8 @@ impl MachineVm<'_> {
     }
 
     fn is_overdue(&self, node: Node) -> bool {
-        let (machine, timeout) = (&self.vm.id.owner, self.handles.options.node_startup_timeout);
+        let machine = &self.vm.id.owner;
+        let timeout = self.handles.options.node_startup_timeout;
         if node != Node::Missing || timeout.is_zero() {
             self.handles.node_waits.forget(machine);
             return false;

@@ -24,7 +24,7 @@ pub(super) struct Whereabouts {
 
 impl Whereabouts {
     pub(super) fn vm(&self) -> Option<Vm> {
-        self.site.up()?.inventory.vm(&self.id)
+        self.site.up()?.inventory.vms.vm(&self.id)
     }
 }
 

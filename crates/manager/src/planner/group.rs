@@ -7,9 +7,10 @@ use std::{
 };
 
 use berth_api::{
-    ConditionType, Finding, PoolDecision, PoolStatus, Reason, VirtualMachineGroup, VirtualMachineGroupStatus, keys,
+    ConditionType, Finding, PoolDecision, PoolStatus, Reason, Record, VirtualMachineGroup, VirtualMachineGroupStatus,
+    keys,
 };
-use berth_fleet::{ClusterOutcome, Health, PoolOutcome, Tenant};
+use berth_fleet::{ClusterOutcome, Health, PoolOutcome, PublishedPolicy, Tenant};
 use berth_model::{Scope, key_of};
 use berth_placement::PoolId;
 use kube::{Resource, ResourceExt};
@@ -19,7 +20,7 @@ use super::handles::Handles;
 use crate::{
     error::Error,
     report::{Conditions, UNMOVABLE, publish, write_status},
-    shared::sites::SiteId,
+    shared::regions::RegionId,
 };
 
 /// A group's counts change with every machine, so they are written at most this often.
@@ -37,16 +38,35 @@ pub(super) struct Report<'a> {
     pub failure: Option<&'a Finding>,
 }
 
-pub(super) async fn create(handles: &Handles, tenant: &Tenant) -> Result<Arc<VirtualMachineGroup>, Error> {
+pub(super) async fn create(
+    handles: &Handles,
+    tenant: &Tenant,
+    policy: Option<PublishedPolicy>,
+) -> Result<Arc<VirtualMachineGroup>, Error> {
     let mut group = VirtualMachineGroup::new(tenant.name(), Default::default());
     group.metadata.namespace = Some(tenant.namespace().into());
     group.metadata.owner_references = tenant.cluster.controller_owner_ref(&()).map(|owner| vec![owner]);
     group.labels_mut().insert(keys::capi::CLUSTER_NAME.into(), tenant.name().into());
     let filter = tenant.berth_cluster.labels().get_key_value(keys::capi::WATCH_FILTER);
     group.labels_mut().extend(filter.map(|(key, value)| (key.clone(), value.clone())));
+    group.annotations_mut().extend(policy.map(|policy| (PublishedPolicy::KEY.into(), json!(policy).to_string())));
     let group: VirtualMachineGroup = handles.server.create(&json!(group)).await?;
     handles.caches.groups.remember(group.clone());
     Ok(Arc::new(group))
+}
+
+/// Tells previews what the manager's flags and memory add to this Cluster's plan.
+pub(super) async fn publish_policy(
+    handles: &Handles,
+    group: Arc<VirtualMachineGroup>,
+    policy: Option<PublishedPolicy>,
+) -> Result<Arc<VirtualMachineGroup>, Error> {
+    if PublishedPolicy::of(&*group) == policy && PublishedPolicy::fault(&*group).is_none() {
+        return Ok(group);
+    }
+    let updated = handles.server.update(&*group, PublishedPolicy::patch(policy.as_ref())).await?;
+    handles.caches.groups.remember(updated.clone());
+    Ok(Arc::new(updated))
 }
 
 pub(super) async fn record(
@@ -117,12 +137,13 @@ fn keep_unknown_fields(stored: &[PoolDecision], records: &mut [PoolDecision]) {
 /// `seen` is `None` for a paused group, of which only the Paused condition is kept up.
 pub(super) async fn report(
     handles: &Handles,
-    site: &SiteId,
+    region: &RegionId,
     group: &VirtualMachineGroup,
     seen: Option<Report<'_>>,
 ) -> Result<(), Error> {
     let old = group.status.clone().unwrap_or_default();
-    let (mut pools, mut conditions) = (old.pools.clone(), Conditions::new(group, old.conditions.clone()));
+    let mut pools = old.pools.clone();
+    let mut conditions = Conditions::new(group, old.conditions.clone());
     conditions.set_paused(seen.is_none());
     if let Some(Report { cluster, health, capacity, failure }) = seen {
         pools = cluster.pools.iter().map(|pool| pool.status(capacity.get(&pool.id).copied())).collect();
@@ -137,11 +158,11 @@ pub(super) async fn report(
         status.pools.iter().map(|pool| PoolStatus { more: None, ..pool.clone() }).collect()
     };
     let interval = if own_counts(&new) == own_counts(&old) { CAPACITY_INTERVAL } else { STATUS_INTERVAL };
-    let written = handles.sites.remember(site, |memory| memory.status_written.get(&key_of(group)).copied());
+    let written = handles.regions.remember(region, |memory| memory.status_written.get(&key_of(group)).copied());
     match written.and_then(|written| interval.checked_sub(written.elapsed())) {
-        Some(wait) if new.conditions == old.conditions => handles.queues.replan_region(site, wait),
+        Some(wait) if new.conditions == old.conditions => handles.queues.replan_region(region, wait),
         _ => {
-            handles.sites.remember(site, |memory| memory.status_written.insert(key_of(group), Instant::now()));
+            handles.regions.remember(region, |memory| memory.status_written.insert(key_of(group), Instant::now()));
             write_status(&handles.server, &handles.caches.groups, group, (&old, &new), conditions).await?;
         }
     }
@@ -153,7 +174,8 @@ fn zone_changes(old: &[PoolStatus], new: &[PoolStatus]) -> impl Iterator<Item = 
     let zones: BTreeMap<_, _> =
         old.iter().filter_map(|pool| Some(((pool.kind, &pool.name), pool.zone.as_ref()?))).collect();
     new.iter().filter_map(move |pool| {
-        let (from, to) = (*zones.get(&(pool.kind, &pool.name))?, pool.zone.as_ref()?);
+        let from = *zones.get(&(pool.kind, &pool.name))?;
+        let to = pool.zone.as_ref()?;
         let message = || format!("the new machines of pool {} go to zone {to}, no longer to {from}", pool.name);
         (from != to).then(|| Reason::ZoneChanged.because(message()))
     })

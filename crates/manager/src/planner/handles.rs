@@ -7,7 +7,7 @@ use berth_runtime::Server;
 use crate::{
     metrics::Metrics,
     options::Options,
-    shared::{caches::Caches, links::Links, queues::Queues, sites::Sites},
+    shared::{caches::Caches, links::Links, queues::Queues, regions::Regions},
 };
 
 pub(crate) struct Handles {
@@ -17,6 +17,6 @@ pub(crate) struct Handles {
     pub caches: Arc<Caches>,
     pub queues: Arc<Queues>,
     pub links: Arc<Links>,
-    pub sites: Arc<Sites>,
+    pub regions: Arc<Regions>,
     pub metrics: Arc<Metrics>,
 }

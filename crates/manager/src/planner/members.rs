@@ -6,19 +6,19 @@ use berth_api::Reason;
 use berth_fleet::ClusterOutcome;
 
 use super::handles::Handles;
-use crate::{error::Error, report::publish, shared::sites::SiteId};
+use crate::{error::Error, report::publish, shared::regions::RegionId};
 
 /// A pool that cannot create its machines must not hold the others' batch for ever.
 const LONGEST_GATHERING: Duration = Duration::from_secs(30);
 
-pub(super) async fn keep(handles: &Handles, site: &SiteId, cluster: &ClusterOutcome) -> Result<(), Error> {
+pub(super) async fn keep(handles: &Handles, region: &RegionId, cluster: &ClusterOutcome) -> Result<(), Error> {
     let id = cluster.tenant.group_id();
     let link = handles.links.get(&id.owner).and_then(|links| links.working().next().cloned());
     let Some((mut membership, link)) = cluster.membership().zip(link) else {
         return Ok(());
     };
     // The wait starts again with each VM that joins, since Cluster API makes a large pool's Machines slowly.
-    let waited = handles.sites.remember(site, |memory| {
+    let waited = handles.regions.remember(region, |memory| {
         let size = membership.batch.len();
         let since = memory
             .gathering
@@ -32,7 +32,7 @@ pub(super) async fn keep(handles: &Handles, site: &SiteId, cluster: &ClusterOutc
     });
     let is_gathering = !membership.is_batch_whole && !membership.batch.is_empty();
     match LONGEST_GATHERING.checked_sub(waited) {
-        Some(wait) if is_gathering => handles.queues.sites.wake_within(site, wait),
+        Some(wait) if is_gathering => handles.queues.plan_within(region, wait),
         _ => membership.members.append(&mut membership.batch),
     }
     let kept = link.backend.keep_group(&id, &membership.members).await.map_err(Error::from);

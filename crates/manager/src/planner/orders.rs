@@ -1,6 +1,6 @@
 //! Stores what the planner has decided for single machines.
 
-use berth_api::keys;
+use berth_api::{Record, keys};
 use berth_fleet::{Decision, Evacuation, Member, Order, is_paused, owner_named};
 use berth_model::key_of;
 use k8s_openapi::jiff::Timestamp;
@@ -44,18 +44,14 @@ pub(super) async fn place(handles: &Handles, member: &Member, decision: &Decisio
 pub(super) async fn evacuate(handles: &Handles, member: &Member, order: &Order) -> Result<(), Error> {
     if is_ours_to_change(handles, member) {
         let stored = match order {
-            Order::Begin(evacuation) => {
-                Some(json!(Evacuation { since: Timestamp::now().as_second(), ..evacuation.clone() }).to_string())
-            }
+            Order::Begin(evacuation) => Some(Evacuation { since: Timestamp::now().as_second(), ..evacuation.clone() }),
+            Order::Amend(evacuation) => Some(evacuation.clone()),
             Order::Cancel => None,
             Order::Confirm(_) | Order::Wait(_) | Order::Dismiss => return Ok(()),
         };
-        store(handles, member, json!({"metadata": {"annotations": {keys::EVACUATION: stored}}})).await?;
-        tracing::info!(
-            machine = %key_of(&*member.machine),
-            evacuation = stored.as_deref().unwrap_or("cancelled"),
-            "decided"
-        );
+        store(handles, member, Evacuation::patch(stored.as_ref())).await?;
+        let evacuation = stored.map_or("cancelled".into(), |stored| json!(stored).to_string());
+        tracing::info!(machine = %key_of(&*member.machine), evacuation, "decided");
     }
     Ok(())
 }

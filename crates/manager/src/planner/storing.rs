@@ -3,13 +3,13 @@
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use berth_api::{Finding, PoolDecision, Reason, VirtualMachineGroup};
-use berth_fleet::{ClusterOutcome, PoolOutcome, is_paused};
+use berth_fleet::{ClusterOutcome, Policy, PoolOutcome, is_paused};
 use berth_model::{ObjectKey, key_of};
 use berth_placement::PoolId;
 use futures::future::join_all;
 
 use super::{group, handles::Handles, members, orders, templates};
-use crate::{error::Error, report::publish, shared::sites::SiteId};
+use crate::{error::Error, report::publish, shared::regions::RegionId};
 
 /// Pools that have no decision yet, with how much longer each waits for others to arrive.
 pub(super) type Held = BTreeMap<PoolId, Duration>;
@@ -30,12 +30,13 @@ pub(super) fn failure(error: &Error) -> Option<Finding> {
     (error.is_lasting() && !error.is_name_taken()).then(|| Reason::RequestFailed.because(error.to_string()))
 }
 
-/// Stores the pools' decisions first, and only then the machines' that follow from them.
+/// Stores the pools' decisions first, and only then the machines' that follow from them. `policy` is published if given.
 pub(super) async fn store(
     handles: &Handles,
-    site: &SiteId,
+    region: &RegionId,
     cluster: &ClusterOutcome,
     earlier: Option<Arc<VirtualMachineGroup>>,
+    policy: Option<&Policy>,
     held: &Held,
 ) -> Stored {
     let owner = &*cluster.tenant.cluster;
@@ -49,7 +50,7 @@ pub(super) async fn store(
     }
     let mut pools: Vec<_> = cluster.pools.iter().filter(|pool| !held.contains_key(&pool.id)).collect();
     let old_records = earlier.as_ref().map_or(&[][..], |group| &group.spec.pools);
-    if let Err(error) = record(handles, cluster, &pools, &mut stored.group).await {
+    if let Err(error) = record(handles, cluster, &pools, policy, &mut stored.group).await {
         // After a conflict, even a record that looks unchanged may be out of date.
         let why = failure(&error);
         let is_unchanged = |pool: &PoolOutcome| pool.record.as_ref().is_none_or(|record| old_records.contains(record));
@@ -73,7 +74,7 @@ pub(super) async fn store(
         stored.unstored.extend(failure(&error).map(|why| (key_of(&*member.machine), why)));
         stored.errors.push(error);
     }
-    stored.errors.extend(members::keep(handles, site, cluster).await.err());
+    stored.errors.extend(members::keep(handles, region, cluster).await.err());
     stored.errors.extend(templates::publish(handles, cluster).await.err());
     stored
 }
@@ -83,13 +84,18 @@ async fn record(
     handles: &Handles,
     cluster: &ClusterOutcome,
     pools: &[&PoolOutcome],
+    policy: Option<&Policy>,
     latest: &mut Option<Arc<VirtualMachineGroup>>,
 ) -> Result<(), Error> {
+    let published = policy.map(|policy| policy.for_preview_of(&cluster.tenant));
     let group = match latest.clone() {
         Some(group) => group,
-        None => latest.insert(group::create(handles, &cluster.tenant).await?).clone(),
+        None => latest.insert(group::create(handles, &cluster.tenant, published.clone().flatten()).await?).clone(),
     };
-    *latest = Some(group::record(handles, &cluster.tenant, group, pools.iter().copied()).await?);
+    let group = latest.insert(group::record(handles, &cluster.tenant, group, pools.iter().copied()).await?).clone();
+    if let Some(published) = published {
+        *latest = Some(group::publish_policy(handles, group, published).await?);
+    }
     Ok(())
 }
 

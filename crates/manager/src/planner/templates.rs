@@ -13,7 +13,8 @@ pub(super) async fn publish(handles: &Handles, cluster: &ClusterOutcome) -> Resu
     // Pools and Clusters can share a template and disagree, so one of them speaks for all.
     let wanted = cluster.pools.iter().rev().filter_map(|pool| pool.template_size.as_ref());
     let wanted: BTreeMap<&String, &BerthMachineTemplateStatus> = wanted.map(|(name, status)| (name, status)).collect();
-    let (tenant, cache) = (&cluster.tenant, &handles.caches.templates);
+    let tenant = &cluster.tenant;
+    let cache = &handles.caches.templates;
     for (name, status) in wanted {
         let Some(template) = cache.get(tenant.namespace(), name) else { continue };
         let old = template.status.clone().unwrap_or_default();

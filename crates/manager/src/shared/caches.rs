@@ -66,14 +66,13 @@ impl Caches {
     }
 
     pub(crate) fn machines_of(&self, cluster: &ObjectKey) -> Vec<Arc<BerthMachine>> {
-        let machines = self.berth_machines.store();
-        let nearby = machines.in_namespace(&cluster.namespace);
-        nearby.filter(|machine| has_label(&***machine, keys::capi::CLUSTER_NAME, &cluster.name)).cloned().collect()
+        self.berth_machines.store().of_cluster(cluster).cloned().collect()
     }
 
     /// Those of the BerthMachine that has this key, and of any earlier one that had it.
     pub(crate) fn address_claims_of(&self, machine: &ObjectKey) -> Vec<Arc<IPAddressClaim>> {
-        let (claims, id) = (self.address_claims.store(), names::machine_id(&machine.namespace, &machine.name));
+        let claims = self.address_claims.store();
+        let id = names::machine_id(&machine.namespace, &machine.name);
         claims
             .in_namespace(&machine.namespace)
             .filter(|claim| has_label(&***claim, keys::MACHINE, &id))
@@ -106,7 +105,7 @@ impl Caches {
         Tenant::new(&self.snapshot(), self.objects_of(cluster, links)?, sites, unreachable)
     }
 
-    /// The same with one site only, which is all that one machine needs.
+    /// A tenant with one site only, which is all that one machine needs.
     pub(crate) fn tenant_on(&self, cluster: &ObjectKey, links: &ClusterLinks, site: Site) -> Option<Tenant> {
         Tenant::new(&self.snapshot(), self.objects_of(cluster, links)?, vec![site], BTreeMap::new())
     }

@@ -61,7 +61,9 @@ mod tests {
     fn a_blink_is_unstable_and_only_lasting_trouble_is_withdrawn() {
         // One letter a second, with a delay of three. In: d for dead. Out: s for avoided as unstable, w for withdrawn too.
         for (health, expected) in [(".d.....", ".ssss.."), ("ddddd....", "ssswwwww."), ("d.d.d.d....", "ssswwwwwww.")] {
-            let (mut damping, start, zone) = (Damping::default(), Instant::now(), ZoneId::default());
+            let mut damping = Damping::default();
+            let start = Instant::now();
+            let zone = ZoneId::default();
             let verdict = |(second, health): (u64, char)| {
                 let dead = (health == 'd').then(|| zone.clone()).into_iter().collect();
                 damping.observe(&dead, start + Duration::from_secs(second), Duration::from_secs(3));

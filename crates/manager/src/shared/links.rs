@@ -12,13 +12,14 @@ use berth_fleet::{Site, region_leaders};
 use berth_model::{ObjectKey, key_of};
 use parking_lot::Mutex;
 
-use super::sites::SiteId;
+use super::regions::{RegionId, SiteAddress};
 
 /// One Cluster's way into one site.
 #[derive(Clone)]
 pub(crate) struct Link {
     pub backend: Arc<dyn Backend>,
-    pub site: SiteId,
+    pub site: SiteAddress,
+    pub credentials: Credentials,
     pub vm_namespace: String,
     pub berth_cluster: ObjectKey,
 }
@@ -114,8 +115,7 @@ impl ClusterLinks {
         if let Err(changed) = self.records.check(&self.berth_cluster, name, link.identity().as_deref()) {
             return down(changed);
         }
-        let id = link.site.server.to_string();
-        SiteState::Up(Site { name: name.clone(), id, vm_namespace: link.vm_namespace.clone(), inventory })
+        SiteState::Up(Site::new(name.clone(), &link.site.server, link.vm_namespace.clone(), inventory))
     }
 
     /// The sites that answer.
@@ -128,7 +128,7 @@ impl ClusterLinks {
         self.state(name).failure().map(|why| self.berth_cluster.outage(name, why))
     }
 
-    /// The same of every site, those that are gone last.
+    /// The outage of each site that has one, those that are gone last.
     pub(crate) fn outages(&self) -> Vec<Finding> {
         let mut outages: Vec<_> = self.sites.keys().filter_map(|name| self.outage(name)).collect();
         outages.sort_by_key(|outage| outage.reason == Reason::SiteGone);
@@ -141,7 +141,7 @@ impl ClusterLinks {
 }
 
 /// A hash of the kubeconfig and namespace, or `None` for the manager's own account.
-pub(crate) type Credentials = Option<String>;
+pub(crate) type Credentials = Option<Arc<str>>;
 
 /// The connections to one site.
 #[derive(Default)]
@@ -154,8 +154,8 @@ struct Connections {
 pub(crate) struct Links {
     by_cluster: Mutex<BTreeMap<ObjectKey, Arc<ClusterLinks>>>,
     /// Each site's region, by the site that stands for it.
-    leaders: Mutex<BTreeMap<SiteId, SiteId>>,
-    connections: Mutex<HashMap<SiteId, Connections>>,
+    leaders: Mutex<BTreeMap<SiteAddress, SiteAddress>>,
+    connections: Mutex<HashMap<SiteAddress, Connections>>,
 }
 
 impl Links {
@@ -164,7 +164,7 @@ impl Links {
         self.by_cluster.lock().get(cluster).cloned()
     }
 
-    /// The same, unless they are those of a BerthCluster which has turned out not to be the Cluster's own.
+    /// The Cluster's links, unless they are those of a BerthCluster which has turned out not to be its own.
     pub(crate) fn held_by(&self, cluster: &ObjectKey, berth_cluster: &ObjectKey) -> Option<Arc<ClusterLinks>> {
         self.get(cluster).filter(|links| key_of(&*links.berth_cluster) == *berth_cluster)
     }
@@ -179,32 +179,36 @@ impl Links {
     }
 
     /// To be called once a Cluster has gained or lost a site. Returns the regions that there were, and those that there are.
-    pub(crate) fn regroup(&self) -> Vec<SiteId> {
+    pub(crate) fn regroup(&self) -> Vec<RegionId> {
         let sites = |links: &Arc<ClusterLinks>| links.working().map(|link| link.site.clone()).collect();
         let new = region_leaders(self.by_cluster.lock().values().map(sites));
         let old = std::mem::replace(&mut *self.leaders.lock(), new.clone());
         let changed = old.keys().chain(new.keys()).filter(|site| old.get(site) != new.get(site));
-        changed.flat_map(|site| [old.get(site), new.get(site)]).flatten().cloned().collect()
+        changed.flat_map(|site| [old.get(site), new.get(site)]).flatten().cloned().map(RegionId).collect()
     }
 
-    /// The site that stands for the region of this one.
-    pub(crate) fn region_of(&self, site: &SiteId) -> SiteId {
-        self.leaders.lock().get(site).unwrap_or(site).clone()
+    pub(crate) fn region_of(&self, site: &SiteAddress) -> RegionId {
+        RegionId(self.leaders.lock().get(site).unwrap_or(site).clone())
     }
 
-    /// The same for a Cluster.
-    pub(crate) fn region_of_cluster(&self, cluster: &ObjectKey) -> Option<SiteId> {
+    /// `None` while the Cluster has no link.
+    pub(crate) fn region_of_cluster(&self, cluster: &ObjectKey) -> Option<RegionId> {
         Some(self.region_of(&self.get(cluster)?.working().next()?.site))
     }
 
     /// The sites of a region, in order.
-    pub(crate) fn sites_of(&self, region: &SiteId) -> Vec<SiteId> {
-        self.leaders.lock().iter().filter(|(_, leader)| *leader == region).map(|(site, _)| site.clone()).collect()
+    pub(crate) fn sites_of(&self, region: &RegionId) -> Vec<SiteAddress> {
+        self.leaders.lock().iter().filter(|(_, leader)| **leader == region.0).map(|(site, _)| site.clone()).collect()
     }
 
     /// The Clusters that are on any of these sites.
-    pub(crate) fn on_sites(&self, sites: &[SiteId]) -> Vec<(ObjectKey, Arc<ClusterLinks>)> {
+    pub(crate) fn on_sites(&self, sites: &[SiteAddress]) -> Vec<(ObjectKey, Arc<ClusterLinks>)> {
         self.matching(|link| sites.contains(&link.site))
+    }
+
+    /// The Clusters that reach a site with these credentials.
+    pub(crate) fn using(&self, site: &SiteAddress, credentials: &Credentials) -> Vec<(ObjectKey, Arc<ClusterLinks>)> {
+        self.matching(|link| link.credentials == *credentials && link.site == *site)
     }
 
     /// The Clusters that have VMs in the same namespace as `link`.
@@ -227,7 +231,7 @@ impl Links {
     /// The connection that another Cluster already has with these credentials, or else a new one.
     pub(crate) fn backend(
         &self,
-        site: &SiteId,
+        site: &SiteAddress,
         credentials: Credentials,
         connect: impl FnOnce(&SiteCaches) -> Result<Arc<dyn Backend>, Finding>,
     ) -> Result<Arc<dyn Backend>, Finding> {

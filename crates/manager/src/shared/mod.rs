@@ -1,5 +1,6 @@
 //! What the reconcilers share. Nothing here reconciles.
 
+pub(crate) mod agenda;
 pub(crate) mod caches;
 pub(crate) mod control_planes;
 pub(crate) mod damping;
@@ -7,5 +8,5 @@ pub(crate) mod links;
 mod pace;
 pub(crate) mod queues;
 mod quiet;
+pub(crate) mod regions;
 pub(crate) mod secrets;
-pub(crate) mod sites;

@@ -1,13 +1,13 @@
-//! Keeps the planner to a small share of a core. A run looks at every machine of its site, so without this the
-//! cost of each new machine would grow with the fleet. Changes that arrive during a rest are planned together.
+//! Limits how often a whole region is planned, so that the planner takes a small share of a core. Changes that arrive
+//! during a rest are planned together.
 
 use std::time::{Duration, Instant};
 
-/// A run owes a rest this many times as long as a run takes.
+/// The rest after a run is this many times as long as the run.
 const REST_RATIO: u32 = 400;
-/// A hard search must not delay a small fleet, so a run owes at most a second, and this for each machine.
+/// A hard search must not delay a small fleet, so a rest is at most a second, and this for each machine.
 const REST_PER_MACHINE: Duration = Duration::from_millis(1);
-/// This much rest may be owed before a run waits, so that changes after a quiet spell are planned at once.
+/// This much rest may be put off before a run waits, so that changes after a quiet spell are planned at once.
 const CREDIT: Duration = Duration::from_secs(10);
 
 /// Urgent runs have an account of their own, so that a machine which can start does not wait out routine ones.
@@ -16,7 +16,7 @@ pub(crate) struct Pace {
     of_all: Debt,
     of_urgent: Debt,
     is_urgent: bool,
-    /// The rest that the next run will owe.
+    /// The rest that the next run must be followed by.
     price: Duration,
 }
 
@@ -73,7 +73,8 @@ mod tests {
 
     #[test]
     fn a_burst_is_free_and_what_follows_is_paid_for_up_to_a_limit() {
-        let (mut pace, now) = (rested(0), Instant::now());
+        let mut pace = rested(0);
+        let now = Instant::now();
         (0..9).for_each(|_| pace.start_run(now));
         let mut rest_after = |millis, machines| {
             pace.end_run(Duration::from_millis(millis), machines);
@@ -89,7 +90,8 @@ mod tests {
 
     #[test]
     fn an_urgent_run_waits_only_for_other_urgent_ones() {
-        let (mut pace, now) = (rested(0), Instant::now());
+        let mut pace = rested(0);
+        let now = Instant::now();
         (0..20).for_each(|_| pace.start_run(now));
         for _ in 0..11 {
             assert_eq!(pace.ask(true, now), Duration::ZERO);
@@ -101,7 +103,8 @@ mod tests {
     #[test]
     fn in_a_stream_a_change_during_a_run_waits_a_whole_rest() {
         for is_urgent in [true, false] {
-            let (mut pace, mut now) = (rested(3000), Instant::now());
+            let mut pace = rested(3000);
+            let mut now = Instant::now();
             let waits = [(); 7].map(|()| {
                 now += pace.ask(is_urgent, now);
                 pace.start_run(now);
@@ -115,7 +118,8 @@ mod tests {
 
     #[test]
     fn a_large_fleet_that_gains_a_machine_every_few_seconds_never_waits() {
-        let (mut pace, start) = (rested(3000), Instant::now());
+        let mut pace = rested(3000);
+        let start = Instant::now();
         for now in (0..100).map(|step| start + Duration::from_secs(4 * step)) {
             assert_eq!(pace.ask(true, now), Duration::ZERO);
             pace.start_run(now);

@@ -42,7 +42,8 @@ mod tests {
 
     #[test]
     fn each_arrival_extends_the_wait_but_not_for_ever() {
-        let (mut arrivals, start) = (Arrivals::default(), Instant::now());
+        let mut arrivals = Arrivals::default();
+        let start = Instant::now();
         let pool = |number: u64| PoolId { name: number.to_string(), ..PoolId::default() };
         let mut wait_of_first = |second: u64, pools: u64| {
             arrivals

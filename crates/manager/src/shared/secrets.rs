@@ -55,7 +55,8 @@ impl Secrets {
     pub(crate) async fn watch(server: &Server, scope: Scope, tasks: &Tasks, queues: Arc<Queues>) -> Arc<Self> {
         let secrets = Arc::new(Self { server: server.clone(), readers: Mutex::default() });
         let has_listed = Arc::new(Notify::new());
-        let (shared, listed) = (secrets.clone(), has_listed.clone());
+        let shared = secrets.clone();
+        let listed = has_listed.clone();
         tasks.spawn(observe_metadata::<Secret>(server.clone(), scope, move |event| {
             let readers: Vec<_> = match event {
                 MetadataEvent::Present(secret) | MetadataEvent::Deleted(secret) => {

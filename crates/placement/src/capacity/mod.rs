@@ -11,17 +11,16 @@ use std::{
 use zone_room::ZoneRoom;
 
 use crate::{
-    eligibility::{Objection, admits, topology_keys},
+    eligibility::{Objection, RuleSet, admits, rule_set},
     headroom::Headroom,
-    host::{Host, Toleration},
-    input::{Batch, HardSpread, Input, Pool, Rule, Zoning},
+    host::Host,
+    ids::ZoneKey,
+    input::{Batch, HardSpread, Input, Pool, Zoning},
     ledger::Ledger,
     output::Plan,
     refusal::Refusal,
-    resources::Resources,
     settled::Settled,
     shortage::{no_eligible_host, no_room, no_room_or_volume},
-    volume::Disk,
 };
 
 /// Answers for the pools of one plan. Each answer takes it that no other pool grows.
@@ -31,21 +30,21 @@ pub struct Capacity<'a> {
     settled: Settled,
     ledger: Ledger<'a>,
     /// By zone key, then zone: positions in the ledger.
-    zones: BTreeMap<&'a str, BTreeMap<&'a str, Vec<usize>>>,
+    zones: BTreeMap<&'a ZoneKey, BTreeMap<&'a str, Vec<usize>>>,
     spaces: BTreeMap<Likeness<'a>, Rc<[Option<u32>]>>,
 }
 
 /// Shapes that agree in these have the same space on every host.
-type Likeness<'a> = (&'a Resources, &'a [Rule], &'a [Toleration], &'a [Disk], Vec<&'a str>);
+type Likeness<'a> = (Vec<i64>, RuleSet<'a>);
 
 impl<'a> Capacity<'a> {
     /// `None` if hosts cannot be read.
     pub fn after(input: &'a Input, plan: &'a Plan) -> Option<Self> {
         let ledger = Headroom::after(input, plan)?.ledger;
         let mut zones: BTreeMap<_, BTreeMap<_, Vec<_>>> = BTreeMap::new();
-        for key in input.pools.iter().map(|pool| pool.zone_key.as_str()).collect::<BTreeSet<_>>() {
+        for key in input.pools.iter().map(|pool| &pool.zone_key).collect::<BTreeSet<_>>() {
             let by_zone = zones.entry(key).or_default();
-            ledger.hosts.iter().enumerate().for_each(|(at, host)| by_zone.entry(host.zone(key)).or_default().push(at));
+            ledger.hosts.iter().enumerate().for_each(|(at, host)| by_zone.entry(key.of(host)).or_default().push(at));
         }
         Some(Self { input, plan, settled: Settled::new(input, plan), ledger, zones, spaces: BTreeMap::new() })
     }
@@ -55,7 +54,7 @@ impl<'a> Capacity<'a> {
         self.rooms(at).map_or(0, |rooms| total(self.settled.pool(at), &rooms))
     }
 
-    /// The same, but planned machines may change hosts to make room. Also says what stops the next machine. `None`
+    /// How many more fit if planned machines may change hosts. Also says what stops the next machine. `None`
     /// for a pool with no template.
     pub fn more(&mut self, at: usize) -> Option<(u32, Refusal)> {
         let rooms = self.rooms(at)?;
@@ -66,22 +65,23 @@ impl<'a> Capacity<'a> {
 
     /// For each zone that the pool may use and in which a host passes its rules.
     fn rooms(&mut self, at: usize) -> Option<Vec<ZoneRoom<'a>>> {
-        let (asked, pool) = (&self.input.pools[at], self.settled.pool(at));
-        let (batch @ Batch { shape, .. }, ledger) = (asked.batches.first()?, &self.ledger);
-        let likeness =
-            (&shape.request, &*shape.rules, &*shape.tolerations, &*shape.disks, topology_keys(shape).collect());
-        let spaces = self.spaces.entry(likeness).or_insert_with(|| {
-            let row = ledger.row(&shape.request, &shape.disks);
+        let asked = &self.input.pools[at];
+        let pool = self.settled.pool(at);
+        let batch @ Batch { shape, .. } = asked.batches.first()?;
+        let ledger = &self.ledger;
+        let row = ledger.row(shape);
+        let spaces = self.spaces.entry((row.clone(), rule_set(shape))).or_insert_with(|| {
             let space = |(at, host): (usize, &&Host)| admits(shape, host).then(|| ledger.space(at, &row));
             ledger.hosts.iter().enumerate().map(space).collect()
         });
-        let open = self.zones[asked.zone_key.as_str()].iter().filter(|(zone, _)| self.settled.allows(at, batch, zone));
+        let open = self.zones[&asked.zone_key].iter().filter(|(zone, _)| self.settled.allows(at, batch, zone));
         Some(open.filter_map(|(zone, hosts)| ZoneRoom::new(pool, ledger, zone, hosts, spaces)).collect())
     }
 
     fn obstacle(&self, at: usize, rooms: &[ZoneRoom]) -> Refusal {
         let pool = self.settled.pool(at);
-        let (batch @ Batch { shape, .. }, is_spread) = (&pool.batches[0], pool.zoning == Zoning::Spread);
+        let batch @ Batch { shape, .. } = &pool.batches[0];
+        let is_spread = pool.zoning == Zoning::Spread;
         let on_zones = zone_skew(pool).filter(|_| total(pool, rooms) < rooms.iter().map(|room| room.more).sum());
         let binding: Vec<_> = match rooms {
             [] => return self.why_nowhere(at),
@@ -90,7 +90,8 @@ impl<'a> Capacity<'a> {
             _ => rooms.iter().rev().max_by_key(|room| room.more).into_iter().collect(),
         };
         let zone = if let [only] = binding[..] { Some(only.zone.to_owned()) } else { None };
-        let (mut ledger, row) = (self.ledger.clone(), self.ledger.row(&shape.request, &shape.disks));
+        let mut ledger = self.ledger.clone();
+        let row = self.ledger.row(shape);
         let hosts: Vec<_> = binding.iter().flat_map(|room| &room.hosts).collect();
         let constrained = |objection, hosts| Refusal::Constrained { objection, hosts, zone: zone.clone() };
 
@@ -113,7 +114,8 @@ impl<'a> Capacity<'a> {
 
     fn why_nowhere(&self, at: usize) -> Refusal {
         let pool = self.settled.pool(at);
-        let (batch, zones) = (&pool.batches[0], &self.zones[pool.zone_key.as_str()]);
+        let batch = &pool.batches[0];
+        let zones = &self.zones[&pool.zone_key];
         let zone = self.settled.zone_of(at, batch).map(String::from);
         let open = zones.iter().filter(|(zone, _)| self.settled.allows(at, batch, zone));
         let hosts: Vec<_> = open.flat_map(|(_, hosts)| hosts).copied().collect();

@@ -26,8 +26,12 @@ pub(super) fn raise(input: &Input, plan: &Plan, settled: &Settled, at: usize, kn
     let pools =
         input.pools.iter().enumerate().map(|(other, pool)| as_planned(pool, plan, settled.pool(other), other == at));
     let mut grown = Input { pools: pools.collect(), ..input.clone() };
-    let (id, count) = (&input.pools[at].id, grown.pools[at].batches[0].count);
-    let (mut fits, mut too_many, mut stride, mut refusal) = (known, u32::MAX, 1, None);
+    let id = &input.pools[at].id;
+    let count = grown.pools[at].batches[0].count;
+    let mut fits = known;
+    let mut too_many = u32::MAX;
+    let mut stride = 1;
+    let mut refusal = None;
     while fits + 1 < too_many {
         let more = fits + stride.min((too_many - fits) / 2);
         grown.pools[at].batches[0].count = count + more;

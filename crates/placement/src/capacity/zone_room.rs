@@ -41,8 +41,7 @@ impl<'a> ZoneRoom<'a> {
         let peers: BTreeMap<_, _> = peers.filter_map(|(host, count)| Some((ledger.find(Some(host))?, count))).collect();
         let peers_on = |host: &HostRoom| *peers.get(&host.at).unwrap_or(&0);
         // A control plane's default limit rises only once every host has reached it.
-        let is_large_enough =
-            |host: &&HostRoom| host.space > 0 || ledger.hosts[host.at].is_large_enough(&batch.shape.request);
+        let is_large_enough = |host: &&HostRoom| host.space > 0 || batch.shape.fits_empty(ledger.hosts[host.at]);
         let highest = || hosts.iter().filter(is_large_enough).map(|host| peers_on(host) + host.space + 1).min();
         let limit =
             if pool.control_plane { batch.shape.max_per_host.or_else(highest) } else { batch.shape.max_per_host };
@@ -63,7 +62,8 @@ impl<'a> ZoneRoom<'a> {
 
 /// Goes round the hosts, giving each a machine where every constraint allows it. Another order might fit more.
 fn fill_within(skews: &[Skew], mut rooms: Vec<u32>) -> u32 {
-    let (mut counts, mut placed): (Vec<_>, _) = (skews.iter().map(|skew| skew.peers.clone()).collect(), 0);
+    let mut counts: Vec<_> = skews.iter().map(|skew| skew.peers.clone()).collect();
+    let mut placed = 0;
     loop {
         let ceilings: Vec<_> = skews.iter().zip(&counts).map(|(skew, counts)| skew.ceiling(counts)).collect();
         let before = placed;

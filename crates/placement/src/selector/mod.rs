@@ -10,7 +10,7 @@ use constraint::Constraint;
 pub use terms::{Requirement, SelectorTerm};
 pub use wire::InvalidSelector;
 
-use crate::{Host, Labels, SITE, node_name};
+use crate::{Host, Labels};
 
 /// The most terms that an intersection may grow to. It keeps a VM far below the API server's size limit.
 const MAX_TERMS: usize = 256;
@@ -96,8 +96,8 @@ impl Selector {
     pub fn matches(&self, host: &Host) -> bool {
         self.terms.iter().any(|term| {
             term.iter().all(|(subject, constraint)| match subject {
-                Subject::Label(key) => constraint.accepts(host.label(key)),
-                Subject::NodeName => constraint.accepts(Some(node_name(&host.name))),
+                Subject::Label(key) => constraint.accepts(host.labels.get(key).map(String::as_str)),
+                Subject::NodeName => constraint.accepts(Some(&host.id.node)),
             })
         })
     }
@@ -113,9 +113,8 @@ impl Selector {
         let mut anchors = Vec::new();
         for term in &self.terms {
             let (key, values) = term.iter().find_map(|(subject, constraint)| match subject {
-                // A site has too many hosts to narrow the search.
-                Subject::Label(key) if key != SITE => Some((key, constraint.allowed.as_ref()?)),
-                _ => None,
+                Subject::Label(key) => Some((key, constraint.allowed.as_ref()?)),
+                Subject::NodeName => None,
             })?;
             anchors.extend(values.iter().map(|value| (key.as_str(), value.as_str())));
         }

@@ -1,10 +1,13 @@
 //! Which hosts each batch could use, whatever room they have.
 
-use std::{collections::BTreeMap, rc::Rc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    rc::Rc,
+};
 
 use crate::{
-    Batch, Disk, Host, Labels, Pool, Rule, Toleration, UNNAMED_ZONE, Zoning,
-    eligibility::{admits, topology_keys, zone_objections},
+    Batch, Host, HostId, Input, Labels, Pool, UNNAMED_ZONE, Zoning,
+    eligibility::{RuleSet, admits, blind_objections, rule_set},
     ledger::Ledger,
     zones,
 };
@@ -13,13 +16,14 @@ use crate::{
 pub(crate) struct Admission {
     pub hosts_are_unknown: bool,
     pub some_yield: bool,
+    /// The hosts on which room is reserved for a machine that must get that very one.
+    pub awaited: BTreeSet<usize>,
     by_batch: BTreeMap<(usize, usize), Rc<[bool]>>,
 }
 
-type RuleSet<'a> = (&'a [Rule], &'a [Toleration], Vec<&'a Disk>, Vec<&'a str>);
-
 impl Admission {
-    pub(crate) fn new(pools: &[&Pool], ledger: &Ledger, hosts_are_unknown: bool) -> Self {
+    pub(crate) fn new(pools: &[&Pool], ledger: &Ledger, input: &Input) -> Self {
+        let hosts_are_unknown = input.hosts.is_none();
         let mut known: BTreeMap<RuleSet, Rc<[bool]>> = BTreeMap::new();
         let mut by_batch = BTreeMap::new();
         for (at, pool) in pools.iter().enumerate() {
@@ -30,15 +34,20 @@ impl Admission {
                 let eligible = if hosts_are_unknown {
                     ledger.hosts.iter().map(|host| stands_for(pool, batch, host)).collect()
                 } else {
-                    let bound = shape.disks.iter().filter(|disk| disk.unbound.is_none()).collect();
-                    let rules = (&*shape.rules, &*shape.tolerations, bound, topology_keys(shape).collect());
                     let answer = || ledger.hosts.iter().map(|host| admits(shape, host)).collect();
-                    known.entry(rules).or_insert_with(answer).clone()
+                    known.entry(rule_set(shape)).or_insert_with(answer).clone()
                 };
                 by_batch.insert((at, index), eligible);
             }
         }
-        Self { hosts_are_unknown, some_yield: pools.iter().any(|pool| pool.yields && pool.wanted() > 0), by_batch }
+        let steered = input.reservations.iter().filter(|reserved| reserved.steered);
+        let awaited = steered.filter_map(|reserved| ledger.find(Some(&reserved.host))).collect();
+        Self {
+            hosts_are_unknown,
+            awaited,
+            some_yield: pools.iter().any(|pool| pool.yields && pool.wanted() > 0),
+            by_batch,
+        }
     }
 
     pub(crate) fn of(&self, batch: (usize, usize)) -> &Rc<[bool]> {
@@ -54,8 +63,10 @@ impl Admission {
         let mut hosts = BTreeMap::new();
         for pool in pools {
             for zone in pool.batches.iter().flat_map(|batch| unseen_zones(pool, batch)) {
-                let (name, labels) = (format!("{}={zone}", pool.zone_key), [(pool.zone_key.clone(), zone.into())]);
-                hosts.insert(name.clone(), Host { name, labels: Labels::from(labels).into(), ..Host::default() });
+                let label = &pool.zone_key.label;
+                let id = HostId::from(format!("stand-in for {label} {zone}").as_str());
+                let labels = Labels::from([(label.clone(), zone.into())]).into();
+                hosts.insert(id.clone(), Host { id, labels, ..Host::default() });
             }
         }
         hosts.into_values().collect()
@@ -77,8 +88,8 @@ fn unseen_zones<'a>(pool: &'a Pool, batch: &'a Batch) -> Vec<&'a str> {
 }
 
 fn stands_for(pool: &Pool, batch: &Batch, host: &Host) -> bool {
-    host.labels.get(&pool.zone_key).is_some_and(|zone| {
+    host.labels.get(&pool.zone_key.label).is_some_and(|zone| {
         unseen_zones(pool, batch).contains(&zone.as_str())
-            && zone_objections(&batch.shape, &pool.zone_key, zone).next().is_none()
+            && blind_objections(&batch.shape, &pool.zone_key.label, zone).is_empty()
     })
 }

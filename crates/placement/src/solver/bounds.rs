@@ -34,7 +34,8 @@ impl Volume {
         let supply: Vec<_> = (0..supply.len()).map(|zone| usable(problem, zone, column)).collect();
         let largest_zone = supply.iter().copied().max().unwrap_or(0);
 
-        let (mut remaining, mut sums) = (vec![0], vec![Some(vec![0])]);
+        let mut remaining = vec![0];
+        let mut sums = vec![Some(vec![0])];
         for (choice, at) in problem.choices.iter().rev().zip(0..) {
             let amount = match choice {
                 Choice::Zone { group } => problem.groups[*group].jobs.iter().map(|&job| volume(job)).sum(),

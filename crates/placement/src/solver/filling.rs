@@ -63,7 +63,8 @@ impl<'a> Filling<'a> {
         let mut outlook = Outlook::default();
         for &(job, count) in load {
             let with_surge = count.saturating_add(self.packing.jobs[job].surge);
-            let (mut room, mut hosts) = (0_u32, 0);
+            let mut room = 0_u32;
+            let mut hosts = 0;
             for host in self.packing.hosts_for(job) {
                 if room >= with_surge && hosts >= count {
                     break;

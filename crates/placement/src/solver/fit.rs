@@ -209,7 +209,8 @@ impl<'a, 's> Exact<'a, 's> {
 fn kinds(empty: &Packing, wanted: &Load) -> Vec<Load> {
     let is_plain = |job: usize| empty.jobs[job].limit.is_none() && empty.zone.skews[job].is_empty();
     let are_alike = |first: usize, second: usize| {
-        let (ours, theirs) = (&empty.jobs[first], &empty.jobs[second]);
+        let ours = &empty.jobs[first];
+        let theirs = &empty.jobs[second];
         is_plain(first)
             && is_plain(second)
             && (&ours.request, ours.weight) == (&theirs.request, theirs.weight)

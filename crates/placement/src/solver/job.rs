@@ -6,7 +6,7 @@ use std::{
 };
 
 use super::Admission;
-use crate::{Batch, Pool, host::Host, ledger::Ledger, resources::Resources, selector::Selector, zones};
+use crate::{Batch, Pool, host::Host, ids::ZoneKey, ledger::Ledger, resources::Resources, selector::Selector, zones};
 
 /// No worker can run without its control plane, so one of its machines outweighs any number of workers.
 const CONTROL_PLANE_WEIGHT: u64 = 1 << 24;
@@ -46,7 +46,7 @@ pub(super) struct Shared<'a> {
 /// The eligible hosts, and the preferred terms.
 type Preferences<'a> = (*const bool, &'a [(u32, Selector)]);
 /// The eligible hosts, the request, the zone key, and the zones offered and demanded.
-type UsableHosts<'a> = (*const bool, &'a Resources, &'a str, &'a Option<BTreeSet<String>>, Option<&'a str>);
+type UsableHosts<'a> = (*const bool, Vec<&'a Resources>, &'a ZoneKey, &'a Option<BTreeSet<String>>, Option<&'a str>);
 
 impl Job {
     pub(super) fn new<'a>(
@@ -60,17 +60,20 @@ impl Job {
         let pool = pools[at.0];
         let batch = &pool.batches[at.1];
         let eligible = admission.of(at).clone();
-        let (mut peers, mut outgoing) = (BTreeMap::new(), BTreeMap::new());
+        let mut peers = BTreeMap::new();
+        let mut outgoing = BTreeMap::new();
         for member in &pool.members {
             let counts = if member.revision == batch.revision { &mut peers } else { &mut outgoing };
-            if let Some(host) = ledger.find(member.host.as_deref()) {
+            if let Some(host) = ledger.find(member.host.as_ref()) {
                 *counts.entry(host).or_default() += 1;
             }
         }
-        let (shape, rules) = (&batch.shape, eligible.as_ptr());
+        let shape = &batch.shape;
+        let rules = eligible.as_ptr();
         let regrets = shared.regrets.entry((rules, &shape.preferred));
         let regrets = regrets.or_insert_with(|| regrets_of(&shape.preferred, ledger, &eligible)).clone();
-        let key = (rules, &shape.request, &*pool.zone_key, &pool.offered_zones, zones::demanded(pool, batch));
+        let requests = shape.each_site().map(|(_, own)| &own.request).collect();
+        let key = (rules, requests, &pool.zone_key, &pool.offered_zones, zones::demanded(pool, batch));
         let usable = || *shared.usable_hosts.entry(key).or_insert_with(|| usable_hosts(pool, batch, ledger, &eligible));
         Self {
             regrets,
@@ -80,7 +83,7 @@ impl Job {
             count: batch.count,
             weight: weight(pool, admission.some_yield),
             surge: if at.1 == 0 { pool.surge } else { 0 },
-            request: ledger.row(&batch.shape.request, &batch.shape.disks),
+            request: ledger.row(&batch.shape),
             limit: if admission.hosts_are_unknown { None } else { limit_among(pool, batch, usable) },
             control_plane: pool.control_plane,
             has_preferences: batch.shape.has_preferences,
@@ -109,9 +112,7 @@ pub(crate) fn host_limit(pool: &Pool, batch: &Batch, ledger: &Ledger, eligible: 
 
 fn usable_hosts(pool: &Pool, batch: &Batch, ledger: &Ledger, eligible: &[bool]) -> u32 {
     let usable = ledger.hosts.iter().zip(eligible).filter(|(host, eligible)| {
-        **eligible
-            && host.is_large_enough(&batch.shape.request)
-            && zones::allows(pool, batch, host.zone(&pool.zone_key))
+        **eligible && batch.shape.fits_empty(host) && zones::allows(pool, batch, pool.zone_key.of(host))
     });
     usable.count() as u32
 }

@@ -24,13 +24,12 @@ mod tightness;
 
 use std::collections::BTreeMap;
 
-use problem::Problem;
-
-use crate::{Pool, ledger::Ledger, zones::Links};
-
 pub(crate) use admission::Admission;
 pub(crate) use job::host_limit;
+use problem::Problem;
 pub use steps::Budget;
+
+use crate::{Pool, ledger::Ledger, zones::Links};
 
 /// The answer for pools that compete with each other, by position in the list of all pools.
 #[derive(Default)]

@@ -173,7 +173,7 @@ impl<'a> Packing<'a> {
         ) as u32
     }
 
-    /// The same, within the job's host limit.
+    /// How many more machines of `job` fit in the host's resources and within the job's host limit.
     pub(super) fn room(&self, host: usize, job: usize) -> u32 {
         self.space(host, job).min(self.below_limit(host, job))
     }
@@ -231,7 +231,8 @@ impl<'a> Packing<'a> {
                 ))
             })
         };
-        let (mut candidates, mut unspoilt) = (Vec::new(), 0);
+        let mut candidates = Vec::new();
+        let mut unspoilt = 0;
         for host in self.hosts_for(job) {
             steps.take(1);
             let Some(ranked) = rank(self, host) else { continue };

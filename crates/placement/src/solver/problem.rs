@@ -45,14 +45,15 @@ impl<'a> Problem<'a> {
         admission: &Admission,
     ) -> Self {
         let mut tallies = BTreeMap::new();
-        let (mut jobs, mut shared) = (Vec::new(), Shared::default());
+        let mut jobs = Vec::new();
+        let mut shared = Shared::default();
         for &pool in chosen.iter().filter(|pool| !links.blocked.contains_key(pool)) {
             for (batch, _) in admission.batches_of(pool) {
                 let tally = *tallies.entry((pool, &pools[pool].batches[batch].revision)).or_insert(jobs.len());
                 jobs.push(Job::new(pools, (pool, batch), tally, ledger, admission, &mut shared));
             }
         }
-        let zones = zones_of(pools, chosen, &jobs, ledger, admission.hosts_are_unknown);
+        let zones = zones_of(pools, chosen, &jobs, ledger, admission);
         let (groups, spreads, choices) = Default::default();
         let fullness = Fullness::new(&zones);
         let mut problem = Self {
@@ -91,7 +92,8 @@ impl<'a> Problem<'a> {
 
     /// Whether the job's own rules leave it a host in `zone`, full or not.
     pub(super) fn is_open_to(&self, job: usize, zone: usize) -> bool {
-        let (job, Zone { name, hosts, .. }) = (&self.jobs[job], &self.zones[zone]);
+        let job = &self.jobs[job];
+        let Zone { name, hosts, .. } = &self.zones[zone];
         let pool = self.pools[job.pool];
         zones::allows(pool, &pool.batches[job.batch], name)
             && self.links.apart[job.pool].iter().all(|&other| !self.occupied.contains(&(other, zone)))
@@ -192,22 +194,20 @@ impl<'a> Problem<'a> {
     }
 }
 
-fn zones_of(pools: &[&Pool], chosen: &[usize], jobs: &[Job], ledger: &Ledger, hosts_are_unknown: bool) -> Vec<Zone> {
+fn zones_of(pools: &[&Pool], chosen: &[usize], jobs: &[Job], ledger: &Ledger, admission: &Admission) -> Vec<Zone> {
     let key = &pools[chosen[0]].zone_key;
     let mut hosts: BTreeMap<&str, Vec<usize>> = BTreeMap::new();
     hosts.extend(chosen.iter().filter_map(|&pool| pools[pool].zoning.fixed()).map(|zone| (zone, Vec::new())));
     let distinct: BTreeMap<_, _> = jobs.iter().map(|job| (job.eligible.as_ptr(), &job.eligible)).collect();
     for host in (0..ledger.hosts.len()).filter(|&host| distinct.values().any(|eligible| eligible[host])) {
-        hosts.entry(ledger.hosts[host].zone(key)).or_default().push(host);
+        hosts.entry(key.of(ledger.hosts[host])).or_default().push(host);
     }
-    let members = pools.iter().flat_map(|pool| &pool.members);
-    let steered = members.filter(|member| member.reserved.as_ref().is_some_and(|reserved| reserved.steered));
-    let awaited: BTreeSet<usize> = steered.filter_map(|member| ledger.find(member.host.as_deref())).collect();
 
     let zone = |(name, hosts): (&str, Vec<usize>)| {
         let skews = |job: &Job| {
-            let (pool, batch) = (pools[job.pool], &pools[job.pool].batches[job.batch]);
-            let spreads = batch.shape.hard_spread.iter().filter(|_| !hosts_are_unknown);
+            let pool = pools[job.pool];
+            let batch = &pools[job.pool].batches[job.batch];
+            let spreads = batch.shape.hard_spread.iter().filter(|_| !admission.hosts_are_unknown);
             spreads.map(|spread| Skew::new(pool, batch, spread, ledger, Some(name), &hosts)).collect()
         };
         Zone {
@@ -216,7 +216,7 @@ fn zones_of(pools: &[&Pool], chosen: &[usize], jobs: &[Job], ledger: &Ledger, ho
             free: hosts.iter().flat_map(|&host| ledger.free(host)).collect(),
             scored: hosts.iter().flat_map(|&host| ledger.scored(host)).collect(),
             skews: jobs.iter().map(skews).collect(),
-            awaits_steered: hosts.iter().any(|host| awaited.contains(host)),
+            awaits_steered: hosts.iter().any(|host| admission.awaited.contains(host)),
             hosts,
         }
     };

@@ -85,7 +85,8 @@ impl<'a> State<'a> {
         zones.sort_by_cached_key(|&zone| {
             let outlook = self.fillings[zone].outlook(&self.problem.load(group, zone), steps);
             let lost = outlook.lost + self.problem.weight_left_out(group, Some(zone));
-            let (moved, sharing) = (group.moved(Some(zone)), self.pools_in[group.cluster][zone]);
+            let moved = group.moved(Some(zone));
+            let sharing = self.pools_in[group.cluster][zone];
             let rise = self.problem.fullness.rise(zone, self.fillings[zone].packing().volume(), &volume);
             (lost, moved, sharing, outlook.regret, outlook.cramped, rise, Reverse(outlook.hosts), zone)
         });
@@ -96,7 +97,8 @@ impl<'a> State<'a> {
 
     fn share_options(&mut self, at: usize, position: usize, steps: &mut Steps) -> Vec<Option<usize>> {
         let spread = &self.problem.spreads[at];
-        let (job, left) = (spread.job, self.undealt(at));
+        let job = spread.job;
+        let left = self.undealt(at);
         let pool = self.problem.jobs[job].pool;
         let mut room = vec![0; self.fillings.len()];
         for &zone in &spread.zones[position..] {
@@ -149,7 +151,8 @@ impl<'a> State<'a> {
                 (group.pools.clone(), option.map(|zone| (zone, self.problem.load(group, zone))))
             }
             Choice::Share { spread: at, position } => {
-                let (spread, count) = (&problem.spreads[at], option.unwrap_or(0) as u32);
+                let spread = &problem.spreads[at];
+                let count = option.unwrap_or(0) as u32;
                 self.totals[at][position] += count;
                 let later_room: u32 =
                     spread.zones[position + 1..].iter().map(|&zone| problem.capacity[spread.job][zone]).sum();
@@ -188,7 +191,8 @@ impl<'a> State<'a> {
 
     fn count_pools(&mut self, at: usize, zone: Option<usize>, sign: i64) {
         let group = &self.problem.groups[at];
-        let (cluster, change) = (group.cluster, sign * group.counted_pools() as i64);
+        let cluster = group.cluster;
+        let change = sign * group.counted_pools() as i64;
         self.unchosen[cluster] = self.unchosen[cluster].saturating_add_signed(-change);
         if let Some(zone) = zone {
             self.pools_in[cluster][zone] = self.pools_in[cluster][zone].saturating_add_signed(change);
@@ -224,7 +228,8 @@ impl<'a> State<'a> {
         }
         // Losing machines lowers the imbalance, so it is bounded only when none may be lost.
         for (at, spread) in self.problem.spreads.iter().enumerate().filter(|_| tolerated == 0) {
-            let (left, room) = (self.undealt(at), &self.problem.capacity[spread.job]);
+            let left = self.undealt(at);
+            let room = &self.problem.capacity[spread.job];
             steps.take(left as usize + spread.zones.len());
             let dealt = spread.deal(&self.totals[at], next_share[at], left, room, |_| ());
             bound.imbalance +=

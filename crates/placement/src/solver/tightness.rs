@@ -50,7 +50,8 @@ fn is_tight(packing: &Packing) -> bool {
     };
     let mut seen = BTreeSet::new();
     let mut can_be_stranded = |job: usize| {
-        let (this, own) = (&packing.jobs[job], u64::from(packing.placed(job)));
+        let this = &packing.jobs[job];
+        let own = u64::from(packing.placed(job));
         let likeness =
             (this.eligible.as_ptr(), &this.request, this.limit, this.control_plane, &this.peers, &this.outgoing, own);
         seen.insert(likeness) && assured_room(&empty, job, &largest, machines - own, machines) < own

@@ -7,9 +7,11 @@ use crate::{
     host::Host,
     input::{Batch, Input, Pool, PoolId, Zoning},
     output::Plan,
-    plan::plan,
+    plan::plan_within,
     refusal::Refusal,
+    reservation::Reservation,
     settled::Settled,
+    solver::steps::Budget,
     zones,
 };
 
@@ -27,12 +29,18 @@ pub struct Shortfall {
 /// A lost machine, as its pool's position and its zone.
 type Displaced<'a> = (usize, &'a str);
 
-pub(super) fn first_shortfall(input: &Input, key: &str, is_asked_about: &dyn Fn(&PoolId) -> bool) -> Option<Shortfall> {
-    let first = plan(input);
+pub(super) fn first_shortfall(
+    input: &Input,
+    key: &str,
+    is_asked_about: &dyn Fn(&PoolId) -> bool,
+    budget: Budget,
+) -> Option<Shortfall> {
+    let first = plan_within(input, budget);
     if let Some(shortfall) = shortfall_in(&first, None, is_asked_about) {
         return Some(shortfall);
     }
-    let (mut headroom, mut pools) = (Headroom::after(input, &first)?, Settled::new(input, &first).pools);
+    let mut headroom = Headroom::after(input, &first)?;
+    let mut pools = Settled::new(input, &first).pools;
     pools.iter_mut().flat_map(|pool| &mut pool.batches).for_each(|batch| batch.count = 0);
     let mut losses: BTreeMap<&str, Vec<Displaced>> = BTreeMap::new();
     for (at, pool) in pools.iter().enumerate().filter(|(_, pool)| !pool.batches.is_empty()) {
@@ -47,7 +55,7 @@ pub(super) fn first_shortfall(input: &Input, key: &str, is_asked_about: &dyn Fn(
         if plainly_fit(&mut headroom, &pools, &displaced, &is_lost) {
             return None;
         }
-        shortfall_in(&plan(&after_loss(input, &pools, &is_lost)), Some(value), &|_| true)
+        shortfall_in(&plan_within(&after_loss(input, &first, &pools, &is_lost), budget), Some(value), &|_| true)
     })
 }
 
@@ -67,17 +75,18 @@ fn plainly_fit(
 ) -> bool {
     let mut taken: Vec<(usize, usize, Vec<i64>)> = Vec::new();
     let all_fit = displaced.iter().all(|&(at, zone)| {
-        let (pool, Batch { shape, revision, .. }) = (&pools[at], &pools[at].batches[0]);
-        let (row, limit) =
-            (headroom.ledger.row(&shape.request, &shape.disks), shape.max_per_host.or(pool.control_plane.then_some(1)));
+        let pool = &pools[at];
+        let Batch { shape, revision, .. } = &pools[at].batches[0];
+        let row = headroom.ledger.row(shape);
+        let limit = shape.max_per_host.or(pool.control_plane.then_some(1));
         let peers = limit.map(|_| pool.peers_by_host(revision)).unwrap_or_default();
         let suits = |&position: &usize| {
             let host = headroom.ledger.hosts[position];
             let added = || taken.iter().filter(|(pool, host, _)| (*pool, *host) == (at, position)).count() as u32;
-            host.zone(&pool.zone_key) == zone
+            pool.zone_key.of(host) == zone
                 && !is_lost(host)
                 && headroom.space(position, shape, &row) > 0
-                && limit.is_none_or(|limit| peers.get(host.name.as_str()).unwrap_or(&0) + added() < limit)
+                && limit.is_none_or(|limit| peers.get(&host.id).unwrap_or(&0) + added() < limit)
         };
         if !shape.hard_spread.is_empty()
             || pool.zoning.fixed().is_some_and(|own| own != zone)
@@ -95,15 +104,16 @@ fn plainly_fit(
 }
 
 /// Each lost machine is wanted again, from its pool's template.
-fn after_loss(input: &Input, pools: &[Pool], is_lost: &dyn Fn(&Host) -> bool) -> Input {
+fn after_loss(input: &Input, plan: &Plan, pools: &[Pool], is_lost: &dyn Fn(&Host) -> bool) -> Input {
     let mut hosts = input.hosts.clone().unwrap_or_default();
     hosts.iter_mut().filter(|host| is_lost(host)).for_each(|host| host.down = true);
-    let lost: BTreeSet<_> = hosts.iter().filter(|host| is_lost(host)).map(|host| &host.name).collect();
-    let keys: BTreeSet<_> = pools.iter().map(|pool| pool.zone_key.as_str()).collect();
+    let lost: BTreeSet<_> = hosts.iter().filter(|host| is_lost(host)).map(|host| &host.id).collect();
+    let keys: BTreeSet<_> = pools.iter().map(|pool| &pool.zone_key).collect();
     let up = || hosts.iter().filter(|host| !host.down);
-    let live: BTreeSet<_> = keys.into_iter().flat_map(|key| up().map(move |host| (key, host.zone(key)))).collect();
+    let live: BTreeSet<_> = keys.into_iter().flat_map(|key| up().map(move |host| (key, key.of(host)))).collect();
     let replace = |before: &Pool| {
-        let (mut pool, is_live) = (before.clone(), |zone: &str| live.contains(&(before.zone_key.as_str(), zone)));
+        let mut pool = before.clone();
+        let is_live = |zone: &str| live.contains(&(&before.zone_key, zone));
         let Some(template) = before.batches.first() else { return pool };
         for member in pool.members.extract_if(.., |member| member.host.as_ref().is_some_and(|host| lost.contains(host)))
         {
@@ -120,5 +130,7 @@ fn after_loss(input: &Input, pools: &[Pool], is_lost: &dyn Fn(&Host) -> bool) ->
         pool
     };
     let pools = pools.iter().map(replace).collect();
-    Input { hosts: Some(hosts), pools, free_volumes: input.free_volumes.clone(), can_pin: input.can_pin }
+    let planned = plan.reservations(input).map(|(_, reserved)| Reservation { steered: false, ..reserved });
+    let reservations = input.reservations.iter().cloned().chain(planned).collect();
+    Input { hosts: Some(hosts), pools, reservations, free_volumes: input.free_volumes.clone(), can_pin: input.can_pin }
 }

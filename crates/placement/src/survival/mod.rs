@@ -2,17 +2,24 @@
 
 mod loss;
 
-use std::collections::BTreeMap;
-
-use crate::{
-    host::{HOSTNAME, Host, Labels, UNNAMED_ZONE},
-    input::{Input, PoolId},
-};
+use std::{cell::Cell, collections::BTreeMap};
 
 pub use loss::Shortfall;
 
+use crate::{
+    host::{HOSTNAME, Host, Labels, UNNAMED_ZONE},
+    ids::{SiteId, ZoneKey},
+    input::{Input, PoolId},
+    refusal::Refusal,
+    solver::steps::Budget,
+};
+
 /// Every way to add one host fewer is tried, as long as there are at most this many.
 const MAX_WAYS: usize = 300;
+/// For each plan of a fleet with hosts added. One that needs more is too tight to be advised.
+const TRIAL: Budget = Budget { steps: 1_000_000 };
+/// The search for fewer hosts ends once this many of its trials have run out of that budget.
+const MAX_HARD_TRIALS: u32 = 12;
 
 /// What may be lost.
 pub struct Threat<'a> {
@@ -27,32 +34,34 @@ pub struct Threat<'a> {
 pub struct Addition {
     /// By zone, with no zeros.
     pub hosts: BTreeMap<String, u32>,
-    /// Every way to do with one fewer was tried. If not, only those close to this one were.
+    /// Every way to do with one fewer was tried. If not, the search has ended before that.
     pub is_fewest: bool,
 }
 
 impl Threat<'_> {
     /// The first loss, by the label's value, after which a machine would have no place.
     pub fn shortfall(&self, input: &Input) -> Option<Shortfall> {
-        loss::first_shortfall(input, self.key, self.is_asked_about)
+        loss::first_shortfall(input, self.key, self.is_asked_about, Budget::default())
     }
 
     /// The fewest empty copies of `like` with which there is none. `None` if no number of them would do.
-    pub fn hosts_to_add(&self, input: &Input, like: &Host, zone_key: &str) -> Option<Addition> {
+    pub fn hosts_to_add(&self, input: &Input, like: &Host, zone_key: &ZoneKey) -> Option<Addition> {
         // A new host is on the site of its zone's first.
         let zones: BTreeMap<_, _> =
-            input.hosts.iter().flatten().rev().map(|host| (host.zone(zone_key), host)).collect();
+            input.hosts.iter().flatten().rev().map(|host| (zone_key.of(host), &host.id.site)).collect();
         let mut known = BTreeMap::new();
+        let hard_trials = Cell::new(0);
         let mut suffices = |counts: &[u32]| {
             *known.entry(counts.to_vec()).or_insert_with(|| {
                 let mut input = input.clone();
-                for ((zone, first), &count) in zones.iter().zip(counts) {
-                    let given_labels = || first.given_labels.clone();
-                    let copies = (0..count)
-                        .map(|number| Host { given_labels: given_labels(), ..self.copy(like, zone_key, zone, number) });
+                for ((zone, site), &count) in zones.iter().zip(counts) {
+                    let copies = (0..count).map(|number| self.copy(like, site, (&zone_key.label, zone), number));
                     input.hosts.get_or_insert_default().extend(copies);
                 }
-                self.shortfall(&input).is_none()
+                let shortfall = loss::first_shortfall(&input, self.key, self.is_asked_about, TRIAL);
+                let is_hard = matches!(shortfall, Some(Shortfall { refusal: Refusal::BudgetExhausted(_), .. }));
+                hard_trials.set(hard_trials.get() + u32::from(is_hard));
+                shortfall.is_none()
             })
         };
         // No machine needs more than a host to itself, and another for when that one is lost.
@@ -69,9 +78,10 @@ impl Threat<'_> {
             let Some(fewer) = counts.iter().sum::<u32>().checked_sub(1) else { break true };
             let all = ways_to_deal(fewer, counts.len());
             let is_exhaustive = all.is_some();
-            match all.unwrap_or_else(|| neighbours(&counts)).into_iter().find(|way| suffices(way)) {
+            let ways = all.unwrap_or_else(|| neighbours(&counts)).into_iter();
+            match ways.take_while(|_| hard_trials.get() < MAX_HARD_TRIALS).find(|way| suffices(way)) {
                 Some(way) => counts = way,
-                None => break is_exhaustive,
+                None => break is_exhaustive && hard_trials.get() == 0,
             }
         };
         let hosts = zones.keys().zip(counts).filter(|(_, count)| *count > 0);
@@ -79,9 +89,10 @@ impl Threat<'_> {
     }
 
     /// Unless zones are what is lost, it is lost alone.
-    fn copy(&self, like: &Host, zone_key: &str, zone: &str, number: u32) -> Host {
+    fn copy(&self, like: &Host, site: &SiteId, (zone_key, zone): (&str, &str), number: u32) -> Host {
         // No Node can have this name.
-        let (name, mut labels) = (format!("new host {number} in {zone}"), Labels::clone(&like.labels));
+        let name = format!("new host {number} in {zone}");
+        let mut labels = Labels::clone(&like.labels);
         labels.extend([self.key, HOSTNAME].map(|key| (key.into(), name.clone())));
         match zone {
             UNNAMED_ZONE => labels.remove(zone_key),
@@ -90,7 +101,13 @@ impl Threat<'_> {
         // Kubernetes gives these to a host that is cordoned or ailing.
         let taints =
             like.taints.iter().filter(|taint| !taint.key.starts_with("node.kubernetes.io/")).cloned().collect();
-        Host { name, labels: labels.into(), taints, allocatable: like.allocatable.clone(), ..Host::default() }
+        Host {
+            id: site.host(&name),
+            labels: labels.into(),
+            taints,
+            allocatable: like.allocatable.clone(),
+            ..Host::default()
+        }
     }
 }
 

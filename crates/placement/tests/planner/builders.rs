@@ -7,7 +7,7 @@ pub(crate) const GI: i64 = 1 << 30;
 pub(crate) fn host(name: &str, zone: &str, gib: i64) -> Host {
     let labels = Labels::from([(HOSTNAME.into(), name.into()), (ZONE.into(), zone.into())]);
     let allocatable = Resources::from([("memory", gib * GI), ("cpu", 64_000)]);
-    Host { name: name.into(), labels: labels.into(), allocatable, ..Host::default() }
+    Host { id: name.into(), labels: labels.into(), allocatable, ..Host::default() }
 }
 
 pub(crate) fn labelled(mut host: Host, key: &str, value: &str) -> Host {
@@ -43,7 +43,13 @@ pub(crate) fn zoned(pool: Pool, zoning: Zoning) -> Pool {
 }
 
 pub(crate) fn member(id: &str, revision: &str, zone: &str, host: &str) -> Member {
-    Member { id: id.into(), revision: revision.into(), zone: zone.into(), host: Some(host.into()), reserved: None }
+    Member { id: id.into(), revision: revision.into(), zone: zone.into(), host: Some(host.into()) }
+}
+
+/// The room of a member that has yet to start.
+pub(crate) fn reserved(member: &Member, gib: i64) -> Reservation {
+    let request = Resources::from([("memory", gib * GI)]).into();
+    Reservation { machine: member.id.clone(), host: member.host.clone().unwrap(), request, ..Reservation::default() }
 }
 
 pub(crate) fn input(hosts: impl IntoIterator<Item = Host>, pools: impl IntoIterator<Item = Pool>) -> Input {
@@ -80,7 +86,7 @@ pub(crate) fn zone_of<'a>(plan: &'a Plan, pool: &str) -> Option<&'a str> {
 }
 
 pub(crate) fn per_host<const N: usize>(plan: &Plan, pool: &str, hosts: [&str; N]) -> [usize; N] {
-    hosts.map(|host| slots(plan, pool).iter().filter(|slot| slot.host.as_deref() == Some(host)).count())
+    hosts.map(|host| slots(plan, pool).iter().filter(|slot| slot.host == Some(host.into())).count())
 }
 
 /// How many more machines of `shape` fit in the host's resources.

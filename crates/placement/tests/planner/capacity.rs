@@ -12,7 +12,8 @@ fn more(input: &Input, at: usize) -> (u32, String) {
 
 #[test]
 fn it_equals_exhaustive_search() {
-    let (mut asked, mut rearranged) = (0, 0);
+    let mut asked = 0;
+    let mut rearranged = 0;
     for seed in 0..1500 {
         let input = random::plain(&mut Rng::with_seed(seed), 5, 3, 3);
         let plan = checked(&input);
@@ -28,7 +29,8 @@ fn it_equals_exhaustive_search() {
                 zone_of(&plan, &pool.id.name).is_none_or(|own| own == zone)
                     && !others.iter().any(|(other, theirs)| is_apart(other) && *theirs == zone)
             };
-            let (shape, mut most) = (&pool.batches[0].shape, 0);
+            let shape = &pool.batches[0].shape;
+            let mut most = 0;
             any_placement(&mut input.hosts.clone().unwrap(), &others, &mut |hosts| {
                 let open = hosts.iter().filter(|host| is_open(host.zone(ZONE)));
                 most = open
@@ -52,7 +54,8 @@ fn under_every_kind_of_rule_that_many_more_are_planned() {
     for seed in 0..5000 {
         let mut input = random::intricate(&mut Rng::with_seed(seed));
         input.pools.iter_mut().flat_map(|pool| &mut pool.batches).for_each(|batch| batch.count = 0);
-        let (at, plan) = (seed as usize % input.pools.len(), checked(&input));
+        let at = seed as usize % input.pools.len();
+        let plan = checked(&input);
         let more = Capacity::after(&input, &plan).unwrap().more(at).unwrap().0;
         // The plan does not know the failure domains that a control plane's next Machines will be given.
         if input.pools[at].control_plane {

@@ -117,7 +117,7 @@ fn the_planner_equals_exhaustive_search() {
         let input = random::plain(&mut Rng::with_seed(seed), 5, 3, 3);
         let plan = checked(&input);
         let on = |pool: &Pool| {
-            hosts(&input).iter().map(|host| per_host(&plan, &pool.id.name, [&host.name])[0] as u32).collect()
+            hosts(&input).iter().map(|host| per_host(&plan, &pool.id.name, [&host.id.node])[0] as u32).collect()
         };
         let ours = score(&input, &input.pools.iter().map(on).collect());
         let optimum = best(&input, &mut vec![vec![0; hosts(&input).len()]; input.pools.len()], 0, 0);

@@ -75,8 +75,9 @@ fn the_verdict_on_a_rollout_says_why() {
 fn a_target_is_another_host_in_the_zone_with_room_and_below_the_limit() {
     let mut input = settled(&[(1, 9), (1, 9), (0, 0), (0, 9)], Some(1));
     input.hosts.as_mut().unwrap().push(host("elsewhere", "b", 9));
-    let (headroom, web) = (Headroom::after(&input, &plan(&input)).unwrap(), &input.pools[0]);
+    let headroom = Headroom::after(&input, &plan(&input)).unwrap();
+    let web = &input.pools[0];
     let targets: Vec<_> =
-        headroom.targets(web, &web.members[0], &web.batches[0].shape).map(|host| &host.name).collect();
+        headroom.targets(web, &web.members[0], &web.batches[0].shape).map(|host| &*host.id.node).collect();
     assert_eq!(targets, ["h3"]);
 }

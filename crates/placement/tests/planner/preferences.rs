@@ -121,17 +121,18 @@ fn outgoing_machines_are_avoided_but_do_not_count_towards_a_limit() {
             shaped(zoned(pool("web", 1, 1), Zoning::Settled("a".into())), |shape| shape.max_per_host = Some(1));
         web.members = vec![member("m1", "old", "a", "h1"), member("m2", "", "a", "h2")];
         let plan = checked(&input((1..=hosts).map(|at| host(&format!("h{at}"), "a", 100 / at)), [web]));
-        assert_eq!(slots(&plan, "web")[0].host.as_deref(), Some(expected));
+        assert_eq!(slots(&plan, "web")[0].host, Some(expected.into()));
     }
 }
 
 #[test]
 fn a_decided_machine_keeps_its_room() {
-    let reserved = Reservation { request: Resources::from([("memory", 8 * GI)]), ..Reservation::default() };
     let mut first = zoned(pool("first", 0, 8), Zoning::Settled("east".into()));
     first.id.cluster = "elm".into();
-    first.members = vec![Member { reserved: Some(reserved), ..member("m", "", "east", "h1") }];
-    assert_eq!(zone_of(&checked(&input(three_zones([9, 9, 0]), [first, pool("web", 1, 8)])), "web"), Some("north"));
+    first.members = vec![member("m", "", "east", "h1")];
+    let reservations = vec![reserved(&first.members[0], 8)];
+    let input = Input { reservations, ..input(three_zones([9, 9, 0]), [first, pool("web", 1, 8)]) };
+    assert_eq!(zone_of(&checked(&input), "web"), Some("north"));
 }
 
 #[test]
@@ -146,7 +147,11 @@ fn a_tight_zone_is_steered_as_firmly_as_the_platform_allows() {
 #[test]
 fn local_volumes_are_handed_out_once() {
     let local = |size| VolumeRequest { class: "local".into(), size, ..VolumeRequest::default() };
-    let volume = |host: &str, size| FreeVolume { offer: local(size), reach: Selector::label_in(HOSTNAME, [host]) };
+    let volume = |host: &str, size| FreeVolume {
+        offer: local(size),
+        reach: Selector::label_in(HOSTNAME, [host]),
+        site: SiteId::default(),
+    };
     let disk = |size| Disk { reach: Selector::nowhere(), unbound: Some(local(size)), ..Disk::default() };
     let db = shaped(pool("db", 3, 1), |shape| shape.disks = vec![disk(10), disk(100)]);
     let mut input = input([host("h1", "a", 9), host("h2", "a", 9), host("h3", "a", 9)], [db]);

@@ -58,7 +58,7 @@ fn machines_that_are_not_steered_fit_wherever_the_scheduler_puts_them() {
                 let passes = |host: &&mut Host| {
                     host.zone(ZONE) == slot.zone
                         && admits(shape, host)
-                        && (slot.steering == Steering::Free || slot.host.as_ref() == Some(&host.name))
+                        && (slot.steering == Steering::Free || slot.host.as_ref() == Some(&host.id))
                         && shape
                             .request
                             .iter()
@@ -88,7 +88,7 @@ fn check_notices_each_kind_of_fault() {
         check(&input, &edit(good.clone(), |plan| plan.pools[pool].batches[0].slots[0] = slot))
     };
     let other_host = slots(&good, "web")[1].host.clone().unwrap();
-    assert!(send(1, "a", &other_host).contains(&Violation::OverLimit { pool: id("web"), host: other_host }));
+    assert!(send(1, "a", &other_host.node).contains(&Violation::OverLimit { pool: id("web"), host: other_host }));
     assert!(send(1, "a", "h4").contains(&Violation::Ineligible { pool: id("web"), host: "h4".into() }));
     assert!(send(1, "b", "h3").contains(&Violation::WrongZone { pool: id("web"), zone: "b".into() }));
     assert!(send(0, "a", "h1").contains(&Violation::Overcommitted { host: "h1".into(), resource: "memory".into() }));

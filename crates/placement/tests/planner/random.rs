@@ -56,10 +56,12 @@ pub(crate) fn intricate(rng: &mut Rng) -> Input {
             ..Taint::default()
         }));
         host.used.add("memory", rng.i64(0..3) * GI);
-        let reach = Selector::label_in(HOSTNAME, [&host.name]);
-        input
-            .free_volumes
-            .extend((0..rng.u8(..4)).map(|_| FreeVolume { offer: local(rng.i64(1..4)), reach: reach.clone() }));
+        let reach = Selector::label_in(HOSTNAME, [&*host.id.node]);
+        input.free_volumes.extend((0..rng.u8(..4)).map(|_| FreeVolume {
+            offer: local(rng.i64(1..4)),
+            reach: reach.clone(),
+            site: SiteId::default(),
+        }));
     }
     let count = input.pools.len();
     for pool in &mut input.pools {
@@ -84,7 +86,9 @@ pub(crate) fn intricate(rng: &mut Rng) -> Input {
             });
         }
         for key in [HOSTNAME, "rack", ZONE].into_iter().filter(|_| one_in(rng, 7)).collect::<Vec<_>>() {
-            let (max_skew, min_domains, honor_taints) = (rng.u32(1..3), rng.u32(..4), rng.bool());
+            let max_skew = rng.u32(1..3);
+            let min_domains = rng.u32(..4);
+            let honor_taints = rng.bool();
             shape.hard_spread.push(HardSpread {
                 key: key.into(),
                 max_skew,
@@ -100,11 +104,8 @@ pub(crate) fn intricate(rng: &mut Rng) -> Input {
         }
         for at in 0..rng.usize(..3) * usize::from(one_in(rng, 3)) {
             let host = &hosts[rng.usize(..hosts.len())];
-            let mut member =
-                member(&format!("m{at}"), ["", "old"][rng.usize(..2)], host.zone(&pool.zone_key), &host.name);
-            member.reserved = rng
-                .bool()
-                .then(|| Reservation { request: Resources::from([("memory", GI)]), ..Reservation::default() });
+            let member = member(&format!("m{at}"), ["", "old"][rng.usize(..2)], pool.zone_key.of(host), &host.id.node);
+            input.reservations.extend(rng.bool().then(|| reserved(&member, 1)));
             if matches!(pool.zoning, Zoning::Open | Zoning::Recorded(_)) {
                 pool.zoning = Zoning::Settled(member.zone.clone());
             }

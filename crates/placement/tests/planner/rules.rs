@@ -91,7 +91,8 @@ fn seven_volumes_of_four_terms_give_a_small_selector() {
 
 #[test]
 fn legacy_zone_labels_limit_a_volume() {
-    let (ga, beta) = ("topology.kubernetes.io/zone", "failure-domain.beta.kubernetes.io/zone");
+    let ga = "topology.kubernetes.io/zone";
+    let beta = "failure-domain.beta.kubernetes.io/zone";
     for (on_volume, on_host, expected) in [
         ((ga, "a__b"), Some((ga, "b")), true),
         ((ga, "a__b"), Some((ga, "c")), false),

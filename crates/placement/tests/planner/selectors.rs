@@ -20,7 +20,7 @@ fn literally_matches(terms: &[SelectorTerm], host: &Host) -> bool {
     };
     terms.iter().filter(|term| **term != SelectorTerm::default()).any(|term| {
         term.match_expressions.iter().all(|requirement| holds(requirement, host.labels.get(&requirement.key)))
-            && term.match_fields.iter().all(|requirement| holds(requirement, Some(&host.name)))
+            && term.match_fields.iter().all(|requirement| holds(requirement, Some(&host.id.node.to_string())))
     })
 }
 
@@ -56,7 +56,7 @@ fn every_host() -> impl Iterator<Item = Host> {
     let label_sets = values().flat_map(move |x| values().map(move |y| KEYS.into_iter().zip([x, y])));
     label_sets.flat_map(|labels| {
         let labels: Labels = labels.filter_map(|(key, value)| Some((key.into(), value?.into()))).collect();
-        NAMES.map(|name| Host { name: name.into(), labels: labels.clone().into(), ..Host::default() })
+        NAMES.map(|name| Host { id: name.into(), labels: labels.clone().into(), ..Host::default() })
     })
 }
 
@@ -103,11 +103,11 @@ fn reference_selector_cases_get_the_real_schedulers_answers() {
         assert_eq!(parsed.is_err(), case["rejected"], "{}", case["name"]);
         let all = parsed.map_or(Selector::nowhere(), |parsed| Selector::intersection(&parsed).unwrap());
         let hosts = case["nodes"].as_array().unwrap().iter().map(|node| Host {
-            name: node["name"].as_str().unwrap().into(),
+            id: node["name"].as_str().unwrap().into(),
             labels: serde_json::from_value(node["labels"].clone()).unwrap(),
             ..Host::default()
         });
-        let eligible: Vec<_> = hosts.filter(|host| all.matches(host)).map(|host| host.name).collect();
+        let eligible: Vec<_> = hosts.filter(|host| all.matches(host)).map(|host| host.id.node).collect();
         assert_eq!(serde_json::json!(eligible), case["eligible"], "{}", case["name"]);
     }
 }

@@ -37,14 +37,15 @@ fn what_others_run_counts_towards_a_zones_fullness() {
 fn a_preferred_host_outranks_an_emptier_zone_but_not_separate_zones() {
     let web = shaped(pool("web", 1, 4), |shape| shape.preferred = vec![(1, Selector::label_in(HOSTNAME, ["h3"]))]);
     let hosts = || [host("h1", "a", 99), host("h2", "b", 20), host("h3", "b", 9)];
-    assert_eq!(slots(&checked(&input(hosts(), [web.clone()])), "web")[0].host.as_deref(), Some("h3"));
+    assert_eq!(slots(&checked(&input(hosts(), [web.clone()])), "web")[0].host, Some("h3".into()));
     let db = zoned(pool("db", 1, 1), Zoning::Pinned("b".into()));
     assert_eq!(zone_of(&checked(&input(hosts(), [web, db])), "web"), Some("a"));
 }
 
 /// Hosts are cut to the measure of a hidden placement, in CPU and in memory.
 fn planted(rng: &mut Rng, clusters: usize, spare_percent: i64) -> Input {
-    let (mut pools, mut hidden) = (Vec::new(), [const { Vec::new() }; 3]);
+    let mut pools = Vec::new();
+    let mut hidden = [const { Vec::new() }; 3];
     for cluster in 0..clusters {
         (0..3).for_each(|zone| hidden[zone].push(pools.len()));
         pools.push(of_cluster(cluster, Pool { control_plane: true, ..zoned(pool("cp", 3, 4), Zoning::Spread) }));
@@ -65,7 +66,8 @@ fn planted(rng: &mut Rng, clusters: usize, spare_percent: i64) -> Input {
     for (zone, mut machines) in hidden.into_iter().enumerate() {
         rng.shuffle(&mut machines);
         while !machines.is_empty() {
-            let (most, mut held) = (rng.usize(5..11), Vec::new());
+            let most = rng.usize(5..11);
+            let mut held = Vec::new();
             machines.retain(|pool| {
                 let stays = held.len() == most || held.contains(pool);
                 held.extend((!stays).then_some(*pool));

@@ -27,7 +27,7 @@ fn survives(input: &Input, added: &[Host], key: &str) -> bool {
         for pool in &input.pools {
             let mut lost = 0;
             for member in &pool.members {
-                let Some(host) = hosts.iter_mut().find(|host| Some(&host.name) == member.host.as_ref()) else {
+                let Some(host) = hosts.iter_mut().find(|host| Some(&host.id) == member.host.as_ref()) else {
                     lost += 1;
                     continue;
                 };
@@ -50,11 +50,14 @@ fn survives(input: &Input, added: &[Host], key: &str) -> bool {
 
 #[test]
 fn it_equals_exhaustive_search() {
-    let (mut survived, mut cured, mut hopeless) = (0, 0, 0);
+    let mut survived = 0;
+    let mut cured = 0;
+    let mut hopeless = 0;
     for seed in 0..400 {
-        let (input, key) =
-            (running(random::plain(&mut Rng::with_seed(seed), 5, 2, 3)), [HOSTNAME, "rack", ZONE][seed as usize % 3]);
-        let (threat, like) = (Threat { key, is_asked_about: &|_| true }, &input.hosts.as_ref().unwrap()[0]);
+        let input = running(random::plain(&mut Rng::with_seed(seed), 5, 2, 3));
+        let key = [HOSTNAME, "rack", ZONE][seed as usize % 3];
+        let threat = Threat { key, is_asked_about: &|_| true };
+        let like = &input.hosts.as_ref().unwrap()[0];
         assert_eq!(threat.shortfall(&input).is_none(), survives(&input, &[], key), "seed {seed}");
 
         let zones = Vec::from_iter(BTreeSet::from_iter(input.hosts.iter().flatten().map(|host| host.zone(ZONE))));
@@ -62,12 +65,12 @@ fn it_equals_exhaustive_search() {
             let copy = |(at, zone): (usize, &&str)| {
                 let name = format!("new{at}");
                 let named =
-                    labelled(labelled(Host { name: name.clone(), ..like.clone() }, HOSTNAME, &name), key, &name);
+                    labelled(labelled(Host { id: name.as_str().into(), ..like.clone() }, HOSTNAME, &name), key, &name);
                 labelled(named, ZONE, zone)
             };
             zones.iter().enumerate().map(copy).collect()
         };
-        let Some(addition) = threat.hosts_to_add(&input, like, ZONE) else {
+        let Some(addition) = threat.hosts_to_add(&input, like, &ZONE.into()) else {
             assert!(!survives(&input, &copies(&zones.repeat(2)), key), "seed {seed}: hosts would help");
             hopeless += 1;
             continue;
@@ -95,5 +98,8 @@ fn a_control_planes_successor_needs_room_in_its_own_zone() {
     let input = running(input(hosts, [Pool { control_plane: true, ..zoned(pool("cp", 2, 4), Zoning::Spread) }]));
     let threat = Threat { key: HOSTNAME, is_asked_about: &|_| true };
     assert_eq!(threat.shortfall(&input).unwrap().lost.as_deref(), Some("a1"));
-    assert_eq!(threat.hosts_to_add(&input, &host("like", "b", 9), ZONE).unwrap().hosts, [("a".into(), 1)].into());
+    assert_eq!(
+        threat.hosts_to_add(&input, &host("like", "b", 9), &ZONE.into()).unwrap().hosts,
+        [("a".into(), 1)].into()
+    );
 }

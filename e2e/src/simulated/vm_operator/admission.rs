@@ -40,7 +40,8 @@ pub(crate) fn configuration(client: &Value) -> Value {
 
 /// The status code and message with which a request is refused, if it is.
 pub(crate) async fn review(world: &World, request: &Value) -> Result<Option<(u16, String)>> {
-    let (new, old) = (&request["object"], Some(&request["oldObject"]).filter(|old| !old.is_null()));
+    let new = &request["object"];
+    let old = Some(&request["oldObject"]).filter(|old| !old.is_null());
     let changes = |pointers: &[&str]| {
         let changed =
             pointers.iter().find(|pointer| old.is_some_and(|old| old.pointer(pointer) != new.pointer(pointer)));

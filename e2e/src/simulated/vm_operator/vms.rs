@@ -99,7 +99,8 @@ fn claim_names(vm: &Value) -> impl Iterator<Item = &str> {
 
 /// The condition that is false because something that the VM names was not found.
 async fn missing_prerequisite(world: &World, vm: &Value) -> Result<Option<&'static str>> {
-    let (supervisor, policy) = (&world.supervisor, vm.text("/spec/reserved/resourcePolicyName"));
+    let supervisor = &world.supervisor;
+    let policy = vm.text("/spec/reserved/resourcePolicyName");
     let secret = format!("{}/{}", vm.namespace(), vm.text("/spec/bootstrap/cloudInit/rawCloudConfig/name"));
     Ok(if supervisor.classes.beside(vm, vm.text("/spec/className")).is_none() {
         Some("VirtualMachineClassReady")
@@ -116,7 +117,8 @@ async fn missing_prerequisite(world: &World, vm: &Value) -> Result<Option<&'stat
 
 impl Attempt<'_> {
     fn create(&mut self, missing: Option<&str>) -> Result<(), Stop> {
-        let (supervisor, vm) = (&self.world.supervisor, self.vm);
+        let supervisor = &self.world.supervisor;
+        let vm = self.vm;
         if !vm.text("/status/uniqueID").is_empty() {
             return Ok(());
         }
@@ -151,7 +153,8 @@ impl Attempt<'_> {
 
     /// Returns the zone, or the words for the condition.
     fn place(&self) -> Result<String, (String, Stop)> {
-        let (supervisor, vm) = (&self.world.supervisor, self.vm);
+        let supervisor = &self.world.supervisor;
+        let vm = self.vm;
         let failure = |message: String| (message.clone(), Stop::Failed("CreateFailure", message));
         if let Some(wait) = supervisor.policy_wait(vm) {
             return Err((format!("failed to reconcile vSphere policies for placement: {wait}"), Stop::Quietly));
@@ -193,13 +196,15 @@ impl Attempt<'_> {
 
     /// Takes room in the zone, if this is the step at which it shows that there is none.
     fn is_refused_at(&self, step: &str, zone: &str) -> bool {
-        let (supervisor, vm) = (&self.world.supervisor, self.vm);
+        let supervisor = &self.world.supervisor;
+        let vm = self.vm;
         let object = supervisor.zones.beside(vm, zone).unwrap_or_default();
         object.annotation("lab.example.com/refuses-at") == step && self.take_spot(zone).is_none()
     }
 
     fn take_spot(&self, wanted: &str) -> Option<Spot> {
-        let (supervisor, vm) = (&self.world.supervisor, self.vm);
+        let supervisor = &self.world.supervisor;
+        let vm = self.vm;
         let mut spots = supervisor.spots.lock();
         let spots = spots.entry(vm.namespace().into()).or_default();
         if let Some(spot) = spots.get(vm.uid()) {
@@ -217,7 +222,8 @@ impl Attempt<'_> {
     }
 
     fn power_on(&mut self) -> Result<(), Stop> {
-        let (supervisor, vm) = (&self.world.supervisor, self.vm);
+        let supervisor = &self.world.supervisor;
+        let vm = self.vm;
         let fail = |step: &str, why: &str| Stop::Failed("UpdateFailure", format!("failed to reconcile {step}: {why}"));
         let root_gib = vm.text("/spec/advanced/bootDiskCapacity").strip_suffix("Gi").and_then(|gib| gib.parse().ok());
         if let Some(gib) = root_gib.filter(|gib: &u64| *gib < IMAGE_GIB) {

@@ -22,7 +22,8 @@ enum Stage {
 }
 
 fn all() -> Vec<(Stage, Trouble)> {
-    let (kubevirt, vm_operator) = ([Stage::TwoSites, Stage::OneSite(KubeVirt)], Stage::OneSite(VmOperator));
+    let kubevirt = [Stage::TwoSites, Stage::OneSite(KubeVirt)];
+    let vm_operator = Stage::OneSite(VmOperator);
     let on_kubevirt = [
         "clusters",
         "machinedeployments",
@@ -56,7 +57,8 @@ fn all() -> Vec<(Stage, Trouble)> {
 }
 
 fn chosen() -> Vec<(Stage, Trouble)> {
-    let (mut all, wanted) = (all(), std::env::var("FAULTS").unwrap_or_default());
+    let mut all = all();
+    let wanted = std::env::var("FAULTS").unwrap_or_default();
     if let Ok(seed) = if wanted.is_empty() { Ok(1) } else { wanted.parse() } {
         // The first two, a kill at every write on KubeVirt, are in every sample. For the others two sites cover one.
         all.retain(|(stage, trouble)| *stage != Stage::OneSite(KubeVirt) || *trouble == Trouble::Kills);

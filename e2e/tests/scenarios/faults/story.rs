@@ -47,7 +47,8 @@ struct Story<'a> {
 }
 
 async fn victim(scene: &Scene, name: &str, trouble: Trouble) -> Result<Victim> {
-    let (maker, mut own) = (Arc::new(Troublemaker::new(trouble)), scene.kubeconfig()?);
+    let maker = Arc::new(Troublemaker::new(trouble));
+    let mut own = scene.kubeconfig()?;
     own["users"][0]["user"]["token"] = scene.api.token("berth-system/berth-manager").await?.into();
     let proxy = Proxy::start(&own, maker.clone()).await?;
     let args = [&format!("--namespace={}", scene.id), "--log-level=trace"].map(String::from);
@@ -107,7 +108,8 @@ impl Story<'_> {
         Ok(vms)
     }
     async fn run(&self) -> Result<()> {
-        let (scene, platform) = (self.scene, self.platform);
+        let scene = self.scene;
+        let platform = self.platform;
         let has_hosts = platform == Platform::KubeVirt;
         // On a drain, `web` migrates, `db` restarts and `gpu` is replaced.
         let (web, gpu) = if has_hosts { (root_disk(), gpu_machine()) } else { (json!({}), json!({})) };
@@ -187,7 +189,8 @@ impl Story<'_> {
         manager.signal(Signal::STOP);
         action.await?;
         settles("the standby to lead", 1 - at, leader).await?;
-        let (pid, writes) = (manager.pid()?, maker.writes());
+        let pid = manager.pid()?;
+        let writes = maker.writes();
         manager.signal(Signal::CONT);
         settles("the old leader to end", true, async || Ok(manager.pid()? != pid)).await?;
         ensure!(maker.writes() == writes, "it wrote after its lease had passed");
@@ -210,8 +213,11 @@ impl Story<'_> {
 
     /// What is not as it should be once a step has ended.
     async fn flaws(&self, count: usize) -> Result<Vec<String>> {
-        let (scene, platform, mut flaws) = (self.scene, self.platform, Vec::new());
-        let (machines, vms) = (scene.all("Machine").await?, Vec::from_iter(self.vms().await?.into_keys()));
+        let scene = self.scene;
+        let platform = self.platform;
+        let mut flaws = Vec::new();
+        let machines = scene.all("Machine").await?;
+        let vms = Vec::from_iter(self.vms().await?.into_keys());
         let mut expect = |holds: bool, flaw: String| flaws.extend((!holds).then_some(flaw));
         for pool in scene.all("MachineDeployment").await? {
             let own: Vec<_> = machines

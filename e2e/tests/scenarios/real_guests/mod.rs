@@ -72,7 +72,8 @@ async fn no_guest_boots_on_a_blank_disk_and_a_dead_host_holds_up_nothing() -> Re
 
 impl Story {
     async fn start(name: &str) -> Result<Self> {
-        let (started, lab) = (Instant::now(), RealLab::start(name).await?);
+        let started = Instant::now();
+        let lab = RealLab::start(name).await?;
         let scene = Scene::at("oak", lab.dir.clone(), None).await?;
         Ok(Self { lab, scene, started, workers: 1, namespaces: BTreeSet::new() })
     }
@@ -104,7 +105,8 @@ impl Story {
 
     /// Waits until every Machine is available, with a Node that says where it runs.
     async fn is_whole(&mut self, news: &str) -> Result<()> {
-        let (scene, count) = (&self.scene, Self::control_planes() + self.workers);
+        let scene = &self.scene;
+        let count = Self::control_planes() + self.workers;
         scene.available(count).await?;
         let kubeconfig = scene.clusterctl(&["get", "kubeconfig", "oak", "-n", "oak"], &[]).await?;
         fs::write(self.lab.dir.join("oak.kubeconfig"), kubeconfig)?;
@@ -112,8 +114,8 @@ impl Story {
             let nodes = self.lab.kubectl(&["get", "nodes", "--show-managed-fields"]).await?.list("/items").to_vec();
             ensure!(nodes.len() == count, "there are {} Nodes", nodes.len());
             for node in &nodes {
-                let (instance, machine) =
-                    (scene.get(INSTANCE, node.name()).await?, scene.get("Machine", node.name()).await?);
+                let instance = scene.get(INSTANCE, node.name()).await?;
+                let machine = scene.get("Machine", node.name()).await?;
                 let host = scene.api.get("Node", instance.text("/status/nodeName")).await?;
                 let found =
                     [node.text("/spec/providerID"), node.label(ZONE), node.label("berth.cluster.x-k8s.io/host")];
@@ -242,7 +244,8 @@ impl Story {
 
     async fn outlives_a_dead_host(&mut self) -> Result<()> {
         self.cordon_control_planes(false).await?;
-        let (scene, victim) = (&self.scene, self.worker().await?);
+        let scene = &self.scene;
+        let victim = self.worker().await?;
         let sooner = json!([{"type": "Ready", "status": "Unknown", "timeoutSeconds": 5}]);
         for check in
             scene.all("MachineHealthCheck").await?.iter().filter(|check| !check.name().ends_with("control-plane"))
@@ -274,7 +277,8 @@ impl Story {
         self.scene.edit_pool(WORKERS, json!({"replicas": 2})).await?;
         self.is_whole("added a worker on the same host").await?;
         self.cordon_all_but(None).await?;
-        let (scene, lab) = (&self.scene, &self.lab);
+        let scene = &self.scene;
+        let lab = &self.lab;
         let old: Vec<_> = scene.of_pool(INSTANCE, WORKERS).await?.iter().map(|one| one.name().to_owned()).collect();
         let image = format!("--image={BUSYBOX}");
         let sleep = "trap exit TERM; sleep 9999 & wait";
@@ -312,7 +316,8 @@ impl Story {
     }
 
     async fn leaves_nothing_when_deleted(&mut self) -> Result<()> {
-        let (scene, lab) = (&self.scene, self.lab.pid());
+        let scene = &self.scene;
+        let lab = self.lab.pid();
         let own = traces::interfaces(&lab.to_string()).into_iter().filter(|name| !name.starts_with("guest"));
         let own: Vec<_> = own.collect();
         scene.retire("oak").await?;
@@ -342,7 +347,8 @@ impl Story {
             );
             Ok(namespaces)
         };
-        let (guest, lab) = (eventually("a guest", PATIENCE, runs_etcd).await?, self.lab.pid());
+        let guest = eventually("a guest", PATIENCE, runs_etcd).await?;
+        let lab = self.lab.pid();
         let namespaces = &guest | &traces::namespaces(lab);
         assert!(!traces::cgroups(lab).is_empty());
         self.lab.end(signal)?;

@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use berth_api::{Finding, InclusionPolicy, SpreadConstraint};
-use berth_model::{Needs, VmRequest, selects};
+use berth_model::{Needs, VmRequest, parse_selector, selects};
 use berth_placement::{HOSTNAME, HardSpread, Labels};
-use kube::ResourceExt;
+use kube::{ResourceExt, core::SelectorExt};
 use serde_json::{Value, json};
 
 use super::given::{Given, convert, invalid, same_revision};
@@ -58,8 +58,9 @@ fn hard_spread(snapshot: &Snapshot, namespace: &str, own_labels: &Labels, spread
             .iter()
             .flat_map(|pods| pods.in_namespace(namespace))
             .filter(|_| *selector != Default::default());
-        let counted = pods.filter(|pod| pod.metadata.deletion_timestamp.is_none() && selects(selector, pod.labels()));
-        counted.filter_map(|pod| pod.host()).for_each(|host| *peers.entry(host.to_owned()).or_default() += 1);
+        let selector = parse_selector(selector);
+        let counted = pods.filter(|pod| pod.metadata.deletion_timestamp.is_none() && selector.matches(pod.labels()));
+        counted.filter_map(|pod| pod.host()).for_each(|host| *peers.entry(host.into()).or_default() += 1);
         peers
     });
     HardSpread {

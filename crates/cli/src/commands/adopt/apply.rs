@@ -24,7 +24,8 @@ pub(super) async fn carry_out(
     timeout: Duration,
     report: &mut Report,
 ) -> Result<()> {
-    let (mut last_news, mut since) = (String::new(), Instant::now());
+    let mut last_news = String::new();
+    let mut since = Instant::now();
     while let Some((mut seen, infrastructure)) = read(management, &start.key).await? {
         seen.launchers = start.launchers.clone();
         if let Some(blocker) = blockers(&seen).into_iter().next() {

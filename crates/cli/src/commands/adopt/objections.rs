@@ -61,7 +61,8 @@ fn is_paused(object: &Value) -> bool {
 }
 
 fn of_cluster(seen: &Observed) -> Option<String> {
-    let (cluster, shared_name) = (&seen.cluster, seen.infrastructure_name());
+    let cluster = &seen.cluster;
+    let shared_name = seen.infrastructure_name();
     let is_adopting = has_annotation(&seen.berth_cluster, keys::ADOPTING);
     Some(if cluster["spec"]["topology"].is_object() {
         "its ClusterClass would undo every step; import the class, and build a new cluster from it".into()
@@ -84,7 +85,8 @@ fn of_cluster(seen: &Observed) -> Option<String> {
 
 /// CAPK lets each template choose its infrastructure cluster and namespace. Berth has one of each for a Cluster.
 fn of_site(seen: &Observed) -> Vec<String> {
-    let (secret, home) = (&seen.kubevirt_cluster["spec"]["infraClusterSecretRef"], seen.vm_namespace());
+    let secret = &seen.kubevirt_cluster["spec"]["infraClusterSecretRef"];
+    let home = seen.vm_namespace();
     let mut blockers = Vec::new();
     if let Some(namespace) = secret["namespace"].as_str().filter(|namespace| *namespace != seen.key.namespace) {
         blockers.push(format!(
@@ -132,7 +134,9 @@ pub(super) fn warnings(seen: &Observed) -> Vec<String> {
     };
     let mut warnings: Vec<_> = seen.extra_deployments.iter().map(left_behind).collect();
     for pool in seen.pools.iter().filter(|pool| pool.template().kind == CAPK_TEMPLATE) {
-        let (title, template, zones) = (pool.title(), pool.template().name, seen.zones_of(pool));
+        let title = pool.title();
+        let template = pool.template().name;
+        let zones = seen.zones_of(pool);
         if waits_for_deletions(pool) {
             warnings.push(format!(
                 "{title} replaces no machine by itself; when its step comes, delete its Machines one at a time"

@@ -73,7 +73,8 @@ async fn by_name(server: &Server, kind: &str, namespace: &str) -> Result<BTreeMa
 /// The pools of either provider's templates, and the names of CAPK's other Machines.
 async fn pools(management: &Server, seen: &Observed) -> Result<(Vec<Pool>, Vec<String>)> {
     let ObjectKey { namespace, name: cluster } = &seen.key;
-    let (everything, mut objects) = (Scope::of(Some(namespace)), Vec::new());
+    let everything = Scope::of(Some(namespace));
+    let mut objects = Vec::new();
     let [kind, wanted] = ["kind", "name"].map(|field| text(&seen.cluster["spec"]["controlPlaneRef"][field], ""));
     if let Some((_, version)) = control_plane::KINDS.into_iter().find(|(known, _)| *known == kind) {
         let api_version = format!("{}/{version}", control_plane::GROUP);
@@ -108,7 +109,7 @@ async fn connect(management: &Server, seen: &Observed) -> Result<(Server, String
     let open = async {
         let secret = management.get::<Secret>(namespace, name).await?.context("it does not exist")?;
         let mut data = secret.data.unwrap_or_default();
-        let tenancy = Tenancy::parse(&data.remove("kubeconfig").context("it has no key kubeconfig")?.0).await?;
+        let tenancy = Tenancy::of_secret(|key| Some(&data.get(key)?.0)).await?;
         let given = data.remove("namespace").map(|bytes| String::from_utf8_lossy(&bytes.0).trim().to_owned());
         anyhow::Ok((Server::new(tenancy.config)?, given.or(tenancy.namespace).unwrap_or("default".into())))
     };

@@ -30,7 +30,7 @@ pub(super) enum Write {
     Create(Value),
     /// The object as it was read, and a merge patch.
     Update(Value, Value),
-    /// The same, in the infrastructure cluster.
+    /// A Service of the infrastructure cluster as it was read, and a merge patch.
     UpdateService(Value, Value),
     Delete(Value),
 }
@@ -40,7 +40,8 @@ pub(super) fn steps(seen: &Observed, converted: &Converted) -> Vec<Step> {
         Some(object) => State::Due(Write::Create(object.clone())),
         None => State::Done,
     };
-    let (shared_name, mut steps) = (seen.infrastructure_name(), Vec::new());
+    let shared_name = seen.infrastructure_name();
+    let mut steps = Vec::new();
     for name in BTreeSet::from_iter(seen.pools.iter().map(|pool| seen.target(pool))) {
         steps.push((format!("Create {BERTH_TEMPLATE} {name}"), create(converted.templates.get(&name))));
     }
@@ -94,8 +95,8 @@ fn roll(seen: &Observed, pool: &Pool) -> State {
     let serves = |machine: &&Machine| {
         !is_capks(machine) && machine.status.has_node && machine.metadata.deletion_timestamp.is_none()
     };
-    let (old, new) =
-        (pool.machines.iter().filter(|one| is_capks(one)).count(), pool.machines.iter().filter(serves).count());
+    let old = pool.machines.iter().filter(|one| is_capks(one)).count();
+    let new = pool.machines.iter().filter(serves).count();
     match pool.object["spec"]["replicas"].as_u64().unwrap_or(1) {
         wanted if old == 0 && new as u64 >= wanted => State::Done,
         wanted => State::Waiting(format!("{new} of {wanted} new machines have a Node, and CAPK still has {old}")),

@@ -107,7 +107,8 @@ fn a_hosted_control_plane_has_no_service_to_hand_over() {
 
 #[test]
 fn each_providers_control_plane_is_switched_where_it_names_its_template() {
-    let (old, new) = (json!({"kind": CAPK_TEMPLATE, "name": "small"}), json!({"kind": "BerthMachineTemplate"}));
+    let old = json!({"kind": CAPK_TEMPLATE, "name": "small"});
+    let new = json!({"kind": "BerthMachineTemplate"});
     let shapes: [fn(&Value) -> Value; 3] = [
         |reference| json!({"machineTemplate": {"spec": {"infrastructureRef": reference}}}),
         |reference| json!({"machineTemplate": {"infrastructureRef": reference}}),

@@ -51,6 +51,7 @@ pub(super) fn table(report: &Report) -> String {
     let blocked: String = report.blocked_rollouts().map(|remark| paragraph(BAD, &remark, 2)).collect();
     let is_whole = report.pools.iter().all(Summary::is_placed);
     let next_step = if is_whole { "" } else { " `berth explain POOL` gives each host's reasons." };
-    let (table, remarks) = (terminal::table(&HEADINGS, report.rows()), pools::remarks(&report.pools));
+    let table = terminal::table(&HEADINGS, report.rows());
+    let remarks = pools::remarks(&report.pools);
     format!("{table}{remarks}{changes}{blocked}\n{}{next_step}\n", report.total())
 }

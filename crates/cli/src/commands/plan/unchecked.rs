@@ -18,7 +18,9 @@ pub(super) fn warn(world: &World, regions: &[Region], before: Option<&Management
             }
             for pool in &cluster.pools {
                 let owner = format!("{} {}/{}", pool.id.kind, pool.id.namespace, pool.id.name);
-                doubts(&cluster.tenant, pool).iter().for_each(|doubt| world.warnings.add(format!("{owner}: {doubt}")));
+                caveats(&cluster.tenant, pool)
+                    .iter()
+                    .for_each(|caveat| world.warnings.add(format!("{owner}: {caveat}")));
             }
         }
     }
@@ -33,28 +35,30 @@ pub(super) fn warn(world: &World, regions: &[Region], before: Option<&Management
     }
 }
 
-fn doubts(tenant: &Tenant, pool: &PoolOutcome) -> Vec<String> {
-    let mut doubts = Vec::from_iter(pool.drain_fault().map(|fault| fault.message.clone()));
+fn caveats(tenant: &Tenant, pool: &PoolOutcome) -> Vec<String> {
+    let mut caveats = Vec::from_iter(pool.drain_fault().map(|fault| fault.message.clone()));
     let spec = match pool.template() {
         Ok(spec) => spec,
-        Err(missing) => return [doubts, vec![format!("its machines are not checked: {}", missing.message)]].concat(),
+        Err(missing) => return [caveats, vec![format!("its machines are not checked: {}", missing.message)]].concat(),
     };
     let passthrough = spec.kubevirt.as_ref().map(|options| &options.virtual_machine_template["spec"]);
     if pool.replicas > 1 {
-        doubts.extend(passthrough.into_iter().flat_map(identity::shared));
+        caveats.extend(passthrough.into_iter().flat_map(identity::shared));
     }
-    let seen = || tenant.sites().iter().filter(|site| site.inventory.sees_hosts());
+    let seen = || tenant.sites().iter().filter(|site| site.inventory.hosts.is_some());
     let networks = spec.networks.iter().filter_map(|network| network.multus.as_ref());
-    for unseen in networks.filter(|name| seen().any(|site| !site.inventory.has_network(&site.vm_namespace, name))) {
-        doubts.push(format!(
+    for unseen in
+        networks.filter(|name| seen().any(|site| !site.inventory.platform.has_network(&site.vm_namespace, name)))
+    {
+        caveats.push(format!(
             "NetworkAttachmentDefinition {unseen} was not given or could not be read, so hosts are not checked for its resource"
         ));
     }
     let has_new_disks = spec.root_disk.is_some()
         || spec.disks.iter().any(|disk| disk.size.is_some())
         || passthrough.is_some_and(|vm| vm["dataVolumeTemplates"].get(0).is_some());
-    if has_new_disks && seen().any(|site| site.inventory.unreadable().contains(&"StorageClasses")) {
-        doubts.push("its disks are not checked, since no StorageClass was given or could be read".into());
+    if has_new_disks && seen().any(|site| site.inventory.platform.unreadable().contains(&"StorageClasses")) {
+        caveats.push("its disks are not checked, since no StorageClass was given or could be read".into());
     }
-    doubts
+    caveats
 }

@@ -1,9 +1,13 @@
 //! What `status` shows, apart from how it is drawn.
 
-use std::{cmp::Reverse, collections::BTreeMap};
+use std::{
+    borrow::Cow,
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet},
+};
 
-use berth_fleet::{Place, PlaceState, PoolOutcome, Tenant};
-use berth_placement::{Pool, Resources};
+use berth_fleet::{Place, PlaceState, Tenant};
+use berth_placement::{Purpose, Resources, SiteId};
 use serde::Serialize;
 
 use crate::{
@@ -45,7 +49,7 @@ pub(super) struct Zone<'a> {
 #[derive(Default, Serialize)]
 pub(super) struct Host<'a> {
     /// `None` gathers the machines whose host is not known.
-    pub name: Option<&'a str>,
+    pub name: Option<Cow<'a, str>>,
     ready: bool,
     cordoned: bool,
     pub memory: Memory,
@@ -76,51 +80,43 @@ impl<'a> Picture<'a> {
 
     fn add(&mut self, region: &'a Region) {
         let tenants = || region.clusters().map(|cluster| &cluster.tenant);
-        let is_on = |tenant: &&Tenant, site: Option<&str>| {
-            site.is_none_or(|id| tenant.sites().iter().any(|site| site.id == id))
-        };
+        let names = &region.outcome.host_names;
+        let sites = region.outcome.clusters.iter().flat_map(|cluster| cluster.tenant.sites());
+        let has_several_sites = sites.map(|site| &site.id.name).collect::<BTreeSet<_>>().len() > 1;
+        let site_name = |site: &'a SiteId| has_several_sites.then_some(&*site.name);
         let mut zone_keys = BTreeMap::new();
         let mut hosts = BTreeMap::new();
-        for host in region.outcome.inputs.iter().flat_map(|input| input.hosts.iter().flatten()) {
-            let zone_key = zone_keys
-                .entry(host.site())
-                .or_insert_with(|| tenants().find(|tenant| is_on(tenant, host.site())).map(Tenant::zone_key));
+        for (name, host) in region.named_hosts() {
+            let is_there = |tenant: &&Tenant| tenant.sites().iter().any(|site| site.id.name == host.id.site.name);
+            let zone_key =
+                zone_keys.entry(&host.id.site).or_insert_with(|| tenants().find(is_there).map(Tenant::zone_key));
             let Some(zone_key) = *zone_key else { continue };
             let memory =
                 Memory { allocatable: host.allocatable.get("memory"), used: host.used.get("memory"), planned: 0 };
-            let drawn = Host {
-                name: Some(&host.name),
-                ready: !host.down,
-                cordoned: host.cordoned,
-                memory,
-                machines: Vec::new(),
-            };
-            hosts.insert(host.name.as_str(), ((host.site(), host.zone(zone_key)), drawn));
+            let drawn =
+                Host { name: Some(name), ready: !host.down, cordoned: host.cordoned, memory, machines: Vec::new() };
+            hosts.insert(&host.id, ((site_name(&host.id.site), zone_key.of(host)), drawn));
         }
-        let asked: BTreeMap<_, _> =
-            region.outcome.inputs.iter().flat_map(|input| &input.pools).map(|pool| (&pool.id, pool)).collect();
-        for outcome in region.outcome.clusters.iter().flat_map(|cluster| &cluster.pools) {
-            for (place, bytes) in asked.get(&outcome.id).into_iter().flat_map(|pool| uncounted_memory(outcome, pool)) {
-                if let Some((_, Host { memory, .. })) = place.host.as_deref().and_then(|name| hosts.get_mut(name)) {
-                    let share = if place.state == PlaceState::Running { &mut memory.used } else { &mut memory.planned };
-                    *share = share.saturating_add(bytes);
-                }
+        for reserved in region.outcome.pools().flat_map(|(_, pool)| &pool.reservations) {
+            if let Some((_, Host { memory, .. })) = hosts.get_mut(&reserved.host) {
+                let share = if reserved.purpose == Purpose::Run { &mut memory.used } else { &mut memory.planned };
+                *share = share.saturating_add(reserved.request.get("memory"));
             }
         }
-        let spans_sites = zone_keys.keys().any(Option::is_some);
         let mut unseen: BTreeMap<_, Host> = BTreeMap::new();
         for (tenant, outcome) in
             region.clusters().flat_map(|cluster| cluster.pools.iter().map(|pool| (&cluster.tenant, pool)))
         {
-            let (pool, summary) = (self.pools.len(), Summary::as_it_runs(outcome));
+            let pool = self.pools.len();
+            let summary = Summary::as_it_runs(outcome);
             self.pools.push(Legend { key: key(pool), running: summary.running, summary });
             for place in &outcome.places {
-                let host = match place.host.as_deref().and_then(|name| hosts.get_mut(name)) {
+                let host = match place.host.as_ref().and_then(|host| hosts.get_mut(host)) {
                     Some((_, host)) => host,
                     None => unseen
-                        .entry(((site_of(tenant, place, spans_sites), place.zone.as_str()), place.host.as_deref()))
+                        .entry(((site_of(tenant, place, has_several_sites), place.zone.as_str()), place.host.as_ref()))
                         .or_insert_with(|| Host {
-                            name: place.host.as_deref(),
+                            name: place.host.as_ref().map(|host| names.show(host)),
                             ready: place.host.is_some(),
                             ..Host::default()
                         }),
@@ -173,26 +169,14 @@ impl<'a> Picture<'a> {
     }
 }
 
-/// For a machine whose host is not drawn. `spans_sites` says whether the hosts that are have the ids of their sites.
-fn site_of<'a>(tenant: &'a Tenant, place: &'a Place, spans_sites: bool) -> Option<&'a str> {
+/// For a machine whose host is not drawn. The only site of a region needs no name, unless it does not answer.
+fn site_of<'a>(tenant: &'a Tenant, place: &'a Place, has_several_sites: bool) -> Option<&'a str> {
     let planned = || tenant.site_of_zone(&place.zone).ok().map(|site| &site.name);
     let name = place.machine.as_ref().map(|(_, decision)| &decision.site).or_else(planned)?;
     match tenant.site(name) {
-        Ok(site) => spans_sites.then_some(&site.id),
+        Ok(site) => has_several_sites.then_some(&site.id.name),
         Err(_) => Some(tenant.berth_cluster.spec.site_label(name)),
     }
-}
-
-/// What each machine takes that no Pod on its host accounts for.
-fn uncounted_memory<'a>(outcome: &'a PoolOutcome, pool: &'a Pool) -> impl Iterator<Item = (&'a Place, i64)> {
-    let members: BTreeMap<_, _> = pool.members.iter().map(|member| (&member.id, &member.reserved)).collect();
-    outcome.places.iter().filter_map(move |place| {
-        let request = match place.state {
-            PlaceState::Planned => &pool.batches.iter().find(|batch| batch.revision == place.revision)?.shape.request,
-            _ => &members.get(&place.id)?.as_ref()?.request,
-        };
-        Some((place, request.get("memory")))
-    })
 }
 
 /// A to Z, then AA, as a spreadsheet names its columns.
@@ -227,11 +211,11 @@ impl Zone<'_> {
 
 impl Host<'_> {
     pub(super) fn label(&self) -> &str {
-        self.name.unwrap_or("(host unknown)")
+        self.name.as_deref().unwrap_or("(host unknown)")
     }
 
     pub(super) fn trouble(&self) -> Option<&'static str> {
-        self.name.and(if self.ready { self.cordoned.then_some("cordoned") } else { Some("not ready") })
+        self.name.as_ref().and(if self.ready { self.cordoned.then_some("cordoned") } else { Some("not ready") })
     }
 }
 

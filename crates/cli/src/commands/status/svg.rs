@@ -25,7 +25,8 @@ pub(super) fn draw(picture: &Picture, all_hosts: bool) -> String {
     let mut canvas = Canvas { elements: String::new(), y: 34 };
     canvas.text(MARGIN, "bold", &picture.headline());
     for zone in &picture.zones {
-        let (top, behind) = (canvas.y + 18, canvas.elements.len());
+        let top = canvas.y + 18;
+        let behind = canvas.elements.len();
         canvas.y += ROW + 16;
         canvas.clipped(MARGIN, "bold", &picture.title(zone), 24);
         canvas.gauge(zone.memory());
@@ -37,14 +38,17 @@ pub(super) fn draw(picture: &Picture, all_hosts: bool) -> String {
             canvas.text(MARGIN + 12, "dim", &rest);
         }
         canvas.y += 8;
-        let (width, height) = (WIDTH - 32, canvas.y + 6 - top);
+        let width = WIDTH - 32;
+        let height = canvas.y + 6 - top;
         let card = format!(
             r##"<rect x="16" y="{top}" width="{width}" height="{height}" rx="8" fill="#f6f8fa" stroke="#d1d9e0"/>"##
         );
         canvas.elements.insert_str(behind, &(card + "\n"));
     }
     canvas.legend(picture);
-    let (height, elements, title) = (canvas.y + 20, canvas.elements, escape(&picture.headline()));
+    let height = canvas.y + 20;
+    let elements = canvas.elements;
+    let title = escape(&picture.headline());
     format!(
         "<svg xmlns=\"http://www.w3.org/2000/svg\" width=\"{WIDTH}\" height=\"{height}\" viewBox=\"0 0 {WIDTH} {height}\" role=\"img\">\n\
          <title>{title}</title>\n<style>{STYLE}</style>\n<rect width=\"100%\" height=\"100%\" fill=\"#fff\"/>\n{elements}</svg>\n"
@@ -75,7 +79,8 @@ impl Canvas {
 
     fn gauge(&mut self, memory: Memory) {
         let Some(caption) = memory.caption() else { return };
-        let ((used, planned), y) = (memory.split(BAR_WIDTH), self.y - 10);
+        let (used, planned) = memory.split(BAR_WIDTH);
+        let y = self.y - 10;
         for (width, fill) in [(BAR_WIDTH, "#dfe4ea"), (planned, "#9ec5f5"), (used, "#0550ae")] {
             if width > 0 {
                 self.add(&format!(r#"<rect x="{BAR_X}" y="{y}" width="{width}" height="11" rx="3" fill="{fill}"/>"#));
@@ -86,9 +91,12 @@ impl Canvas {
 
     /// Returns where the next mark goes.
     fn mark(&mut self, x: usize, pool: usize, key: &str, running: bool) -> usize {
-        let (colour, width, y) = (COLOURS[pool % COLOURS.len()], 11 + 7 * key.len(), self.y);
+        let colour = COLOURS[pool % COLOURS.len()];
+        let width = 11 + 7 * key.len();
+        let y = self.y;
         let (fill, ink, dashes) = if running { (colour, "#fff", "none") } else { ("#fff", colour, "3 2") };
-        let (top, middle) = (y - 13, x + width / 2);
+        let top = y - 13;
+        let middle = x + width / 2;
         self.add(&format!(
             r#"<rect x="{x}" y="{top}" width="{width}" height="18" rx="4" fill="{fill}" stroke="{colour}" stroke-dasharray="{dashes}"/><text x="{middle}" y="{y}" class="key" style="fill:{ink}">{key}</text>"#
         ));

@@ -31,7 +31,8 @@ pub(super) fn draw(picture: &Picture, all_hosts: bool) -> String {
             let is_last = index + 1 == hosts.len() && rest.is_none();
             let (branch, trunk) = if is_last { ("└─", " ") } else { ("├─", "│") };
             let marks = marks(picture, host, WIDTH.saturating_sub(indent).max(20)).join(&format!("\n{trunk:indent$}"));
-            let (name, width) = (printable(host.label()), name_width - 3);
+            let name = printable(host.label());
+            let width = name_width - 3;
             text += format!("{} {name:width$}  {}  {marks}", paint(DIM, branch), gauge(host.memory)).trim_end();
             text.push('\n');
         }
@@ -80,7 +81,8 @@ fn marks(picture: &Picture, host: &Host, width: usize) -> Vec<String> {
         key => (colour(mark.pool), key.to_lowercase()),
     });
     let trouble = host.trouble().map(|trouble| (BAD, format!("[{trouble}]")));
-    let (mut lines, mut taken) = (Vec::<String>::new(), 0);
+    let mut lines = Vec::<String>::new();
+    let mut taken = 0;
     for (style, mark) in trouble.into_iter().chain(machines) {
         taken += mark.len() + 1;
         match lines.last_mut().filter(|_| taken <= width) {

@@ -2,12 +2,12 @@
 
 mod report;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, bail, ensure};
 use berth_api::{PoolKind, did_you_mean};
 use berth_fleet::{Forecast, Mode, Rehearsal};
-use berth_placement::{Host, node_name};
+use berth_placement::{Host, HostId};
 use report::Report;
 
 use super::Answer;
@@ -55,11 +55,11 @@ pub(crate) fn run(world: &World, options: &Options) -> Result<Answer> {
     let rehearsing = progress("rehearsing");
     let forecasts = match options.event {
         Event::Rollout => vec![roll(world, &regions, &options.subjects, &mut warnings)?],
-        Event::Drain => on_hosts(world, &regions, chosen(&regions, &options.subjects)?, |rehearsal, is_chosen| {
-            rehearsal.drain(is_chosen)
+        Event::Drain => on_hosts(world, &regions, chosen(&regions, &options.subjects)?, |rehearsal, hosts| {
+            rehearsal.drain(|host| hosts.contains(&host.id))
         }),
-        Event::Lose => on_hosts(world, &regions, lost(&regions, &options.subjects)?, |rehearsal, is_chosen| {
-            rehearsal.lose(is_chosen, &world.health_checks)
+        Event::Lose => on_hosts(world, &regions, lost(&regions, &options.subjects)?, |rehearsal, hosts| {
+            rehearsal.lose(|host| hosts.contains(&host.id), &world.health_checks)
         }),
     };
     drop(rehearsing);
@@ -79,44 +79,37 @@ fn roll(world: &World, regions: &[Region], subjects: &[String], warnings: &mut V
     let tenants: Vec<_> = region.outcome.clusters.iter().map(|cluster| cluster.tenant.clone()).collect();
     let mut rehearsal = Rehearsal::new(&world.management, &tenants);
     // The rehearsal follows one order of deletion. This verdict holds for all of them.
-    warnings.extend(
-        rehearsal.outcome().rollout_obstacles(|id| *id == pool.id).into_values().map(|finding| finding.message),
-    );
+    warnings.extend(rehearsal.rollout_obstacle(&pool.id).map(|finding| finding.message));
     rehearsal.roll(&pool.id);
     Ok(rehearsal.finish())
 }
 
-type Choice = Box<dyn Fn(&Host) -> bool>;
+type Choice = BTreeSet<HostId>;
 
 /// Each subject is a host's name, or a label that hosts have.
 fn chosen(regions: &[Region], subjects: &[String]) -> Result<Choice> {
-    let hosts = || regions.iter().flat_map(Region::hosts);
+    let hosts: Vec<_> = regions.iter().flat_map(Region::named_hosts).collect();
+    let mut choice = Choice::new();
     for subject in subjects {
-        match subject.split_once('=') {
-            Some((key, value)) => {
-                let values: BTreeSet<_> = hosts().filter_map(|host| host.label(key)).collect();
-                ensure!(values.contains(value), "no host has the label {subject}{}", did_you_mean(value, values));
-            }
-            None => {
-                let names: BTreeSet<_> = hosts().map(|host| host.name.as_str()).collect();
-                let namesakes: Vec<_> = names.iter().copied().filter(|name| node_name(name) == subject).collect();
-                let is_known = names.contains(subject.as_str());
-                ensure!(
-                    is_known || namesakes.is_empty(),
-                    "several sites have a host {subject}; write {}",
-                    namesakes.join(" or ")
-                );
-                ensure!(is_known, "there is no host {subject}{}", did_you_mean(subject, names));
-            }
-        }
-    }
-    let subjects = subjects.to_vec();
-    Ok(Box::new(move |host| {
-        subjects.iter().any(|subject| match subject.split_once('=') {
+        let label = subject.split_once('=');
+        let is_meant = |name: &str, host: &Host| match label {
             Some((key, value)) => host.label(key) == Some(value),
-            None => host.name == *subject,
-        })
-    }))
+            None => name == subject,
+        };
+        let meant: Vec<_> = hosts.iter().filter(|(name, host)| is_meant(name, host)).collect();
+        if let (Some((key, value)), true) = (label, meant.is_empty()) {
+            let values: BTreeSet<_> = hosts.iter().filter_map(|(_, host)| host.label(key)).collect();
+            bail!("no host has the label {subject}{}", did_you_mean(value, values));
+        }
+        if meant.is_empty() {
+            let nodes: BTreeMap<_, _> = hosts.iter().map(|(name, host)| (&**name, &*host.id.node)).collect();
+            let namesakes: Vec<_> = nodes.iter().filter(|(_, node)| *node == subject).map(|(name, _)| *name).collect();
+            ensure!(namesakes.is_empty(), "several sites have a host {subject}; write {}", namesakes.join(" or "));
+            bail!("there is no host {subject}{}", did_you_mean(subject, nodes.into_keys()));
+        }
+        choice.extend(meant.into_iter().map(|(_, host)| host.id.clone()));
+    }
+    Ok(choice)
 }
 
 fn lost(regions: &[Region], labels: &[String]) -> Result<Choice> {
@@ -129,13 +122,14 @@ fn lost(regions: &[Region], labels: &[String]) -> Result<Choice> {
 fn on_hosts(
     world: &World,
     regions: &[Region],
-    is_chosen: Choice,
+    hosts: Choice,
     happen: impl Fn(&mut Rehearsal, &Choice),
 ) -> Vec<Forecast> {
-    let affected = regions.iter().zip(&world.regions).filter(|(region, _)| region.hosts().any(&is_chosen));
+    let affected =
+        regions.iter().zip(&world.regions).filter(|(region, _)| region.hosts().any(|host| hosts.contains(&host.id)));
     let rehearse = |(_, tenants): (_, &Vec<_>)| {
         let mut rehearsal = Rehearsal::new(&world.management, tenants);
-        happen(&mut rehearsal, &is_chosen);
+        happen(&mut rehearsal, &hosts);
         rehearsal.finish()
     };
     affected.map(rehearse).collect()

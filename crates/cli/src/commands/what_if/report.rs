@@ -1,9 +1,12 @@
 //! A rehearsal's steps, waits and losses, for people and for scripts.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    borrow::Cow,
+    collections::{BTreeMap, BTreeSet},
+};
 
 use berth_api::Reason;
-use berth_fleet::{Action, Forecast, Step};
+use berth_fleet::{Action, Forecast, HostNames, Step};
 use berth_model::{ObjectKey, OwnDisk};
 use berth_placement::PoolId;
 use serde::Serialize;
@@ -46,8 +49,8 @@ struct Entry<'a> {
     cluster: &'a str,
     pool: &'a str,
     machine: &'a str,
-    host: Option<&'a str>,
-    target: Option<&'a str>,
+    host: Option<Cow<'a, str>>,
+    target: Option<Cow<'a, str>>,
     wait: Option<Wait<'a>>,
 }
 
@@ -113,7 +116,7 @@ impl<'a> Report<'a> {
             .extend(paused.iter().map(|key| format!("Cluster {key} is paused, and its steps wait until it is not.")));
         Self {
             finishes: blocked.is_none(),
-            steps: entries(&steps),
+            steps: entries(forecasts),
             pools: pools.map(Summary::of).collect(),
             quorum_lost: forecasts.iter().flat_map(|forecast| &forecast.quorum_lost).collect(),
             own_warnings: warnings.len(),
@@ -129,9 +132,11 @@ impl<'a> Report<'a> {
 
     pub(super) fn table(&self) -> String {
         let rows = self.steps.iter().zip(1..).map(|(step, number): (_, usize)| {
-            let hosts = [step.host, step.target].into_iter().flatten().collect::<Vec<_>>().join(" -> ");
+            let hosts =
+                [step.host.as_deref(), step.target.as_deref()].into_iter().flatten().collect::<Vec<_>>().join(" -> ");
             let wait = step.wait.as_ref().map(|wait| format!("for step {} ({})", wait.until_step, wait.reason));
-            let (action, cluster) = (format!("{:?}", step.action), format!("{}/{}", step.namespace, step.cluster));
+            let action = format!("{:?}", step.action);
+            let cluster = format!("{}/{}", step.namespace, step.cluster);
             let cells = [number.to_string(), action, cluster, step.machine.into(), hosts, wait.unwrap_or_default()];
             cells.map(|cell| (PLAIN, cell)).into()
         });
@@ -164,9 +169,9 @@ fn lost_disks(pool: &PoolId, machine: &str, disks: &[OwnDisk], verb: &str) -> Op
 }
 
 /// A wait ends with the last step of the same pool or, where there is none, with the step before.
-fn entries<'a>(steps: &[&'a Step]) -> Vec<Entry<'a>> {
+fn entries<'a>(forecasts: &'a [Forecast]) -> Vec<Entry<'a>> {
     let mut last_of_pool = BTreeMap::new();
-    let entry = |(&step, number): (&&'a Step, usize)| {
+    let entry = |((step, names), number): ((&'a Step, &HostNames), usize)| {
         let until_step = last_of_pool.get(&step.pool).copied().unwrap_or(number - 1);
         if step.action != Action::Replace {
             last_of_pool.insert(&step.pool, number);
@@ -177,10 +182,12 @@ fn entries<'a>(steps: &[&'a Step]) -> Vec<Entry<'a>> {
             cluster: &step.pool.cluster,
             pool: &step.pool.name,
             machine: &step.machine,
-            host: step.host.as_deref(),
-            target: step.target.as_deref(),
+            host: step.host.as_ref().map(|host| names.show(host)),
+            target: step.target.as_ref().map(|host| names.show(host)),
             wait: step.wait.as_ref().map(|wait| Wait { until_step, reason: wait.reason, message: &wait.message }),
         }
     };
-    steps.iter().zip(1..).map(entry).collect()
+    let steps =
+        forecasts.iter().flat_map(|forecast| forecast.steps.iter().map(|step| (step, &*forecast.end.host_names)));
+    steps.zip(1..).map(entry).collect()
 }

@@ -234,7 +234,8 @@ fn each_pool_stays_on_its_own_site() {
     let document = |group: &str, kind: &str, name: &str, spec: Value| {
         format!("---\n{}\n", json!({"apiVersion": group, "kind": kind, "metadata": {"name": name}, "spec": spec}))
     };
-    let (capi, capk) = ("cluster.x-k8s.io/v1beta2", "infrastructure.cluster.x-k8s.io/v1alpha1");
+    let capi = "cluster.x-k8s.io/v1beta2";
+    let capk = "infrastructure.cluster.x-k8s.io/v1alpha1";
     let mut input = document(capi, "Cluster", "oak", json!({"infrastructureRef": reference("KubevirtCluster", "oak")}));
     input += &document(capk, "KubevirtCluster", "oak", json!({"infraClusterSecretRef": {"name": "dc1"}}));
     for (name, secret) in [("near", Value::Null), ("far", json!({"name": "dc2"}))] {

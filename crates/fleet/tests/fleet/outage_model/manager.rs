@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use berth_api::{BackendKind, Contact, Reason, ipam::IPAddressClaim};
+use berth_api::{BackendKind, Contact, Reason, Record, ipam::IPAddressClaim};
 use berth_fleet::{
     Advice, Decision, Evacuation, Exposure, Management, Member, Mode, Order, Policy, Sight, Task, Tenant,
     WantedAddress, assess, find_vm, is_claim_of, plan_region, reclaim,
@@ -83,12 +83,7 @@ impl World {
             match state {
                 Ok(()) => {
                     let Ok(inventory) = block_on(berth_backends::load(BackendKind::KubeVirt, objects, None, true));
-                    answering.push(berth_fleet::Site {
-                        name: name.clone(),
-                        id: identity.into(),
-                        vm_namespace: "red".into(),
-                        inventory,
-                    });
+                    answering.push(berth_fleet::Site::new(name.clone(), identity, "red".into(), inventory));
                 }
                 Err(_) if record.is_gone(is_listed, &contact, ROUND * PATIENCE) => {
                     _ = unreachable.insert(name.clone(), berth_cluster.gone(&name))
@@ -179,7 +174,7 @@ impl World {
             self.home.patch("BerthMachine", &member.name, json!({"spec": {"providerID": vm.provider_id}}));
             self.sites[site].objects.patch(VM, &vm.id.name, json!({"status": {"hasServed": true}}));
         }
-        if let Some(stored) = Evacuation::of(&member.machine) {
+        if let Some(stored) = Evacuation::of(&*member.machine) {
             self.seen.insert("stale");
             match stored.next(vm, true) {
                 Task::DeleteMachine if advice.confirmed == Some(stored.purpose()) => self.delete_machine(&member.name),

@@ -20,7 +20,8 @@ const PARTNERS: usize = 200;
 
 /// As many machines of `load` as it can fit, starting from where `earlier` has them.
 pub(super) fn pack<'a>(earlier: &Packing<'a>, load: &Load, steps: &mut Steps) -> Packing<'a> {
-    let (mut fixed, mut left) = (earlier.emptied(), vec![0; earlier.jobs.len()]);
+    let mut fixed = earlier.emptied();
+    let mut left = vec![0; earlier.jobs.len()];
     let is_free = |job: usize| earlier.zone.skews[job].is_empty();
     earlier.machines().filter(|&(_, job)| !is_free(job)).for_each(|(host, job)| fixed.put(host, job));
     let free: Load = load.iter().copied().filter(|&(job, _)| is_free(job)).collect();
@@ -202,7 +203,8 @@ impl<'p, 'a> Overfill<'p, 'a> {
 
     /// Makes the host's best exchange with another, if any lowers the weighted excess.
     fn relieve(&mut self, host: usize, steps: &mut Steps) -> bool {
-        let (count, nothing) = (self.hosts.len(), self.nothing);
+        let count = self.hosts.len();
+        let nothing = self.nothing;
         let singles = |host: usize| {
             let jobs = &self.hosts[host];
             jobs.iter()
@@ -211,7 +213,9 @@ impl<'p, 'a> Overfill<'p, 'a> {
                 .map(move |(_, &job)| [job, nothing])
         };
         let ours: Vec<Parcel> = singles(host).collect();
-        let (scarce, mut best, mut least) = (&self.resources[..self.scarce], None, -1e-12);
+        let scarce = &self.resources[..self.scarce];
+        let mut best = None;
+        let mut least = -1e-12;
         let size = |resource: &Resource, [first, second]: Parcel| resource.sizes[first] + resource.sizes[second];
         let partners = (0..count.min(PARTNERS)).map(|turn| (self.next_partner + turn) % count);
         for other in partners.filter(|&other| other != host) {
@@ -220,7 +224,8 @@ impl<'p, 'a> Overfill<'p, 'a> {
                 for &parcel in &ours {
                     let change = |resource: &Resource| {
                         let passed = size(resource, parcel) - size(resource, theirs);
-                        let (here, there) = (resource.excess[host], resource.excess[other]);
+                        let here = resource.excess[host];
+                        let there = resource.excess[other];
                         resource.weights[host] * ((here - passed).max(0.0) - here.max(0.0))
                             + resource.weights[other] * ((there + passed).max(0.0) - there.max(0.0))
                     };

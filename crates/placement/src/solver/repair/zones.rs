@@ -51,7 +51,8 @@ pub(super) struct Balance<'a> {
 
 impl<'a> Balance<'a> {
     pub(super) fn new(problem: &'a Problem, first: &Leaf) -> Self {
-        let (zones, nothing) = (0..problem.zones.len(), problem.volume(&[]));
+        let zones = 0..problem.zones.len();
+        let nothing = problem.volume(&[]);
         let empty: Vec<_> = zones.clone().map(|zone| problem.empty(zone)).collect();
         let offer = |group: &Group, zone: usize| {
             let load = problem.load(group, zone);
@@ -89,7 +90,8 @@ impl<'a> Balance<'a> {
 
     /// As evenly as the zones' sizes allow, since a control plane's provider will not deal its machines any other way.
     fn deal(&mut self, spread: &Spread, first: &Leaf) {
-        let (problem, job) = (self.problem, spread.job);
+        let problem = self.problem;
+        let job = spread.job;
         let counts = match has_skews(problem, job) || !problem.links.apart[problem.jobs[job].pool].is_empty() {
             true => spread.zones.iter().map(|&zone| first.packings[zone].placed(job)).collect(),
             false => {
@@ -157,10 +159,12 @@ impl<'a> Balance<'a> {
 
     /// Gives each group in turn its best move or swap, until none helps.
     pub(super) fn even_out(&mut self, steps: &mut Steps) {
-        let (movable, mut has_changed) = (self.movable.clone(), true);
+        let movable = self.movable.clone();
+        let mut has_changed = true;
         while std::mem::take(&mut has_changed) {
             for &group in &movable {
-                let (from, options) = (self.zones[group], &self.problem.groups[group].options);
+                let from = self.zones[group];
+                let options = &self.problem.groups[group].options;
                 let moves = options.iter().map(|&zone| vec![(group, Some(zone))]);
                 let swaps = movable.iter().map(|&other| vec![(group, self.zones[other]), (other, from)]);
                 let is_open = |&(group, zone): &(usize, Option<usize>)| {
@@ -228,7 +232,8 @@ impl<'a> Balance<'a> {
         add(&mut self.cost.left_out, self.problem.weight_left_out(group, zone));
         add(&mut self.cost.moved, group.moved(zone));
         let Some(zone) = zone else { return };
-        let ((volume, regret), pools) = (&self.offers[at][zone], &mut self.pools_in[group.cluster][zone]);
+        let (volume, regret) = &self.offers[at][zone];
+        let pools = &mut self.pools_in[group.cluster][zone];
         self.used[zone].iter_mut().zip(volume).for_each(|(used, amount)| *used += i128::from(sign) * amount);
         add(&mut self.cost.regret, *regret);
         self.cost.sharing -= pairs(*pools);

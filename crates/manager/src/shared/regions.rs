@@ -7,23 +7,27 @@ use std::{
 };
 
 use berth_api::{BackendKind, Finding};
-use berth_fleet::Advice;
+use berth_fleet::{Advice, KeptPlan};
 use berth_model::ObjectKey;
 use parking_lot::Mutex;
 use tokio::sync::OwnedMutexGuard;
 
-use super::{damping::Damping, pace::Pace, quiet::Arrivals};
+use super::{agenda::Agenda, damping::Damping, quiet::Arrivals};
 
-/// An infrastructure cluster and the backend that drives it. The lowest of a region stands for it.
+/// An infrastructure cluster and the backend that drives it.
 #[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) struct SiteId {
+pub(crate) struct SiteAddress {
     pub backend: BackendKind,
     pub server: Arc<str>,
 }
 
-impl std::fmt::Display for SiteId {
+/// The sites that are planned together, named by the lowest of them.
+#[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct RegionId(pub SiteAddress);
+
+impl std::fmt::Display for RegionId {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{:?} at {}", self.backend, self.server)
+        write!(f, "{:?} at {}", self.0.backend, self.0.server)
     }
 }
 
@@ -31,7 +35,7 @@ type Turn = tokio::sync::Mutex<()>;
 
 /// All of it can be lost.
 #[derive(Default)]
-pub(crate) struct SiteMemory {
+pub(crate) struct RegionMemory {
     /// By BerthMachine.
     pub advice: BTreeMap<ObjectKey, Advice>,
     /// By BerthMachine: why its decision could not be stored.
@@ -40,7 +44,9 @@ pub(crate) struct SiteMemory {
     pub is_settled: bool,
     pub topology_changed: bool,
     pub damping: Damping,
-    pub pace: Pace,
+    pub agenda: Agenda,
+    /// With the sites that the region had when it was last planned whole.
+    pub kept: Option<(Vec<SiteAddress>, KeptPlan)>,
     pub incomplete_since: Option<Instant>,
     pub arrivals: Arrivals,
     /// By group.
@@ -50,15 +56,15 @@ pub(crate) struct SiteMemory {
 }
 
 #[derive(Default)]
-pub(crate) struct Sites {
-    by_region: Mutex<HashMap<SiteId, SiteMemory>>,
-    turns: Mutex<HashMap<SiteId, Arc<Turn>>>,
+pub(crate) struct Regions {
+    by_region: Mutex<HashMap<RegionId, RegionMemory>>,
+    turns: Mutex<HashMap<SiteAddress, Arc<Turn>>>,
 }
 
-impl Sites {
+impl Regions {
     /// Waits until no planner is at work on these sites, which must be in order. One that began before two regions were
     /// joined may still be.
-    pub(crate) async fn take_turn(&self, sites: &[SiteId]) -> Vec<OwnedMutexGuard<()>> {
+    pub(crate) async fn take_turn(&self, sites: &[SiteAddress]) -> Vec<OwnedMutexGuard<()>> {
         self.turns.lock().retain(|_, turn| Arc::strong_count(turn) > 1);
         let mut held = Vec::new();
         for site in sites {
@@ -69,25 +75,25 @@ impl Sites {
     }
 
     /// Starts remembering the region if need be.
-    pub(crate) fn remember<T>(&self, site: &SiteId, change: impl FnOnce(&mut SiteMemory) -> T) -> T {
-        change(self.by_region.lock().entry(site.clone()).or_default())
+    pub(crate) fn remember<T>(&self, region: &RegionId, change: impl FnOnce(&mut RegionMemory) -> T) -> T {
+        change(self.by_region.lock().entry(region.clone()).or_default())
     }
 
     /// `None` if nothing is remembered of the region.
-    pub(crate) fn recall<T>(&self, site: &SiteId, read: impl FnOnce(&mut SiteMemory) -> T) -> Option<T> {
-        self.by_region.lock().get_mut(site).map(read)
+    pub(crate) fn recall<T>(&self, region: &RegionId, read: impl FnOnce(&mut RegionMemory) -> T) -> Option<T> {
+        self.by_region.lock().get_mut(region).map(read)
     }
 
-    pub(crate) fn forget(&self, site: &SiteId) {
-        self.by_region.lock().remove(site);
+    pub(crate) fn forget(&self, region: &RegionId) {
+        self.by_region.lock().remove(region);
     }
 
     /// What the planner last said of a machine.
-    pub(crate) fn advice(&self, site: &SiteId, machine: &ObjectKey) -> Advice {
-        let recall = |memory: &mut SiteMemory| {
+    pub(crate) fn advice(&self, region: &RegionId, machine: &ObjectKey) -> Advice {
+        let recall = |memory: &mut RegionMemory| {
             let advice = memory.advice.get(machine).cloned().unwrap_or_default();
             Advice { unplaced: memory.unstored.get(machine).cloned().or(advice.unplaced), ..advice }
         };
-        self.recall(site, recall).unwrap_or_default()
+        self.recall(region, recall).unwrap_or_default()
     }
 }

@@ -1,6 +1,6 @@
 //! One VM's way off a drained host, by migration, by a restart or by being replaced, and each step of it.
 
-use berth_api::{BerthMachine, keys, names, records};
+use berth_api::{Record, SiteName, keys, names};
 use berth_model::{MigrationState, Mobility, Vm, VmState};
 use serde::{Deserialize, Serialize};
 
@@ -17,9 +17,39 @@ pub struct Evacuation {
     /// How far a restart has got.
     #[serde(default)]
     pub stage: Stage,
+    /// The host on which room is reserved for it or its successor, unless that is the target of its migration.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub room: Option<RoomOn>,
+    /// Set if a person has asked for it, and no drain.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub request: Option<Request>,
     /// How.
     #[serde(flatten)]
     pub way: Way,
+}
+
+impl Record for Evacuation {
+    const KEY: &'static str = keys::EVACUATION;
+}
+
+/// A host, as a record names it.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct RoomOn {
+    /// The Node's name.
+    pub host: String,
+    /// Its site.
+    #[serde(default, skip_serializing_if = "SiteName::is_default")]
+    pub site: SiteName,
+}
+
+/// A person's request for a migration.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Request {
+    /// When the migration is cancelled if it has not ended, in Unix seconds.
+    pub until: i64,
+    /// Why the manager has not carried it out. The record stays for a while, so that the person can read this.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub refusal: Option<String>,
 }
 
 /// How a VM leaves.
@@ -82,14 +112,46 @@ impl Task {
 }
 
 impl Evacuation {
-    /// The one stored on a machine.
-    pub fn of(machine: &BerthMachine) -> Option<Self> {
-        records::read(machine, keys::EVACUATION).ok()?
+    /// For this run of a VM on its present host.
+    pub fn new(vm: &Vm, way: Way) -> Self {
+        Self {
+            instance: vm.mobility.as_ref().map(|mobility| mobility.instance.clone()).unwrap_or_default(),
+            host: vm.host.clone().unwrap_or_default(),
+            since: 0,
+            stage: Stage::default(),
+            room: None,
+            request: None,
+            way,
+        }
     }
 
-    /// What it is to do, without how far it has got.
+    /// Whether it is a migration that has ended with the VM where it was.
+    pub fn has_failed(&self) -> bool {
+        matches!(self.way, Way::Migrate { failed: true, .. })
+    }
+
+    /// The record of a migration once it has failed. `why` is kept for the person who asked for it.
+    pub fn failed(&self, why: &str) -> Self {
+        let mut record = self.clone();
+        if let Way::Migrate { attempt, .. } = self.way {
+            record.way = Way::Migrate { target: None, attempt, failed: true };
+            record.room = None;
+            record.request.iter_mut().for_each(|request| request.refusal = Some(why.into()));
+        }
+        record
+    }
+
+    /// Where its room is, for a VM on `site`.
+    pub(crate) fn room_on(&self, site: &SiteName) -> Option<RoomOn> {
+        match &self.way {
+            Way::Migrate { target: Some(target), .. } => Some(RoomOn { host: target.clone(), site: site.clone() }),
+            _ => self.room.clone(),
+        }
+    }
+
+    /// What it is to do, without how far it has got or where its room is.
     pub fn purpose(&self) -> Self {
-        Self { since: 0, stage: Stage::default(), ..self.clone() }
+        Self { since: 0, stage: Stage::default(), room: None, ..self.clone() }
     }
 
     /// The name of this attempt's migration.
@@ -144,7 +206,7 @@ mod tests {
     #[test]
     fn each_stage_of_an_evacuation_has_one_step() {
         let stored =
-            |way| Evacuation { instance: "first".into(), host: "h1".into(), since: 0, stage: Stage::Evicting, way };
+            |way| Evacuation { instance: "first".into(), host: "h1".into(), ..Evacuation::new(&Vm::default(), way) };
         let migrate = || stored(Way::Migrate { target: Some("h2".into()), attempt: 1, failed: false });
         let on = |host: &str, instance: &str, migrations: &[(&str, MigrationState)]| {
             let migrations =

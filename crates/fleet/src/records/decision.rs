@@ -18,10 +18,10 @@ pub struct Decision {
     /// Stored in an annotation of its own, for people to read.
     #[serde(skip)]
     pub zone: String,
-    /// The same.
+    /// Stored in an annotation of its own, which is absent for the default site.
     #[serde(skip)]
     pub site: SiteName,
-    /// The same: another site, on which it had a VM that never ran. That must be gone before the next is made.
+    /// Another site, on which it had a VM that never ran. That must be gone before the next is made.
     #[serde(skip)]
     pub left_site: Option<SiteName>,
     /// Stored in the spec.

@@ -1,9 +1,8 @@
 //! Evictions that may be no drain. A descheduler, a KubeVirt update and a drain that was called off all leave the same
 //! mark on a VM. Berth cancels a doubtful one, and a real drain then repeats it within seconds.
 
-use berth_api::{BerthMachine, keys};
+use berth_api::{BerthMachine, Record, keys};
 use berth_model::Vm;
-use kube::ResourceExt;
 use serde::{Deserialize, Serialize};
 
 /// Where hosts cannot be read, a mark is believed once it has come back this often.
@@ -35,13 +34,17 @@ pub enum Verdict {
     Uncancellable,
 }
 
+impl Record for Dismissals {
+    const KEY: &'static str = keys::DISMISSALS;
+}
+
 impl Dismissals {
     /// A mark that comes later than this after the last starts a new count. Cluster API's drain repeats its own every 20.
     const MEMORY_SECONDS: i64 = 45;
 
     /// The record of this run of the VM on its present host.
-    pub fn of(machine: &BerthMachine, vm: &Vm) -> Option<Self> {
-        let stored: Self = serde_json::from_str(machine.annotations().get(keys::DISMISSALS)?).ok()?;
+    pub fn current(machine: &BerthMachine, vm: &Vm) -> Option<Self> {
+        let stored = Self::of(machine)?;
         let fresh = Self::new(vm, stored.at);
         ((&stored.instance, &stored.host) == (&fresh.instance, &fresh.host)).then_some(stored)
     }

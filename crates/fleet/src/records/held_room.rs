@@ -3,14 +3,9 @@
 
 use std::time::Duration;
 
-use berth_api::{BerthMachine, SiteName, keys};
-use berth_placement::{Host, node_name};
+use berth_api::{Record, SiteName, keys};
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
-use kube::ResourceExt;
 use serde::{Deserialize, Serialize};
-
-use super::region::Region;
-use crate::pools::tenant::Tenant;
 
 /// A hold that claims to last longer than this is ignored.
 const LONGEST: SignedDuration = SignedDuration::from_hours(2);
@@ -27,19 +22,19 @@ pub struct HeldRoom {
     pub until: i64,
 }
 
+impl Record for HeldRoom {
+    const KEY: &'static str = keys::HELD_ROOM;
+}
+
 impl HeldRoom {
     /// For room on `host` that will take up to `time` to clear.
     pub fn new(site: &SiteName, host: &str, now: Timestamp, time: Duration) -> Self {
         let seconds = time.as_secs().min(LONGEST.as_secs() as u64 / 2) as i64;
-        Self { host: node_name(host).into(), site: site.clone(), until: now.as_second() + seconds + 120 }
+        Self { host: host.into(), site: site.clone(), until: now.as_second() + seconds + 120 }
     }
 
-    /// The host and the end of the machine's hold, if it has one that counts.
-    pub(crate) fn of<'a>(machine: &BerthMachine, tenant: &Tenant, region: &'a Region) -> Option<(&'a Host, Timestamp)> {
-        let held: Self = serde_json::from_str(machine.annotations().get(keys::HELD_ROOM)?).ok()?;
-        let (now, until) = region.policy.now.zip(Timestamp::from_second(held.until).ok())?;
-        let name = region.names.of(&tenant.site(&held.site).ok()?.id, &held.host);
-        let host = region.hosts().iter().find(|host| host.name == name)?;
-        (region.policy.keeps_held_room && now < until && now.duration_until(until) <= LONGEST).then_some((host, until))
+    /// When it lapses, if it still counts.
+    pub(crate) fn end(&self, now: Timestamp) -> Option<Timestamp> {
+        Timestamp::from_second(self.until).ok().filter(|until| now < *until && now.duration_until(*until) <= LONGEST)
     }
 }

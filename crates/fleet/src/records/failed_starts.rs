@@ -2,9 +2,8 @@
 
 use std::time::Duration;
 
-use berth_api::{BerthMachine, keys};
+use berth_api::{Record, keys};
 use berth_model::{RunStrategy, Vm};
-use kube::ResourceExt;
 use serde::{Deserialize, Serialize};
 
 const ATTEMPTS: u32 = 5;
@@ -14,7 +13,7 @@ const FIRST_PAUSE: Duration = Duration::from_secs(10);
 /// Stored on the BerthMachine, since KubeVirt soon shows no more than `CrashLoopBackOff`.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub(super) struct FailedStarts {
+pub struct FailedStarts {
     /// The latest instance that was in trouble.
     instance: String,
     /// When that was seen to have ended, in Unix seconds.
@@ -27,20 +26,22 @@ pub(super) struct FailedStarts {
     cause: Option<String>,
 }
 
+/// When to try again.
 #[derive(Debug, PartialEq, Eq)]
-pub(super) enum Retry {
+pub enum Retry {
+    /// Once this pause is over.
     After(Duration),
     /// Remove this instance, so that the platform makes another.
     Now(String),
 }
 
-impl FailedStarts {
-    pub(super) fn of(machine: &BerthMachine) -> Option<Self> {
-        serde_json::from_str(machine.annotations().get(keys::FAILED_STARTS)?).ok()
-    }
+impl Record for FailedStarts {
+    const KEY: &'static str = keys::FAILED_STARTS;
+}
 
+impl FailedStarts {
     /// What should be stored, given what is.
-    pub(super) fn updated(stored: Option<&Self>, vm: &Vm, now: i64) -> Option<Self> {
+    pub fn updated(stored: Option<&Self>, vm: &Vm, now: i64) -> Option<Self> {
         let Some(instance) = &vm.instance else { return stored.cloned() };
         if instance.has_run {
             return None;
@@ -62,12 +63,13 @@ impl FailedStarts {
         Some(record)
     }
 
-    pub(super) fn is_exhausted(&self) -> bool {
+    /// Whether no attempt is left.
+    pub fn is_exhausted(&self) -> bool {
         self.count >= ATTEMPTS
     }
 
     /// Under the other run strategies, the platform tries again by itself or is not meant to.
-    pub(super) fn retry(&self, vm: &Vm, now: i64) -> Option<Retry> {
+    pub fn retry(&self, vm: &Vm, now: i64) -> Option<Retry> {
         let is_kept = vm.instance.as_ref().is_some_and(|held| held.uid == self.instance && !held.is_deleting);
         if !is_kept || vm.run_strategy != RunStrategy::Once || self.is_exhausted() {
             return None;
@@ -78,7 +80,7 @@ impl FailedStarts {
     }
 
     /// The cause, and how often it has struck.
-    pub(super) fn describe(&self) -> String {
+    pub fn describe(&self) -> String {
         let cause =
             self.cause.as_deref().unwrap_or("its launcher ended before the guest ran; see the instance's events");
         match self.count {

@@ -1,0 +1,76 @@
+//! Room that is spoken for.
+
+use std::sync::Arc;
+
+use crate::{
+    ids::HostId,
+    input::{Batch, Input},
+    output::{Plan, Slot, Steering},
+    resources::Resources,
+    volume::Disk,
+};
+
+/// Room on one host that a machine will take, and that [`Host::used`](crate::Host::used) does not include.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Reservation {
+    /// The machine's id. It is empty for one that does not exist yet.
+    pub machine: String,
+    /// Why the machine needs it.
+    pub purpose: Purpose,
+    /// Where.
+    pub host: HostId,
+    /// Its launcher's requests.
+    pub request: Arc<Resources>,
+    /// Its disks, of which the unbound may take free volumes.
+    pub disks: Vec<Disk>,
+    /// No other host would do, so machines that follow must be led away from this one.
+    pub steered: bool,
+}
+
+/// What room is reserved for.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Purpose {
+    /// A new machine, such as a rollout's surge.
+    #[default]
+    Start,
+    /// A VM that runs there, and whose Pod cannot be seen.
+    Run,
+    /// A VM that is to migrate there.
+    Migration,
+    /// A VM that is to be stopped, and started there.
+    Restart,
+    /// The machine that will replace one which must leave its host.
+    Successor,
+    /// A machine that waits while other VMs migrate away.
+    Clearing,
+}
+
+impl Plan {
+    /// The room that the plan gives to the new machines of each pool of `input`, by the pool's position there.
+    pub fn reservations<'a>(&'a self, input: &'a Input) -> impl Iterator<Item = (usize, Reservation)> {
+        let planned = input.pools.iter().enumerate().filter_map(|(at, pool)| Some((at, pool, self.pool(&pool.id)?)));
+        planned.flat_map(|(at, pool, planned)| {
+            let batches = pool.batches.iter().zip(&planned.batches);
+            batches.flat_map(|(batch, planned)| of_slots(batch, &planned.slots)).map(move |reserved| (at, reserved))
+        })
+    }
+}
+
+fn of_slots<'a>(batch: &'a Batch, slots: &'a [Slot]) -> impl Iterator<Item = Reservation> {
+    let mut request = Arc::<Resources>::default();
+    slots.iter().filter_map(move |slot| {
+        let host = slot.host.clone()?;
+        let shape = batch.shape.on(&host.site)?;
+        if *request != shape.request {
+            request = shape.request.clone().into();
+        }
+        Some(Reservation {
+            machine: String::new(),
+            purpose: Purpose::Start,
+            host,
+            request: request.clone(),
+            disks: shape.disks.clone(),
+            steered: slot.steering != Steering::Free,
+        })
+    })
+}
