@@ -3,13 +3,14 @@ CARGO_TARGET_DIR ?= $(CURDIR)/target
 LAB_DIR ?= $(BERTH_CACHE)/lab
 LAB_GUESTS ?= simulated
 export BERTH_CACHE CARGO_TARGET_DIR KUBE_BIN_DIR KUBEVIRT_CRDS LAB_KUBEVIRT LAB_MANAGER_ARGS LAB_SITES REFERENCE_DIR
-export CONTROL_PLANES DEBIAN_MIRROR FAULTS IMAGE VM_OPERATOR_CRDS
+export CONTROL_PLANES DEBIAN_MIRROR FAULTS IMAGE SEED VM_OPERATOR_CRDS
 
 LAB := $(CARGO_TARGET_DIR)/release/berth-lab
 # Every test shares the programs' build.
 TEST := cargo test --workspace --release --locked
 # Tests named reference_* compare Berth and the lab with data captured from the real systems, which is not in this repository.
 LAB_TESTS := --ignored --test-threads=6 --skip anywhere:: --skip real_guests:: --skip previous_release:: $(if $(REFERENCE_DIR),,--skip reference_)
+NOT_LONG = $(addprefix --skip=,$(shell hack/long-scenarios.sh))
 
 # The parts that hack/prepare.sh knows.
 SERVERS := kubernetes capi-core capi-bootstrap capi-control-plane
@@ -19,7 +20,7 @@ CYCLES := --manifest-path hack/module-cycles/Cargo.toml
 OWN_RELEASE := $(BERTH_CACHE)/dist
 
 .NOTPARALLEL:
-.PHONY: help demo test unit-test lab-test attach-test upgrade-test e2e-guests faults bench e2e-attach e2e-kind lint lab release generate build tools
+.PHONY: help demo test test-long unit-test lab-test attach-test upgrade-test e2e-guests faults bench e2e-attach e2e-kind lint lab release generate build tools
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  %-12s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -28,19 +29,22 @@ demo: ## Create a cluster in the lab, show where it runs, and upgrade one pool
 	@hack/prepare.sh $(SERVERS) berth
 	@exec "$(LAB)" demo "$(BERTH_CACHE)/demo"
 
-test: ## Run the unit tests and the lab's scenarios
+test: ## Run the unit tests and the lab's scenarios, except the long ones
 	@hack/prepare.sh $(TOOLS) berth tests
 	@$(MAKE) --no-print-directory unit-test lab-test attach-test
+
+test-long: ## Run the long scenarios; SAMPLE=count runs that many, chosen by SEED or by the commit
+	@names=$$(hack/long-scenarios.sh $(SAMPLE)) && $(MAKE) --no-print-directory lab-test ONLY="$$(echo $$names)"
 
 unit-test: ## Run the tests that need only Rust
 	$(TEST)
 
 lab-test: LAB_MANAGER_ARGS = --zone-damping=5s --migration-timeout=10s --dead-host-timeout=20s
 lab-test: LAB_MANAGER_ARGS += --drs-timeout=15s --zone-retry-interval=20s
-lab-test: ## Run the scenarios in a lab; ONLY=name picks some
+lab-test: ## Run the short scenarios in a lab, or any that ONLY=name picks
 	@hack/prepare.sh $(TOOLS) berth tests
 	@hack/release.sh "$(OWN_RELEASE)"
-	LAB_RELEASE="$(OWN_RELEASE)" "$(LAB)" run "$(BERTH_CACHE)/test" -- $(TEST) --tests --no-fail-fast -- $(LAB_TESTS) $(ONLY)
+	LAB_RELEASE="$(OWN_RELEASE)" "$(LAB)" run "$(BERTH_CACHE)/test" -- $(TEST) --tests --no-fail-fast -- $(LAB_TESTS) $(or $(ONLY),$(NOT_LONG))
 
 attach-test: ## Run e2e-attach against a lab, as if that were someone's cluster
 	@hack/prepare.sh $(SERVERS) berth
@@ -58,7 +62,7 @@ e2e-guests: ## Form, upgrade, repair and delete a cluster of real guests; needs 
 	@hack/release.sh "$(OWN_RELEASE)"
 	@LAB_RELEASE="$(OWN_RELEASE)" exec $(TEST) --test scenarios -- --ignored --nocapture --test-threads=2 real_guests::$(ONLY)
 
-faults: ## Run every fault and tight fleet, of which make test runs a sample
+faults: ## Run every fault and tight fleet, of which make test-long runs a sample
 	$(MAKE) lab-test ONLY="faults:: tight::" FAULTS=all
 
 bench: ## Measure the manager in the lab; ONLY=word picks the runs that have it in their name

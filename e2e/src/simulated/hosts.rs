@@ -50,8 +50,9 @@ pub(super) async fn taint(world: Arc<World>, key: String) -> Result<()> {
 pub(super) async fn run_pod(world: Arc<World>, key: String) -> Result<()> {
     let Some(pod) = world.pods.get(&key).filter(|pod| !pod.text("/spec/nodeName").is_empty()) else { return Ok(()) };
     let Some(host) = host_of(&world, &pod).await? else {
-        // The Pod collector removes the Pods of a Node that has been deleted.
-        return world.api.remove(&pod, true).await;
+        // The Pod collector removes the Pods of a Node that has been deleted, and gives a new Node time to appear.
+        let is_early = pod.text("/status/phase") == "Pending" && !pod.is_deleting();
+        return if is_early { Ok(()) } else { world.api.remove(&pod, true).await };
     };
     if is_down(&host) {
         return mourn(&world, &pod, &host).await;

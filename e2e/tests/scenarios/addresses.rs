@@ -135,11 +135,11 @@ scenario!(a_cluster_that_is_deleted_in_the_foreground_holds_its_addresses_until_
     KubeVirt.leaves_nothing(scene).await?;
 });
 
-scenario!(an_address_whose_claim_is_deleted_goes_to_no_other_vm, "twice", |scene| {
+scenario!(an_address_whose_claim_is_deleted_goes_to_no_other_vm, "unclaimed", |scene| {
     let (first, claim) = with_the_only_address(scene, "127.8.5.10").await?;
     scene.api.delete("IPAddressClaim", &scene.key(&claim)).await?;
     assert!(scene.says("BerthMachine", "AddressesHeld", "AddressNotHeld").await?.contains(&claim));
-    scene.edit_pool("twice", json!({"replicas": 2})).await?;
+    scene.edit_pool("unclaimed", json!({"replicas": 2})).await?;
     scene.says("BerthMachine", "Ready", "AddressPoolExhausted").await?;
 
     // Another provider would let the address go at once, whatever holds its object.
@@ -156,7 +156,7 @@ scenario!(an_address_whose_claim_is_deleted_goes_to_no_other_vm, "twice", |scene
 
     scene.api.delete("Machine", &scene.key(&first)).await?;
     scene.are_gone(&[first]).await?;
-    scene.runs_as("twice", "h1:1").await?;
-    scene.retire("twice").await?;
+    scene.runs_as("unclaimed", "h1:1").await?;
+    scene.retire("unclaimed").await?;
     scene.has_none("IPAddress").await?;
 });

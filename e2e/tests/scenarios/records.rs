@@ -144,17 +144,17 @@ async fn owners(scene: &Scene, kind: &str) -> Result<BTreeMap<String, String>> {
     Ok(references.map(|owner| (owner.text("/kind").into(), owner.text("/uid").into())).collect())
 }
 
-scenario!(a_cluster_comes_back_from_a_backup_with_new_uids_and_no_status, "restore", |scene| {
+scenario!(a_cluster_comes_back_from_a_backup_with_new_uids_and_no_status, "backup", |scene| {
     scene.hosts(&[("east", 64)]).await?;
     scene.apply([vlan(None), address_pool("all", &["127.8.6.10", "127.8.6.11"])]).await?;
     scene.cluster(json!({})).await?;
-    scene.pool("restore", 1, merged(data_disk(), on_vlan([from_pool("all", None)]))).await?;
+    scene.pool("backup", 1, merged(data_disk(), on_vlan([from_pool("all", None)]))).await?;
     scene.available(1).await?;
-    let machine = scene.machine_of("restore").await?;
+    let machine = scene.machine_of("backup").await?;
     let instance = scene.get(INSTANCE, &machine).await?;
     let data = scene.data_of(&machine).await?;
     let pause = async |is_paused: bool| {
-        scene.api.patch("Cluster", &scene.key("restore"), json!({"spec": {"paused": is_paused}})).await
+        scene.api.patch("Cluster", &scene.key("backup"), json!({"spec": {"paused": is_paused}})).await
     };
 
     pause(true).await?;
@@ -168,7 +168,7 @@ scenario!(a_cluster_comes_back_from_a_backup_with_new_uids_and_no_status, "resto
     for object in &backup {
         erase(scene, object.text("/kind"), object.name()).await?;
     }
-    erase(scene, "Secret", "restore-kubeconfig").await?;
+    erase(scene, "Secret", "backup-kubeconfig").await?;
     let lost = json!({"uid": null, "resourceVersion": null, "ownerReferences": null, "managedFields": null});
     for object in backup.into_iter().rev() {
         scene.api.create(&merged(object, json!({"metadata": lost, "status": null}))).await?;
@@ -177,19 +177,19 @@ scenario!(a_cluster_comes_back_from_a_backup_with_new_uids_and_no_status, "resto
 
     // An emptier zone must not draw the pool away.
     scene.host("h2", "west", 512, json!({})).await?;
-    scene.edit_pool("restore", json!({"replicas": 2})).await?;
+    scene.edit_pool("backup", json!({"replicas": 2})).await?;
     scene.available(2).await?;
-    assert_eq!(scene.spread("restore").await?, "h1:2");
+    assert_eq!(scene.spread("backup").await?, "h1:2");
     assert_eq!(scene.get(INSTANCE, &machine).await?.uid(), instance.uid());
     assert_eq!(scene.data_of(&machine).await?, data);
     assert_eq!(Vec::from_iter(scene.allocated().await?), ["127.8.6.10", "127.8.6.11"]);
-    assert_eq!(owners(scene, "VirtualMachineGroup").await?["Cluster"], scene.get("Cluster", "restore").await?.uid());
+    assert_eq!(owners(scene, "VirtualMachineGroup").await?["Cluster"], scene.get("Cluster", "backup").await?.uid());
     for claim in scene.all("IPAddressClaim").await? {
         let kinds = Vec::from_iter(claim.list("/metadata/ownerReferences").iter().map(|owner| owner.text("/kind")));
         assert_eq!(kinds, ["BerthMachine", "BerthCluster"]);
     }
 
-    scene.retire("restore").await?;
+    scene.retire("backup").await?;
     for kind in ["Cluster", "VirtualMachineGroup", "IPAddressClaim", "IPAddress"] {
         scene.has_none(kind).await?;
     }

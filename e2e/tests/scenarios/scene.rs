@@ -1,6 +1,12 @@
 //! One scenario's corner of a lab: a namespace, and hosts that only its machines select.
 
-use std::{collections::BTreeMap, fmt::Debug, path::PathBuf, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt::Debug,
+    path::PathBuf,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
 
 use anyhow::{Context, Result, ensure};
 use berth_lab::{
@@ -30,6 +36,9 @@ pub(crate) struct Scene {
 /// Each lab has API servers of its own. With more at once, all of them answer in seconds and none ends sooner.
 static OWN_LABS: Semaphore = Semaphore::const_new(2);
 
+/// Two scenarios with one id would share a namespace.
+static IDS: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
+
 pub(crate) struct OwnLab {
     lab: Lab,
     _turn: SemaphorePermit<'static>,
@@ -52,6 +61,7 @@ pub(crate) async fn settles<T: PartialEq<E> + Debug, E: Debug>(
 impl Scene {
     /// With `changes`, it starts a lab of its own.
     pub(crate) async fn new(id: &str, changes: Option<fn(&mut Settings)>) -> Result<Self> {
+        ensure!(IDS.lock().unwrap().insert(id.into()), "another scenario has the id {id}");
         let mut dir = PathBuf::from(std::env::var("LAB_DIR").context("LAB_DIR is not set; run `make test`")?);
         let mut own_lab = None;
         if let Some(change) = changes {

@@ -116,7 +116,7 @@ async fn reach(handles: &Handles, cluster: &ObjectKey, berth_cluster: &Arc<Berth
     let finalizer = names::secret_finalizer(name_of(&**berth_cluster));
     let is_managed = berth_cluster.manager().is_some();
     for secret in secrets.values().filter(|secret| !is_managed && !secret.finalizers().contains(&finalizer)) {
-        handles.secrets.forget_one(&key_of(secret), &reader);
+        handles.secrets.expire(&key_of(secret), &reader);
     }
     connect::to_guest(handles, cluster, &reader).await?;
     Ok(Reached { links, in_use, secrets })

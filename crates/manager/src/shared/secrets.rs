@@ -1,7 +1,7 @@
 //! Secrets are read when needed and never cached. A watch on their metadata tells readers when to read again.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashMap},
+    collections::{BTreeMap, HashMap},
     sync::Arc,
 };
 
@@ -46,8 +46,8 @@ pub(crate) enum Reader {
 
 pub(crate) struct Secrets {
     server: Server,
-    /// For each Secret, those who have read it since it last changed.
-    readers: Mutex<HashMap<ObjectKey, BTreeSet<Reader>>>,
+    /// For each Secret, those who have read it since it last changed, each with whether it may go by what it read.
+    readers: Mutex<HashMap<ObjectKey, BTreeMap<Reader, bool>>>,
 }
 
 impl Secrets {
@@ -67,7 +67,7 @@ impl Secrets {
                     shared.readers.lock().drain().map(|(_, readers)| readers).collect()
                 }
             };
-            for reader in readers.into_iter().flatten() {
+            for (reader, _) in readers.into_iter().flatten() {
                 match reader {
                     Reader::Cluster(key) => queues.berth_clusters.wake(&key),
                     Reader::Machine(key) => queues.machines.wake(&key),
@@ -81,19 +81,19 @@ impl Secrets {
 
     /// Reads a Secret, and wakes `reader` when it next changes or appears.
     pub(crate) async fn read(&self, secret: &ObjectKey, reader: &Reader) -> Result<Option<Secret>, RequestError> {
-        self.readers.lock().entry(secret.clone()).or_default().insert(reader.clone());
+        self.readers.lock().entry(secret.clone()).or_default().insert(reader.clone(), true);
         self.server.get(&secret.namespace, &secret.name).await.inspect_err(|_| self.forget(reader))
     }
 
     /// Whether what `reader` last read, or failed to find, still holds.
     pub(crate) fn is_unchanged(&self, secret: &ObjectKey, reader: &Reader) -> bool {
-        self.readers.lock().get(secret).is_some_and(|readers| readers.contains(reader))
+        self.readers.lock().get(secret).is_some_and(|readers| readers.get(reader) == Some(&true))
     }
 
-    /// Makes `reader` read one Secret again.
-    pub(crate) fn forget_one(&self, secret: &ObjectKey, reader: &Reader) {
-        if let Some(readers) = self.readers.lock().get_mut(secret) {
-            readers.remove(reader);
+    /// Makes `reader` read one Secret again. It is still woken when that changes.
+    pub(crate) fn expire(&self, secret: &ObjectKey, reader: &Reader) {
+        if let Some(is_current) = self.readers.lock().get_mut(secret).and_then(|readers| readers.get_mut(reader)) {
+            *is_current = false;
         }
     }
 

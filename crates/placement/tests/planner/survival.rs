@@ -10,7 +10,9 @@ use crate::{builders::*, random};
 /// The planned machines run, and no others are wanted.
 fn running(mut input: Input) -> Input {
     input.pools.iter_mut().for_each(|pool| pool.apart_from.clear());
-    let settled = Settled::new(&input, &checked(&input));
+    let plan = checked(&input);
+    let settled = Settled::new(&input, &plan);
+    input.reservations = plan.reservations(&input).map(|(_, room)| Reservation { steered: false, ..room }).collect();
     input.pools =
         (0..input.pools.len()).map(|at| edit(settled.pool(at).clone(), |pool| pool.batches[0].count = 0)).collect();
     input
