@@ -16,6 +16,10 @@ use crate::{
     world::{Selection, World},
 };
 
+/// The system's allocator takes a quarter of a large rehearsal's time.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 const EXAMPLES: &str = "\
 Examples:
   berth plan -f hosts.yaml -f cluster.yaml    Plan from files alone

@@ -1,7 +1,5 @@
 //! Room that is spoken for.
 
-use std::sync::Arc;
-
 use crate::{
     ids::HostId,
     input::{Batch, Input},
@@ -20,7 +18,7 @@ pub struct Reservation {
     /// Where.
     pub host: HostId,
     /// Its launcher's requests.
-    pub request: Arc<Resources>,
+    pub request: Resources,
     /// Its disks, of which the unbound may take free volumes.
     pub disks: Vec<Disk>,
     /// No other host would do, so machines that follow must be led away from this one.
@@ -57,18 +55,14 @@ impl Plan {
 }
 
 fn of_slots<'a>(batch: &'a Batch, slots: &'a [Slot]) -> impl Iterator<Item = Reservation> {
-    let mut request = Arc::<Resources>::default();
     slots.iter().filter_map(move |slot| {
         let host = slot.host.clone()?;
         let shape = batch.shape.on(&host.site)?;
-        if *request != shape.request {
-            request = shape.request.clone().into();
-        }
         Some(Reservation {
             machine: String::new(),
             purpose: Purpose::Start,
             host,
-            request: request.clone(),
+            request: shape.request.clone(),
             disks: shape.disks.clone(),
             steered: slot.steering != Steering::Free,
         })

@@ -1,10 +1,11 @@
 //! Amounts of the things that a host offers and a VM requests.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
-/// Amounts by Kubernetes resource name: thousandths for `cpu`, bytes or units for the rest.
+/// Amounts by Kubernetes resource name: thousandths for `cpu`, bytes or units for the rest. Clones share them
+/// until one is changed, since every plan copies every host.
 #[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Resources(BTreeMap<String, i64>);
+pub struct Resources(Arc<BTreeMap<String, i64>>);
 
 impl Resources {
     /// The amount of one resource; zero if it is not listed.
@@ -14,9 +15,10 @@ impl Resources {
 
     /// Adds to one resource.
     pub fn add(&mut self, name: &str, amount: i64) {
-        match self.0.get_mut(name) {
+        let amounts = Arc::make_mut(&mut self.0);
+        match amounts.get_mut(name) {
             Some(held) => *held = held.saturating_add(amount),
-            None => drop(self.0.insert(name.to_owned(), amount)),
+            None => drop(amounts.insert(name.to_owned(), amount)),
         }
     }
 
@@ -32,7 +34,7 @@ impl Resources {
 
     /// Lowers each resource to at most its amount in `other`.
     pub fn lower_to(&mut self, other: &Self) {
-        self.0.iter_mut().for_each(|(name, amount)| *amount = other.get(name).min(*amount));
+        Arc::make_mut(&mut self.0).iter_mut().for_each(|(name, amount)| *amount = other.get(name).min(*amount));
     }
 
     /// The resources with a positive amount, by name.
@@ -71,7 +73,7 @@ fn display_with(name: &str, amount: i64, decimals: usize) -> String {
 
 impl<S: Into<String>> FromIterator<(S, i64)> for Resources {
     fn from_iter<I: IntoIterator<Item = (S, i64)>>(amounts: I) -> Self {
-        Self(amounts.into_iter().map(|(name, amount)| (name.into(), amount)).collect())
+        Self(Arc::new(amounts.into_iter().map(|(name, amount)| (name.into(), amount)).collect()))
     }
 }
 

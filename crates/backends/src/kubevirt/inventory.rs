@@ -1,10 +1,6 @@
 //! What a KubeVirt cluster answers the planner.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    net::IpAddr,
-    sync::Arc,
-};
+use std::{collections::BTreeSet, net::IpAddr, sync::Arc};
 
 use berth_api::{Architecture, BerthMachineSpec, Finding, keys};
 use berth_model::{
@@ -28,7 +24,7 @@ impl Snapshot {
         Inventory { platform: snapshot.clone(), renderer: snapshot.clone(), vms: snapshot, hosts }
     }
 
-    fn vm_hosts(&self) -> impl Iterator<Item = &Node> {
+    pub(super) fn vm_hosts(&self) -> impl Iterator<Item = &Node> {
         self.nodes.iter().flat_map(Store::iter).map(|node| &**node).filter(|node| node.labels.contains_key(SCHEDULABLE))
     }
 }
@@ -142,13 +138,7 @@ impl Vms for Snapshot {
 
 impl Hosts for Snapshot {
     fn dead_zones(&self, key: &str) -> Vec<String> {
-        let mut is_dead: BTreeMap<&String, bool> = BTreeMap::new();
-        for node in self.vm_hosts() {
-            if let Some(zone) = node.labels.get(key) {
-                *is_dead.entry(zone).or_insert(true) &= node.is_down();
-            }
-        }
-        is_dead.into_iter().filter(|(_, is_dead)| *is_dead).map(|(zone, _)| zone.clone()).collect()
+        self.zones_by(key).iter().filter(|(_, is_dead)| **is_dead).map(|(zone, _)| zone.clone()).collect()
     }
 
     fn migration_rules(&self, vm: &Vm) -> Vec<Rule> {
@@ -173,9 +163,7 @@ impl Hosts for Snapshot {
     }
 
     fn zones(&self, key: &str) -> Vec<String> {
-        let zones: BTreeSet<_> =
-            self.vm_hosts().filter_map(|node| node.labels.get(key)).filter(|zone| !zone.is_empty()).collect();
-        zones.into_iter().cloned().collect()
+        self.zones_by(key).keys().filter(|zone| !zone.is_empty()).cloned().collect()
     }
 
     fn has_zones(&self, key: &str) -> bool {

@@ -10,6 +10,7 @@ use berth_api::keys;
 use berth_model::{ObjectKey, Scope, Source, Store, VmId, has_label, namespace_of};
 use berth_placement::Labels;
 use kube::ResourceExt;
+use parking_lot::Mutex;
 
 use super::{
     fields::{self, CustomResourceDefinition, Fields},
@@ -25,6 +26,8 @@ use crate::{
     hosts::{Node, Pod},
     storage::Storage,
 };
+
+type Zones = Arc<BTreeMap<String, bool>>;
 
 /// A kind that cannot be read is `None`.
 #[derive(Clone, Default)]
@@ -48,6 +51,8 @@ pub(crate) struct Snapshot {
     pub(super) lags: bool,
     /// Worked out once, since it takes a look at every host.
     pub(super) labelling: OnceLock<Labelling>,
+    /// By the label that names them: each zone, and whether all its hosts are down.
+    pub(super) zones: Arc<Mutex<HashMap<String, Zones>>>,
     /// By the id of their machine: the launcher Pods that have a host.
     pub(super) launcher_index: OnceLock<HashMap<String, Vec<Arc<Pod>>>>,
     /// By the instance.
@@ -95,6 +100,19 @@ impl Snapshot {
             self.storage.volumes.get_or_insert_default();
         }
         self
+    }
+
+    pub(super) fn zones_by(&self, key: &str) -> Zones {
+        let survey = || {
+            let mut is_dead: BTreeMap<&String, bool> = BTreeMap::new();
+            for node in self.vm_hosts() {
+                if let Some(zone) = node.labels.get(key) {
+                    *is_dead.entry(zone).or_insert(true) &= node.is_down();
+                }
+            }
+            Arc::new(is_dead.into_iter().map(|(zone, is_dead)| (zone.clone(), is_dead)).collect())
+        };
+        self.zones.lock().entry(key.into()).or_insert_with(survey).clone()
     }
 
     pub(super) fn launcher_of(&self, vm: &VmId) -> Option<&Pod> {

@@ -46,7 +46,7 @@ fn reserve(machine: &str, purpose: Purpose, host: &Host, shape: &Shape) -> Reser
         machine: machine.into(),
         purpose,
         host: host.id.clone(),
-        request: shape.request.clone().into(),
+        request: shape.request.clone(),
         disks: if has_its_disks { Vec::new() } else { shape.disks.clone() },
         steered: true,
     }
@@ -58,7 +58,7 @@ impl Placed {
             machine: self.place.id.clone(),
             purpose: if self.is_pending { Purpose::Start } else { Purpose::Run },
             host: host.clone(),
-            request: shape.request.clone().into(),
+            request: shape.request.clone(),
             disks: shape.disks.clone(),
             steered: self.is_steered(),
         });

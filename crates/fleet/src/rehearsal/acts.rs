@@ -216,7 +216,9 @@ impl Rehearsal {
         let is_running = |member: &Member| {
             self.imagined.vm(&key_of(&*member.machine)).is_some_and(|found| found.vm.state == VmState::Running)
         };
-        let next = || cluster_api::next(&pool, domains, &is_running);
+        // Before the change, only the end counts, and each round is a plan of the whole region.
+        let shortcut = cluster_api::whole_control_plane(&pool, domains).filter(|_| !self.has_begun);
+        let next = || shortcut.or_else(|| cluster_api::next(&pool, domains, &is_running));
         match if leaving.is_empty() { next() } else { Some(Change::Delete(leaving)) } {
             Some(Change::Create(domains)) if pool.template.is_ok() => {
                 domains.into_iter().for_each(|domain| self.create(&id, &pool, domain))

@@ -1,7 +1,5 @@
 //! What the VMs of one pool would be once they ran. Working that out is slow, and most differ only in name and host.
 
-use std::sync::Arc;
-
 use berth_api::BerthMachineSpec;
 use berth_model::{Vm, VmState};
 use berth_placement::{HostId, Resources};
@@ -26,7 +24,7 @@ pub(super) struct Booter<'a> {
 struct Model {
     spec: BerthMachineSpec,
     decision: Decision,
-    request: Option<Arc<Resources>>,
+    request: Option<Resources>,
     has_unbound_disk: bool,
     /// By zone. Only a VM with no disks is kept, since their names are its own.
     vms: Vec<(String, Vm)>,
@@ -53,13 +51,13 @@ impl<'a> Booter<'a> {
             spec,
             decision: decision.clone(),
             has_unbound_disk: shape.iter().flat_map(|shape| &shape.disks).any(|disk| disk.unbound.is_some()),
-            request: shape.map(|shape| shape.request.into()),
+            request: shape.map(|shape| shape.request),
             vms: Vec::new(),
         })
     }
 
     /// What the machine's launcher requests.
-    pub(super) fn request(&mut self, member: &Member, decision: &Decision) -> Option<Arc<Resources>> {
+    pub(super) fn request(&mut self, member: &Member, decision: &Decision) -> Option<Resources> {
         self.model(member, decision).request.clone()
     }
 

@@ -15,6 +15,13 @@ pub(super) enum Change<'a> {
     Delete(Vec<&'a Member>),
 }
 
+/// All machines of a control plane that has none, in the domains that they would get one by one.
+pub(super) fn whole_control_plane<'a>(pool: &PoolSpec, domains: &[String]) -> Option<Change<'a>> {
+    let is_new = pool.kind == PoolKind::ControlPlane && pool.members.is_empty() && pool.replicas > 0;
+    let mut domains = domains.iter().cloned().cycle();
+    is_new.then(|| Change::Create((0..pool.replicas).map(|_| domains.next()).collect()))
+}
+
 /// `domains` are the failure domains that a control plane may use.
 pub(super) fn next<'a>(
     pool: &'a PoolSpec,

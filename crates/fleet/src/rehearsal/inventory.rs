@@ -17,7 +17,7 @@ pub(super) struct ImaginedVm {
     pub vm: Vm,
     pub site: SiteId,
     /// What it requests. With `None`, it is left for planning to count, with its volumes.
-    pub load: Option<Arc<Resources>>,
+    pub load: Option<Resources>,
 }
 
 impl ImaginedVm {

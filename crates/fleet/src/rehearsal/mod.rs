@@ -57,6 +57,8 @@ pub struct Rehearsal {
     unchecked: usize,
     /// Machines that were stuck before the change, and so are not its doing.
     already_waiting: BTreeSet<ObjectKey>,
+    /// The fleet has been brought to its starting point.
+    has_begun: bool,
     serial: u32,
 }
 
@@ -84,6 +86,7 @@ impl Rehearsal {
             silenced: BTreeMap::new(),
             quorum_lost: BTreeSet::new(),
             already_waiting: BTreeSet::new(),
+            has_begun: false,
             serial: 0,
         };
         outcome.pools().for_each(|(cluster, pool)| rehearsal.take_over(&cluster.tenant, pool));
@@ -91,6 +94,7 @@ impl Rehearsal {
         rehearsal.settle();
         rehearsal.already_waiting =
             blockages(&rehearsal.plan_unrested()).into_iter().map(|(machine, _)| machine).collect();
+        rehearsal.has_begun = true;
         rehearsal.steps.clear();
         rehearsal.zone_changes.clear();
         rehearsal

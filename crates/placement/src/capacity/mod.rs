@@ -32,10 +32,14 @@ pub struct Capacity<'a> {
     /// By zone key, then zone: positions in the ledger.
     zones: BTreeMap<&'a ZoneKey, BTreeMap<&'a str, Vec<usize>>>,
     spaces: BTreeMap<Likeness<'a>, Rc<[Option<u32>]>>,
+    shortages: BTreeMap<Filling, Refusal>,
 }
 
 /// Shapes that agree in these have the same space on every host.
 type Likeness<'a> = (Vec<i64>, RuleSet<'a>);
+
+/// Pools that agree in these lack the same: a machine's row, its zone, and how many go to each host.
+type Filling = (Vec<i64>, Option<String>, Vec<(usize, u32)>);
 
 impl<'a> Capacity<'a> {
     /// `None` if hosts cannot be read.
@@ -46,7 +50,15 @@ impl<'a> Capacity<'a> {
             let by_zone = zones.entry(key).or_default();
             ledger.hosts.iter().enumerate().for_each(|(at, host)| by_zone.entry(key.of(host)).or_default().push(at));
         }
-        Some(Self { input, plan, settled: Settled::new(input, plan), ledger, zones, spaces: BTreeMap::new() })
+        Some(Self {
+            input,
+            plan,
+            settled: Settled::new(input, plan),
+            ledger,
+            zones,
+            spaces: BTreeMap::new(),
+            shortages: BTreeMap::new(),
+        })
     }
 
     /// For the pool at this position of the input, with every planned machine staying on its planned host.
@@ -78,7 +90,7 @@ impl<'a> Capacity<'a> {
         Some(open.filter_map(|(zone, hosts)| ZoneRoom::new(pool, ledger, zone, hosts, spaces)).collect())
     }
 
-    fn obstacle(&self, at: usize, rooms: &[ZoneRoom]) -> Refusal {
+    fn obstacle(&mut self, at: usize, rooms: &[ZoneRoom]) -> Refusal {
         let pool = self.settled.pool(at);
         let batch @ Batch { shape, .. } = &pool.batches[0];
         let is_spread = pool.zoning == Zoning::Spread;
@@ -90,7 +102,6 @@ impl<'a> Capacity<'a> {
             _ => rooms.iter().rev().max_by_key(|room| room.more).into_iter().collect(),
         };
         let zone = if let [only] = binding[..] { Some(only.zone.to_owned()) } else { None };
-        let mut ledger = self.ledger.clone();
         let row = self.ledger.row(shape);
         let hosts: Vec<_> = binding.iter().flat_map(|room| &room.hosts).collect();
         let constrained = |objection, hosts| Refusal::Constrained { objection, hosts, zone: zone.clone() };
@@ -106,10 +117,15 @@ impl<'a> Capacity<'a> {
         {
             return constrained(Objection::AtLimit(limit), at_limit);
         }
-        for host in &hosts {
-            ledger.take(host.at, &row.iter().map(|amount| amount * i64::from(host.room)).collect::<Vec<_>>());
-        }
-        no_room_or_volume(&ledger, batch, &hosts.iter().map(|host| host.at).collect::<Vec<_>>(), zone)
+        let filling = (row, zone, hosts.iter().map(|host| (host.at, host.room)).collect());
+        let once_full = |(row, zone, counts): &Filling| {
+            let mut ledger = self.ledger.clone();
+            for &(host, count) in counts {
+                ledger.take(host, &row.iter().map(|amount| amount * i64::from(count)).collect::<Vec<_>>());
+            }
+            no_room_or_volume(&ledger, batch, &counts.iter().map(|(host, _)| *host).collect::<Vec<_>>(), zone.clone())
+        };
+        self.shortages.entry(filling).or_insert_with_key(once_full).clone()
     }
 
     fn why_nowhere(&self, at: usize) -> Refusal {

@@ -48,7 +48,7 @@ pub(crate) fn member(id: &str, revision: &str, zone: &str, host: &str) -> Member
 
 /// The room of a member that has yet to start.
 pub(crate) fn reserved(member: &Member, gib: i64) -> Reservation {
-    let request = Resources::from([("memory", gib * GI)]).into();
+    let request = Resources::from([("memory", gib * GI)]);
     Reservation { machine: member.id.clone(), host: member.host.clone().unwrap(), request, ..Reservation::default() }
 }
 
