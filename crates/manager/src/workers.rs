@@ -39,6 +39,7 @@ pub(crate) async fn run(options: Options, config: Config, process: Arc<Process>)
     let (cluster_queue, cluster_worker) = queue("BerthCluster");
     let (machine_queue, machine_worker) = queue("BerthMachine");
     let (region_queue, region_worker) = queue("infrastructure");
+    let (report_queue, report_worker) = queue("VirtualMachineGroup");
     let queues = Arc::new_cyclic(|queues| {
         let watches = Watches {
             server: server.clone(),
@@ -50,6 +51,7 @@ pub(crate) async fn run(options: Options, config: Config, process: Arc<Process>)
             berth_clusters: cluster_queue,
             machines: machine_queue,
             regions: region_queue,
+            reports: report_queue,
             caches: Arc::new(watches.start(&tasks)),
             links: links.clone(),
             memory: regions.clone(),
@@ -90,6 +92,7 @@ pub(crate) async fn run(options: Options, config: Config, process: Arc<Process>)
     let metrics = process.metrics.clone();
     let for_regions =
         Arc::new(planner::Handles { options, server, caches: caches.clone(), queues, links, regions, metrics });
+    let for_reports = for_regions.clone();
     let lane_of = |key: &ObjectKey| {
         caches.berth_machines.by_key(key).map(|machine| (cluster_key(&*machine), SiteName::of(&*machine)))
     };
@@ -100,6 +103,7 @@ pub(crate) async fn run(options: Options, config: Config, process: Arc<Process>)
         cluster_worker.run(phases(), meter, namespace_of, move |key| cluster::reconcile(for_clusters.clone(), key)),
         machine_worker.run(phases(), meter, lane_of, move |key| machine::reconcile(for_machines.clone(), key)),
         region_worker.run(phases(), meter, RegionId::clone, move |key| planner::reconcile(for_regions.clone(), key)),
+        report_worker.run(phases(), meter, RegionId::clone, move |key| planner::report(for_reports.clone(), key)),
     );
     Ok(())
 }

@@ -151,6 +151,11 @@ impl<K: Cached> Store<K> {
         self.by_namespace.is_empty()
     }
 
+    /// Whether both are clones of one snapshot. Stores that are only equal may not be.
+    pub fn is_clone_of(&self, other: &Self) -> bool {
+        self.by_namespace.ptr_eq(&other.by_namespace)
+    }
+
     /// Adds or replaces an object.
     pub fn insert(&mut self, mut object: K) {
         reduce(&mut object);

@@ -21,6 +21,7 @@ use super::{
     objects::*,
     rules::{given::REQUIRED, node_affinity},
     settings::KubeVirt,
+    snapshot::LastSurvey,
     state::claims,
 };
 use crate::{
@@ -43,6 +44,7 @@ pub struct SiteCaches {
     cluster_preferences: Arc<SharedWatch<VirtualMachineClusterPreference>>,
     runtime_classes: Arc<SharedWatch<RuntimeClass>>,
     definitions: Arc<SharedWatch<CustomResourceDefinition>>,
+    survey: Arc<LastSurvey>,
 }
 
 impl Default for SiteCaches {
@@ -57,6 +59,7 @@ impl Default for SiteCaches {
             runtime_classes: Arc::default(),
             definitions: Arc::default(),
             // Only the tenant that has the claim can tell whose machine a volume concerns.
+            survey: Arc::default(),
             volumes: SharedWatch::telling_all().into(),
         }
     }
@@ -66,6 +69,7 @@ impl Default for SiteCaches {
 pub(crate) struct Connection {
     client: OwningClient,
     identity: Option<SiteIdentity>,
+    survey: Arc<LastSurvey>,
     nodes: Arc<SharedCache<Node>>,
     pods: Arc<SharedCache<Pod>>,
     claims: Arc<Cache<PersistentVolumeClaim>>,
@@ -142,6 +146,7 @@ impl Connection {
             }
         };
         Self {
+            survey: site.survey.clone(),
             nodes: client.share(everywhere(), &site.nodes, |_| [Change::Topology]),
             pods: client.share(Pod::scope(), &site.pods, |pod| {
                 owner(pod).map(Change::Machine).into_iter().chain([Change::Capacity])
@@ -207,8 +212,10 @@ impl Backend for Connection {
             self.definitions.access(),
         ];
         availability(&accesses)?;
+        let nodes = self.nodes.store_if_readable();
         let snapshot = Snapshot {
-            nodes: self.nodes.store_if_readable(),
+            survey: nodes.as_ref().map(|nodes| self.survey.of(nodes)).unwrap_or_default(),
+            nodes,
             pods: self.pods.store_if_readable(),
             storage: Storage {
                 claims: self.claims.store_if_readable(),

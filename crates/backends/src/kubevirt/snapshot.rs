@@ -29,6 +29,28 @@ use crate::{
 
 type Zones = Arc<BTreeMap<String, bool>>;
 
+/// What takes a look at every host. It is worked out once for all snapshots that have the same Nodes.
+#[derive(Default)]
+pub(super) struct HostSurvey {
+    labelling: OnceLock<Labelling>,
+    /// By the label that names them: each zone, and whether all its hosts are down.
+    zones: Mutex<HashMap<String, Zones>>,
+}
+
+/// The survey of the Nodes that a site's tenants have last seen.
+#[derive(Default)]
+pub(super) struct LastSurvey(Mutex<(Store<Node>, Arc<HostSurvey>)>);
+
+impl LastSurvey {
+    pub(super) fn of(&self, nodes: &Store<Node>) -> Arc<HostSurvey> {
+        let mut last = self.0.lock();
+        if !last.0.is_clone_of(nodes) {
+            *last = (nodes.clone(), Arc::default());
+        }
+        last.1.clone()
+    }
+}
+
 /// A kind that cannot be read is `None`.
 #[derive(Clone, Default)]
 pub(crate) struct Snapshot {
@@ -49,10 +71,7 @@ pub(crate) struct Snapshot {
     /// What a VM's spec may hold. With `None`, that is left to the API server, which refuses the rest when a VM is made.
     pub(super) vm_fields: Option<Arc<Fields>>,
     pub(super) lags: bool,
-    /// Worked out once, since it takes a look at every host.
-    pub(super) labelling: OnceLock<Labelling>,
-    /// By the label that names them: each zone, and whether all its hosts are down.
-    pub(super) zones: Arc<Mutex<HashMap<String, Zones>>>,
+    pub(super) survey: Arc<HostSurvey>,
     /// By the id of their machine: the launcher Pods that have a host.
     pub(super) launcher_index: OnceLock<HashMap<String, Vec<Arc<Pod>>>>,
     /// By the instance.
@@ -112,7 +131,7 @@ impl Snapshot {
             }
             Arc::new(is_dead.into_iter().map(|(zone, is_dead)| (zone.clone(), is_dead)).collect())
         };
-        self.zones.lock().entry(key.into()).or_insert_with(survey).clone()
+        self.survey.zones.lock().entry(key.into()).or_insert_with(survey).clone()
     }
 
     pub(super) fn launcher_of(&self, vm: &VmId) -> Option<&Pod> {
@@ -179,6 +198,6 @@ impl Snapshot {
     }
 
     pub(super) fn labelling(&self) -> Labelling {
-        *self.labelling.get_or_init(|| Labelling::of(self.all_labels()))
+        *self.survey.labelling.get_or_init(|| Labelling::of(self.all_labels()))
     }
 }

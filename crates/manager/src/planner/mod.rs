@@ -10,6 +10,7 @@ mod handles;
 mod members;
 mod orders;
 mod part;
+mod reporting;
 mod storing;
 mod templates;
 mod topology;
@@ -23,6 +24,7 @@ use std::{
 
 use decide::{Observed, Step, decide};
 pub(crate) use handles::Handles;
+pub(crate) use reporting::report;
 
 use crate::{
     error::Error,

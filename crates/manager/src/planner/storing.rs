@@ -7,6 +7,7 @@ use berth_fleet::{ClusterOutcome, Policy, PoolOutcome, is_paused};
 use berth_model::{ObjectKey, key_of};
 use berth_placement::PoolId;
 use futures::future::join_all;
+use kube::core::ObjectMeta;
 
 use super::{group, handles::Handles, members, orders, templates};
 use crate::{error::Error, report::publish, shared::regions::RegionId};
@@ -79,6 +80,17 @@ pub(super) async fn store(
     stored
 }
 
+/// The status may have been written since the plan was made. That is no reason for a conflict.
+fn with_latest_status(handles: &Handles, planned_from: Arc<VirtualMachineGroup>) -> Arc<VirtualMachineGroup> {
+    let latest = handles.caches.groups.by_key(&key_of(&*planned_from));
+    let is_same = |latest: &Arc<VirtualMachineGroup>| {
+        let resource_version = planned_from.metadata.resource_version.clone();
+        latest.spec == planned_from.spec
+            && ObjectMeta { resource_version, ..latest.metadata.clone() } == planned_from.metadata
+    };
+    latest.filter(is_same).unwrap_or(planned_from)
+}
+
 /// Leaves the newest version of the group in `latest`, whichever write fails.
 async fn record(
     handles: &Handles,
@@ -89,7 +101,7 @@ async fn record(
 ) -> Result<(), Error> {
     let published = policy.map(|policy| policy.for_preview_of(&cluster.tenant));
     let group = match latest.clone() {
-        Some(group) => group,
+        Some(group) => with_latest_status(handles, group),
         None => latest.insert(group::create(handles, &cluster.tenant, published.clone().flatten()).await?).clone(),
     };
     let group = latest.insert(group::record(handles, &cluster.tenant, group, pools.iter().copied()).await?).clone();

@@ -18,7 +18,6 @@ use k8s_openapi::jiff::Timestamp;
 use tokio::task::spawn_blocking;
 
 use super::{
-    group::{self, Report},
     handles::Handles,
     orders,
     storing::{self, Held, Stored},
@@ -28,6 +27,7 @@ use crate::{
     error::Error,
     shared::{
         caches::cluster_key,
+        findings::{Findings, News},
         regions::{RegionId, RegionMemory, SiteAddress},
     },
 };
@@ -84,13 +84,11 @@ pub(super) async fn run(handles: &Handles, region: &RegionId, sites: Vec<SiteAdd
         }
     }
 
-    let reports = outcome.clusters.iter().zip(&assessment.health).zip(&stored).map(|((cluster, health), stored)| {
-        report(handles, region, Report { cluster, health, capacity: &capacity, failure: None }, stored, &held)
-    });
-    let reported = join_all(reports.collect::<Vec<_>>()).await;
-    let cut_off = cut_off.into_iter().filter_map(|(cluster, why)| Some((groups.by_key(&cluster)?, why)));
-    let outages = join_all(cut_off.map(|(group, why)| group::report_outage(handles, group, why))).await;
-    stored.into_iter().flat_map(|stored| stored.errors).map(Err).chain(reported).chain(outages).collect()
+    let news = outcome.clusters.iter().zip(&stored).map(|(cluster, stored)| news(cluster, stored, &held)).collect();
+    let findings = Findings { outcome, health: assessment.health, capacity, news, cut_off };
+    handles.regions.remember(region, |memory| memory.findings = Some(findings));
+    handles.queues.reports.wake(region);
+    stored.into_iter().flat_map(|stored| stored.errors).try_for_each(Err)
 }
 
 /// Returns the tenants, and the Clusters that have no site which answers. Passes a change of hosts on to the other workers.
@@ -177,20 +175,12 @@ fn tell_machines<T: PartialEq>(
 }
 
 /// A group says nothing of its pools while some wait for others to arrive.
-async fn report(
-    handles: &Handles,
-    region: &RegionId,
-    seen: Report<'_>,
-    stored: &Stored,
-    held: &Held,
-) -> Result<(), Error> {
-    let Some(group) = &stored.group else { return Ok(()) };
+fn news(cluster: &ClusterOutcome, stored: &Stored, held: &Held) -> News {
     let failure = stored.errors.iter().find_map(storing::failure);
-    if stored.is_paused {
-        group::report(handles, region, group, None).await
-    } else if failure.is_some() || seen.cluster.pools.iter().all(|pool| !held.contains_key(&pool.id)) {
-        group::report(handles, region, group, Some(Report { failure: failure.as_ref(), ..seen })).await
-    } else {
-        Ok(())
+    let is_gathering = failure.is_none() && cluster.pools.iter().any(|pool| held.contains_key(&pool.id));
+    match stored.group {
+        Some(_) if stored.is_paused => News::Paused,
+        Some(_) if !is_gathering => News::Planned { failure },
+        _ => News::Nothing,
     }
 }

@@ -4,6 +4,7 @@ pub(crate) mod agenda;
 pub(crate) mod caches;
 pub(crate) mod control_planes;
 pub(crate) mod damping;
+pub(crate) mod findings;
 pub(crate) mod links;
 mod pace;
 pub(crate) mod queues;

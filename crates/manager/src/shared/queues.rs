@@ -20,11 +20,12 @@ use super::{
 pub(crate) const URGENT: Duration = Duration::from_millis(20);
 pub(crate) const LAZY: Duration = Duration::from_secs(1);
 
-/// The three queues, and what it takes to find the keys that a change concerns.
+/// The queues, and what it takes to find the keys that a change concerns.
 pub(crate) struct Queues {
     pub berth_clusters: Queue<ObjectKey>,
     pub machines: Queue<ObjectKey>,
     pub regions: Queue<RegionId>,
+    pub reports: Queue<RegionId>,
     pub caches: Arc<Caches>,
     pub links: Arc<Links>,
     pub memory: Arc<Regions>,

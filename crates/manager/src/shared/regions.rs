@@ -12,7 +12,7 @@ use berth_model::ObjectKey;
 use parking_lot::Mutex;
 use tokio::sync::OwnedMutexGuard;
 
-use super::{agenda::Agenda, damping::Damping, quiet::Arrivals};
+use super::{agenda::Agenda, damping::Damping, findings::Findings, quiet::Arrivals};
 
 /// An infrastructure cluster and the backend that drives it.
 #[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -47,6 +47,8 @@ pub(crate) struct RegionMemory {
     pub agenda: Agenda,
     /// With the sites that the region had when it was last planned whole.
     pub kept: Option<(Vec<SiteAddress>, KeptPlan)>,
+    /// The latest that have yet to be reported.
+    pub findings: Option<Findings>,
     pub incomplete_since: Option<Instant>,
     pub arrivals: Arrivals,
     /// By group.
