@@ -1,10 +1,13 @@
 //! What each release stored, dumped from the lab: every later release must read it whole and change no VM.
 //! A release adds a file. None is ever edited.
 
-use berth_api::{BerthCluster, BerthClusterTemplate, BerthMachine, BerthMachineTemplate, VirtualMachineGroup};
+use berth_api::{BerthCluster, BerthClusterTemplate, BerthMachine, BerthMachineTemplate, Record, VirtualMachineGroup};
 use berth_backends::load;
-use berth_fleet::{Management, Mode, PlaceState, Policy, assess, plan_region, refence};
+use berth_fleet::{
+    Dismissals, Evacuation, FailedStarts, HeldRoom, Management, Mode, PlaceState, Policy, assess, plan_region, refence,
+};
 use futures::executor::block_on;
+use kube::ResourceExt;
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
@@ -14,8 +17,11 @@ use crate::objects::{Objects, tenant};
 const ADDED_SINCE_V0_1: [&str; 2] = ["readinessProbe", "terminationGracePeriodSeconds"];
 
 fn releases() -> impl Iterator<Item = Objects> {
-    let dumps = [include_str!("frozen/v0.1.0.jsonl"), include_str!("frozen/v0.2.0.jsonl")].into_iter();
-    dumps.map(|dump| Objects(dump.lines().map(|line| serde_json::from_str(line).unwrap()).collect()))
+    [include_str!("frozen/v0.1.0.jsonl"), include_str!("frozen/v0.2.0.jsonl")].into_iter().map(objects_of)
+}
+
+fn objects_of(dump: &str) -> Objects {
+    Objects(dump.lines().map(|line| serde_json::from_str(line).unwrap()).collect())
 }
 
 fn opens_whole<K: kube::Resource<DynamicType = ()> + Serialize + DeserializeOwned>(objects: &Objects) {
@@ -37,6 +43,29 @@ fn every_kind_opens_whole() {
         opens_whole::<BerthMachineTemplate>(&objects);
         opens_whole::<VirtualMachineGroup>(&objects);
     }
+}
+
+/// Returns how many of the machines have this record.
+fn record_opens_whole<R: Record>(machines: &[BerthMachine]) -> usize {
+    let stored = machines.iter().filter_map(|machine| Some((machine, machine.annotations().get(R::KEY)?)));
+    let check = |(machine, text): &(&BerthMachine, &String)| {
+        assert_eq!(json!(R::of(*machine).unwrap()), serde_json::from_str::<Value>(text).unwrap());
+    };
+    stored.inspect(check).count()
+}
+
+#[test]
+fn the_records_of_machines_that_were_caught_in_the_middle_of_something_open_whole() {
+    let objects = objects_of(include_str!("frozen/v0.2.0-records.jsonl"));
+    opens_whole::<BerthMachine>(&objects);
+    let machines: Vec<BerthMachine> = serde_json::from_value(objects.0.into()).unwrap();
+    let counts = [
+        record_opens_whole::<Evacuation>(&machines),
+        record_opens_whole::<FailedStarts>(&machines),
+        record_opens_whole::<Dismissals>(&machines),
+        record_opens_whole::<HeldRoom>(&machines),
+    ];
+    assert_eq!(counts, [7, 2, 2, 1]);
 }
 
 /// Returns how many machines were looked at.
