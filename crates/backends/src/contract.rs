@@ -1,14 +1,13 @@
 //! What every backend does.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::collections::BTreeSet;
 
 use async_trait::async_trait;
 use berth_api::{BerthMachineSpec, ControlPlaneService};
-use berth_model::{Inventory, Manifests, ObjectKey, RunStrategy, SharedId, Vm, VmId};
+use berth_model::{Inventory, Manifests, RunStrategy, SharedId, Vm, VmId};
 use berth_placement::Selector;
-use berth_runtime::RequestError;
 
-use crate::{SiteIdentity, Stranding};
+use crate::{Error, SiteIdentity, Stranding, Unavailable};
 
 /// A connection to one infrastructure cluster. Every method is safe to repeat after a crash at any point.
 #[async_trait]
@@ -76,56 +75,6 @@ pub trait Backend: Send + Sync {
     async fn restart(&self, _vm: &Vm, _instance: &str) -> Result<(), Error> {
         Err(Error::Unable("restart a VM"))
     }
-}
-
-/// Why a backend has no snapshot.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Unavailable {
-    /// It is still listing for the first time.
-    Syncing,
-    /// The server is down, refuses Berth, or lacks a kind.
-    Failing(String),
-}
-
-/// Something in the infrastructure cluster that Berth cares about has changed.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Change {
-    /// The VM of this BerthMachine, or something in its way.
-    Machine(ObjectKey),
-    /// The Service of this Cluster, or something in its way.
-    Service(ObjectKey),
-    /// Room, volumes or sizes.
-    Capacity,
-    /// Hosts, zones or the platform's settings.
-    Topology,
-    /// What these credentials may read, whether there is a snapshot at all, or the site's identity.
-    Access,
-}
-
-/// Told of each [`Change`].
-pub type Listener = Arc<dyn Fn(Change) + Send + Sync>;
-
-/// A failed operation.
-#[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
-pub enum Error {
-    /// An object that is not Berth's has a name that Berth wants.
-    #[error("{object} exists and belongs to {owner}; remove it, or choose another name")]
-    NameTaken {
-        /// Its kind and name.
-        object: String,
-        /// Whose it is.
-        owner: String,
-    },
-    /// An earlier object of Berth's own must go first.
-    #[error("waiting for {0} to go")]
-    Leftover(String),
-    /// The backend's [`Abilities`] do not include it.
-    #[error("this backend cannot {0}")]
-    Unable(&'static str),
-    /// The server did not do as asked.
-    #[error(transparent)]
-    Request(#[from] RequestError),
 }
 
 /// What a control plane's Service must be.

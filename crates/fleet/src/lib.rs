@@ -20,9 +20,9 @@ pub use decisions::{
 };
 pub use disruption::{
     assessment::{Advice, Assessment, Health, assess},
-    drain::Order,
     make_room::{Room, advise_on_room, make_room},
     marks::marks,
+    order::Order,
     outage::{Exposure, Response, Sight},
     rebalance::{Move, moves_under_way, rebalance},
 };

@@ -9,10 +9,9 @@ use berth_placement::{self as placement, Assignment, BatchPlan, HardSpread, Purp
 use super::{answer::Answer, findings};
 use crate::{
     planning::{
-        batched::{BatchId, BatchRequest, BatchedPool},
+        batched::{BatchId, BatchRequest, BatchedPool, Held},
         place::{Place, PlaceState},
         pool::Unplaced,
-        reservations::Held,
         zone_search::{GroupPlacement, ZoneSearch},
     },
     pools::member::Member,

@@ -8,8 +8,9 @@ use berth_placement::{Headroom, Settled};
 use kube::ResourceExt;
 
 use super::{
-    drain::{Order, PoolDrain},
+    drain::PoolDrain,
     moves::{Moves, RunningMachine},
+    order::Order,
     quorum::Quorum,
     rollout,
 };

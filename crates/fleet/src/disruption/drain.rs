@@ -8,6 +8,7 @@ use kube::ResourceExt;
 use super::{
     availability::Availability,
     moves::{Moves, RunningMachine},
+    order::Order,
     quorum::Quorum,
     requests,
     successor::{Succession, Successor},
@@ -23,23 +24,6 @@ use crate::{
 
 /// After this many failed migrations the VM leaves another way, so that the drain ends.
 const MIGRATION_ATTEMPTS: u32 = 3;
-
-/// What to do about a machine whose host is drained.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Order {
-    /// Store this.
-    Begin(Evacuation),
-    /// What is stored still holds.
-    Confirm(Evacuation),
-    /// It goes on as this, with the time at which it began.
-    Amend(Evacuation),
-    /// Remove what is stored: its reason has gone, or it is no longer safe.
-    Cancel,
-    /// Nothing yet, for this reason.
-    Wait(Finding),
-    /// Cancel its eviction, which is not known to be a drain.
-    Dismiss,
-}
 
 /// A way off the host that takes the machine down. Each has the room that it will use, where that is known.
 enum Outage<'h> {

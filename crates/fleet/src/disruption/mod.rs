@@ -7,6 +7,7 @@ pub(crate) mod drain;
 pub(crate) mod make_room;
 pub(crate) mod marks;
 pub(crate) mod moves;
+pub(crate) mod order;
 pub(crate) mod outage;
 pub(crate) mod quorum;
 pub(crate) mod rebalance;

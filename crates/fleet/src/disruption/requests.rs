@@ -5,8 +5,8 @@ use berth_api::{Finding, Reason};
 use berth_placement::Headroom;
 
 use super::{
-    drain::Order,
     moves::{Moves, RunningMachine},
+    order::Order,
     quorum::Quorum,
 };
 use crate::records::evacuation::{Evacuation, Way};

@@ -10,7 +10,6 @@ use super::{
     policy::Policy,
     pool::{PoolState, Unplaced},
     region::Region,
-    reservations::Held,
     reviewed::ReviewedPool,
     zone_search::ZoneSearch,
 };
@@ -48,6 +47,15 @@ pub(crate) struct BatchRequest {
     pub future: u32,
     /// At most this many may start, for this reason.
     pub limit: Option<(u32, Finding)>,
+}
+
+/// A machine that needs a place, and has room reserved.
+pub(crate) struct Held {
+    /// `None` if it does not exist yet.
+    pub machine: Option<Unplaced>,
+    /// As it counts among its peers.
+    pub there: berth_placement::Member,
+    pub reservation: berth_placement::Reservation,
 }
 
 impl BatchRequest {

@@ -13,7 +13,7 @@ use berth_placement::{self as placement, Host, Purpose, Reservation, Shape, Zoni
 use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Time, jiff::SignedDuration};
 
 use super::{
-    batched::{BatchRequest, BatchedPool},
+    batched::{BatchRequest, BatchedPool, Held},
     place::{Destination, Placed},
     pool::{PoolState, Unplaced},
     region::Region,
@@ -29,15 +29,6 @@ use crate::{
 
 /// How long Cluster API may take to make a successor, once the machine before it is gone.
 const SUCCESSION: SignedDuration = SignedDuration::from_mins(2);
-
-/// A machine that needs a place, and has room reserved.
-pub(crate) struct Held {
-    /// `None` if it does not exist yet.
-    pub machine: Option<Unplaced>,
-    /// As it counts among its peers.
-    pub there: placement::Member,
-    pub reservation: Reservation,
-}
 
 fn reserve(machine: &str, purpose: Purpose, host: &Host, shape: &Shape) -> Reservation {
     let shape = shape.on(&host.id.site).unwrap_or(shape);

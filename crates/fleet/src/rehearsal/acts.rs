@@ -21,7 +21,7 @@ use super::{
 };
 use crate::{
     decisions::outcome::{ClusterOutcome, Outcome, PoolOutcome},
-    disruption::{assessment::direct, drain::Order, marks::marks, moves::Moves},
+    disruption::{assessment::direct, marks::marks, moves::Moves, order::Order},
     planning::place::{Place, PlaceState},
     pools::{member::Member, reader::read_pools, site::Site, spec::PoolSpec, tenant::Tenant},
     records::{

@@ -14,13 +14,13 @@ use crate::{
     eligibility::{Objection, RuleSet, admits, rule_set},
     headroom::Headroom,
     host::Host,
-    ids::ZoneKey,
     input::{Batch, HardSpread, Input, Pool, Zoning},
     ledger::Ledger,
     output::Plan,
     refusal::Refusal,
     settled::Settled,
     shortage::{no_eligible_host, no_room, no_room_or_volume},
+    zone_key::ZoneKey,
 };
 
 /// Answers for the pools of one plan. Each answer takes it that no other pool grows.

@@ -6,7 +6,9 @@ use std::{
 };
 
 use super::Admission;
-use crate::{Batch, Pool, host::Host, ids::ZoneKey, ledger::Ledger, resources::Resources, selector::Selector, zones};
+use crate::{
+    Batch, Pool, host::Host, ledger::Ledger, resources::Resources, selector::Selector, zone_key::ZoneKey, zones,
+};
 
 /// No worker can run without its control plane, so one of its machines outweighs any number of workers.
 const CONTROL_PLANE_WEIGHT: u64 = 1 << 24;

@@ -8,10 +8,11 @@ pub use loss::Shortfall;
 
 use crate::{
     host::{HOSTNAME, Host, Labels, UNNAMED_ZONE},
-    ids::{SiteId, ZoneKey},
+    ids::SiteId,
     input::{Input, PoolId},
     refusal::Refusal,
     solver::steps::Budget,
+    zone_key::ZoneKey,
 };
 
 /// Every way to add one host fewer is tried, as long as there are at most this many.
