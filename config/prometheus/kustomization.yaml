@@ -1,5 +1,6 @@
 # For the Prometheus Operator: kubectl apply -k config/prometheus
 resources:
+  - reader.yaml
   - monitor.yaml
   - alerts.yaml
 # Grafana's sidecar loads ConfigMaps that have this label.

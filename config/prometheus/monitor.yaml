@@ -7,5 +7,11 @@ spec:
   selector:
     matchLabels: {app.kubernetes.io/name: berth-manager}
   podMetricsEndpoints:
-    # The metrics' own namespace label is the Cluster's.
-    - {port: diagnostics, honorLabels: true}
+    - port: diagnostics
+      # The metrics' own namespace label is the Cluster's.
+      honorLabels: true
+      scheme: https
+      # Each manager signs its own certificate when it starts. The token is good for nothing but metrics.
+      tlsConfig: {insecureSkipVerify: true}
+      authorization:
+        credentials: {name: berth-metrics-reader, key: token}

@@ -59,6 +59,13 @@ rules:
   - apiGroups: [events.k8s.io]
     resources: [events]
     verbs: [create]
+  # To learn who asks for the metrics, and whether they may.
+  - apiGroups: [authentication.k8s.io]
+    resources: [tokenreviews]
+    verbs: [create]
+  - apiGroups: [authorization.k8s.io]
+    resources: [subjectaccessreviews]
+    verbs: [create]
   # To delete the objects of the cloud-provider flavor with their Cluster. Berth works without these three.
   - apiGroups: [apps]
     resources: [deployments]

@@ -8,6 +8,7 @@
 
 mod addresses;
 mod cluster;
+mod diagnostics;
 mod error;
 mod guests;
 mod machine;
@@ -20,14 +21,16 @@ mod shared;
 mod watches;
 mod workers;
 
-use std::{pin::pin, time::Duration};
+use std::{ffi::OsString, pin::pin, process::ExitCode, time::Duration};
 
 use anyhow::{Context as _, bail};
-use berth_runtime::{Election, Phase, Server};
-use clap::Parser;
+use berth_runtime::{Phase, Server};
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::process::Process;
+use crate::{
+    options::{Logging, Options},
+    process::Process,
+};
 
 /// glibc's allocator took a fifth of the manager's time.
 #[global_allocator]
@@ -36,18 +39,37 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 /// Shorter than a Pod's grace period, so that the lease is given up.
 const DRAIN: Duration = Duration::from_secs(20);
 
-#[tokio::main(flavor = "current_thread")]
-async fn main() -> anyhow::Result<()> {
-    let options = options::Options::parse();
-    options.start_logging()?;
-    let config = options.client_config().await.context("cannot find the management cluster; pass --kubeconfig")?;
-    let election = options.leader_elect.then(|| Server::new(config.clone())).transpose()?;
-    let namespace = config.default_namespace.clone();
-    let process =
-        Process::new(election.map(|server| Election::new(server, namespace, options.lease_name(), options.identity())));
-    if let Some(address) = options.diagnostics_address() {
-        process.serve_diagnostics(address).await?;
+fn main() -> ExitCode {
+    let arguments: Vec<OsString> = std::env::args_os().collect();
+    let options = match Options::read(&arguments) {
+        Ok(options) => options,
+        Err(error) => return refuse(&error, &arguments),
+    };
+    options.logging.start();
+    match run(options) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            Logging::fatal(&format!("{error:#}"));
+            ExitCode::FAILURE
+        }
     }
+}
+
+fn refuse(error: &clap::Error, arguments: &[OsString]) -> ExitCode {
+    let Some(logging) = Logging::json_asked_in(arguments).filter(|_| error.use_stderr()) else { error.exit() };
+    logging.start();
+    Logging::fatal(error.to_string().trim_start_matches("error: ").lines().next().unwrap_or_default());
+    ExitCode::from(2)
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn run(options: Options) -> anyhow::Result<()> {
+    let config = options.client_config().await.context("cannot find the management cluster; pass --kubeconfig")?;
+    let voter = options.election.leader_elect.then(|| Server::new(config.clone())).transpose()?;
+    let election =
+        voter.map(|server| options.election.stand(server, &config.default_namespace, &options.usual_lease()));
+    let process = Process::new(election);
+    diagnostics::serve(&process, &options.addresses, &config).await?;
 
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;

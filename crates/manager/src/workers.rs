@@ -65,6 +65,10 @@ pub(crate) async fn run(options: Options, config: Config, process: Arc<Process>)
     tracing::info!(version = env!("CARGO_PKG_VERSION"), namespace = options.namespace(), "started");
     process.phase.send_replace(Phase::Standby);
 
+    if let Some(period) = options.sync_period {
+        tasks.spawn(queues.clone().wake_all_every(period));
+    }
+
     let for_clusters = Arc::new(cluster::Handles {
         options: options.clone(),
         server: server.clone(),

@@ -16,14 +16,25 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use crate::{RequestError, Server};
 
-/// How long others wait for a lease that is not renewed.
-const LEASE: Duration = Duration::from_secs(15);
-/// How long a leader writes after its last renewal. The rest of the lease is for requests under way.
-const TENURE: Duration = Duration::from_secs(10);
-const RETRY: Duration = Duration::from_secs(2);
+/// The pace of an election. Each of these must be longer than the next.
+#[derive(Debug, Clone, Copy)]
+pub struct LeaseTimes {
+    /// How long others wait for a lease that is not renewed.
+    pub lease: Duration,
+    /// How long a leader writes after its last renewal. The rest of the lease is for requests under way.
+    pub tenure: Duration,
+    /// The pause between attempts to take or renew the lease.
+    pub retry: Duration,
+}
 
 fn holder(lease: &Lease) -> Option<&str> {
     lease.spec.as_ref()?.holder_identity.as_deref().filter(|holder| !holder.is_empty())
+}
+
+/// The holder may have been given longer times than this process, and writes for as long as its own allow.
+fn duration_of(lease: &Lease) -> Duration {
+    let seconds = lease.spec.as_ref().and_then(|spec| spec.lease_duration_seconds).unwrap_or(0);
+    Duration::from_secs(seconds.try_into().unwrap_or(0))
 }
 
 /// One process's part in an election.
@@ -33,14 +44,15 @@ pub struct Election {
     namespace: String,
     name: String,
     identity: String,
+    times: LeaseTimes,
     /// The lease as last written, and until when it allows writes.
     held: Mutex<Option<(Lease, Instant)>>,
 }
 
 impl Election {
     /// Stands for the Lease of this namespace and name.
-    pub fn new(server: Server, namespace: String, name: String, identity: String) -> Self {
-        Self { server, namespace, name, identity, held: Mutex::default() }
+    pub fn new(server: Server, namespace: String, name: String, identity: String, times: LeaseTimes) -> Self {
+        Self { server, namespace, name, identity, times, held: Mutex::default() }
     }
 
     /// It reads the clock, so it is right at once in a process that has been frozen.
@@ -52,12 +64,12 @@ impl Election {
     pub async fn acquire(&self) {
         let mut unchanged_since = None;
         loop {
-            match timeout(TENURE, self.try_to_acquire(&mut unchanged_since)).await {
+            match timeout(self.times.tenure, self.try_to_acquire(&mut unchanged_since)).await {
                 Ok(Ok(())) if self.is_leading() => return tracing::info!(lease = self.name, "leading"),
                 Ok(Err(error)) if !error.is_conflict() => tracing::warn!(%error, "the lease cannot be had"),
                 _ => {}
             }
-            sleep(RETRY).await;
+            sleep(self.times.retry).await;
         }
     }
 
@@ -67,7 +79,8 @@ impl Election {
         };
         let since = unchanged_since.take().filter(|(seen, _)| *seen == lease).map_or_else(Instant::now, |(_, at)| at);
         let (lease, _) = unchanged_since.insert((lease, since));
-        if holder(lease).is_none_or(|holder| holder == self.identity) || since.elapsed() > LEASE {
+        let has_expired = since.elapsed() > duration_of(lease).max(self.times.lease);
+        if holder(lease).is_none_or(|holder| holder == self.identity) || has_expired {
             self.write(Some(lease)).await?;
         }
         Ok(())
@@ -78,7 +91,7 @@ impl Election {
         let now = Some(MicroTime(Timestamp::now()));
         let mut spec = LeaseSpec {
             holder_identity: Some(self.identity.clone()),
-            lease_duration_seconds: LEASE.as_secs().try_into().ok(),
+            lease_duration_seconds: self.times.lease.as_millis().div_ceil(1000).try_into().ok(),
             renew_time: now.clone(),
             ..LeaseSpec::default()
         };
@@ -95,14 +108,14 @@ impl Election {
                 self.server.create(&json!(Lease { metadata, spec: Some(spec) })).await?
             }
         };
-        *self.held.lock() = Some((lease, started + TENURE));
+        *self.held.lock() = Some((lease, started + self.times.tenure));
         Ok(())
     }
 
     /// Renews the lease, and returns only when it is lost.
     pub async fn hold(&self) {
         loop {
-            sleep(RETRY).await;
+            sleep(self.times.retry).await;
             let Some((lease, until)) = self.held.lock().clone().filter(|(_, until)| Instant::now() < *until) else {
                 return;
             };
@@ -139,6 +152,6 @@ impl Election {
         let give_up = async {
             self.server.update(&self.own_lease().await.ok()??, json!({"spec": {"holderIdentity": null}})).await.ok()
         };
-        let _ = timeout(RETRY, give_up).await;
+        let _ = timeout(self.times.retry, give_up).await;
     }
 }

@@ -16,7 +16,7 @@ mod unparsed;
 mod watch;
 
 pub use cache::{Access, Cache};
-pub use election::Election;
+pub use election::{Election, LeaseTimes};
 pub use kubeconfig::{InvalidKubeconfig, Tenancy, server_identity};
 pub use proxy::{config_of, default_config};
 pub use queue::{Failure, Meter, Phase, Queue, Worker, queue};

@@ -32,6 +32,8 @@ const IN_MANAGEMENT: &Requests = &[
     ("ipam.cluster.x-k8s.io", "ipaddresses", "get patch"),
     ("", "secrets", "get list watch patch"),
     ("events.k8s.io", "events", "create"),
+    ("authentication.k8s.io", "tokenreviews", "create"),
+    ("authorization.k8s.io", "subjectaccessreviews", "create"),
     ("apps", "deployments", "list delete"),
     ("", "configmaps serviceaccounts", "list delete"),
     ("rbac.authorization.k8s.io", "roles rolebindings", "list delete"),

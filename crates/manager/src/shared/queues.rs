@@ -44,6 +44,21 @@ impl Queues {
         }
     }
 
+    pub(crate) async fn wake_all_every(self: Arc<Self>, period: Duration) {
+        loop {
+            tokio::time::sleep(period).await;
+            for berth_cluster in self.caches.berth_clusters.store().iter() {
+                self.berth_clusters.wake(&key_of(&**berth_cluster));
+            }
+            for machine in self.caches.berth_machines.store().iter() {
+                self.machines.wake(&key_of(&**machine));
+            }
+            for cluster in self.caches.clusters.store().iter() {
+                self.replan(&key_of(&**cluster), LAZY);
+            }
+        }
+    }
+
     /// Their `NameUnique` condition depends on who else is there.
     pub(crate) fn wake_neighbours(&self, link: &Link) {
         self.links.beside(link).iter().for_each(|(_, other)| self.berth_clusters.wake(&key_of(&*other.berth_cluster)));

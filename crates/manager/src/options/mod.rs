@@ -1,25 +1,34 @@
 //! The command line.
 
-use std::{
-    net::{IpAddr, SocketAddr},
-    path::PathBuf,
-    time::Duration,
-};
+mod addresses;
+mod election;
+mod logging;
+mod refused;
+#[cfg(test)]
+mod tests;
+mod values;
+
+use std::{ffi::OsString, path::PathBuf, time::Duration};
 
 use berth_api::{keys, names};
 use berth_model::has_label;
 use berth_runtime::{config_of, default_config};
-use clap::{Parser, ValueEnum};
+use clap::{CommandFactory, Parser, error::ErrorKind};
 use kube::{
     Config, Resource,
     config::{KubeConfigOptions, Kubeconfig},
 };
-use tracing::level_filters::LevelFilter;
-use tracing_subscriber::{filter::Targets, prelude::*};
+
+pub(crate) use self::{addresses::Addresses, logging::Logging};
+use self::{
+    election::ElectionOptions,
+    values::{duration, period},
+};
 
 /// Berth's controller manager: a Cluster API infrastructure provider that places VMs.
+// The Cluster API Operator adds its flags after the Deployment's own, so the last of a name counts.
 #[derive(Debug, Parser)]
-#[command(version)]
+#[command(version, args_override_self = true)]
 pub(crate) struct Options {
     /// The management cluster [default: $KUBECONFIG, ~/.kube/config, or the Pod's service account]
     #[arg(long, value_name = "FILE")]
@@ -54,34 +63,16 @@ pub(crate) struct Options {
     /// How long DRS may take to choose the zones of a cluster's first pools before Berth does
     #[arg(long, value_name = "DURATION", default_value = "2m", value_parser = duration)]
     pub drs_timeout: Duration,
-    /// Work only while holding a Lease in the Pod's namespace, or the kubeconfig's
-    #[arg(long)]
-    pub leader_elect: bool,
+    /// Reconcile every object this often, beside whenever it changes [default: never]
+    #[arg(long, value_name = "DURATION", value_parser = period)]
+    pub sync_period: Option<Duration>,
 
-    /// Names this manager in the Lease, so that it takes over from itself at once after a restart [default: random]
-    #[arg(long, value_name = "NAME", env = "POD_NAME")]
-    pod_name: Option<String>,
-
-    /// Serve /healthz, /readyz and /metrics on this port [default: none]
-    #[arg(long, value_name = "PORT")]
-    diagnostics_port: Option<u16>,
-
-    /// The address for that port
-    #[arg(long, value_name = "IP", env = "POD_IP", default_value = "127.0.0.1")]
-    diagnostics_ip: IpAddr,
-
-    /// How log lines are written
-    #[arg(long, value_enum, default_value = "text", alias = "logging-format")]
-    log_format: LogFormat,
-    /// error, warn, info, debug or trace
-    #[arg(long, default_value = "info", value_name = "LEVEL")]
-    log_level: LevelFilter,
-}
-
-#[derive(Debug, Clone, Copy, ValueEnum)]
-enum LogFormat {
-    Text,
-    Json,
+    #[command(flatten)]
+    pub election: ElectionOptions,
+    #[command(flatten)]
+    pub addresses: Addresses,
+    #[command(flatten)]
+    pub logging: Logging,
 }
 
 fn node_auto_placement(gate: &str) -> Result<bool, String> {
@@ -91,13 +82,16 @@ fn node_auto_placement(gate: &str) -> Result<bool, String> {
     }
 }
 
-/// In Go's syntax, as Cluster API's own flags are.
-fn duration(text: &str) -> Result<Duration, String> {
-    let parsed = text.parse::<kube::core::Duration>().ok().filter(|parsed| !parsed.is_negative());
-    parsed.map(Into::into).ok_or_else(|| "write it like 90s or 10m".into())
-}
-
 impl Options {
+    /// The first argument is the program's name.
+    pub(crate) fn read(arguments: &[OsString]) -> Result<Self, clap::Error> {
+        let refusal = |message: String| Self::command().error(ErrorKind::ValueValidation, message);
+        refused::check(arguments).map_err(refusal)?;
+        let options = Self::try_parse_from(arguments)?;
+        options.election.check().map_err(refusal)?;
+        Ok(options)
+    }
+
     pub(crate) fn chooses_zones(&self) -> bool {
         self.feature_gates.last().copied().unwrap_or(true)
     }
@@ -116,20 +110,11 @@ impl Options {
     }
 
     /// Managers of different shares must not wait for each other.
-    pub(crate) fn lease_name(&self) -> String {
+    pub(crate) fn usual_lease(&self) -> String {
         match [self.namespace(), self.watch_filter()].map(Option::unwrap_or_default) {
             ["", ""] => "berth-manager".into(),
             share => format!("berth-manager-{}", names::hash(&share.join("/"), 16)),
         }
-    }
-
-    pub(crate) fn identity(&self) -> String {
-        let given = self.pod_name.clone().filter(|name| !name.is_empty());
-        given.unwrap_or_else(|| format!("berth-manager-{:016x}", fastrand::u64(..)))
-    }
-
-    pub(crate) fn diagnostics_address(&self) -> Option<SocketAddr> {
-        self.diagnostics_port.map(|port| (self.diagnostics_ip, port).into())
     }
 
     pub(crate) async fn client_config(&self) -> anyhow::Result<Config> {
@@ -137,18 +122,5 @@ impl Options {
             Some(path) => config_of(Kubeconfig::read_from(path)?, &KubeConfigOptions::default()).await?,
             None => default_config().await?,
         })
-    }
-
-    pub(crate) fn start_logging(&self) -> anyhow::Result<()> {
-        // Libraries stay silent at every level: they log bodies and headers, and their errors reach us anyway.
-        let registry = tracing_subscriber::registry().with(Targets::new().with_target("berth", self.log_level));
-        let layer = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
-        match self.log_format {
-            LogFormat::Text => {
-                registry.with(layer.with_ansi(std::io::IsTerminal::is_terminal(&std::io::stderr()))).try_init()?
-            }
-            LogFormat::Json => registry.with(layer.json().flatten_event(true).with_span_list(false)).try_init()?,
-        }
-        Ok(())
     }
 }
