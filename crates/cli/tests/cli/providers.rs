@@ -51,9 +51,34 @@ fn a_patch_selects_worker_classes_by_the_start_or_end_of_their_name() {
 }
 
 #[test]
+fn a_patch_with_a_condition_or_a_template_is_previewed() {
+    let overrides = "{name: goldenImage, value: {kind: DataSource, name: node}}, {name: disks, value: [{name: d, size: 1Gi}]}, \
+                     {name: gpus, value: [{name: g, deviceName: example.com/gpu}]}, {name: placement, value: {maxPerHost: 1}}";
+    let topology = TOPOLOGY.replace("overrides: [", &format!("overrides: [{overrides}, "));
+    let run = berth("render -o json", [CLASS, &topology].concat());
+    assert!(!run.stderr.contains("patch"), "{run:#?}");
+    let vms = vms(&run);
+    let has = |vm: &Value| {
+        ["example.invalid/node", "DataSource", "example.com/gpu", "1Gi"].map(|word| vm.to_string().contains(word))
+    };
+    assert_eq!([has(&vms[1]), has(&vms[3])], [[true, false, false, false], [false, true, true, true]]);
+
+    let imageless = TOPOLOGY.replace("{name: image, value: example.invalid/node}, ", "");
+    let run = berth("plan", [CLASS, &imageless].concat());
+    assert!(run.status == 2 && run.stderr.contains("set image or rootDisk.cloneFrom"), "{run:#?}");
+}
+
+#[test]
 fn a_patch_that_cannot_be_previewed_is_named_and_a_bad_variable_is_refused() {
-    let templated = CLASS.replace("{variable: worker.memory}", "{template: '{{ .worker.memory }}'}");
-    assert!(berth("plan", templated + TOPOLOGY).stderr.contains("patch \"settings\" is not fully applied"));
+    for (source, cause) in [
+        ("{template: '{{ .builtin.cluster.name }}'}", "builtin variables are not previewed"),
+        ("{variable: builtin.cluster.name}", "builtin variables are not previewed"),
+        ("{variable: worker.other}", "the variable worker.other is not set"),
+        ("{template: '{{ randNumeric 1 }}Gi'}", "randNumeric"),
+    ] {
+        let run = berth("plan", CLASS.replace("{variable: worker.memory}", source) + TOPOLOGY);
+        assert!(run.stderr.contains("patch \"worker\" is not applied") && run.stderr.contains(cause), "{run:#?}");
+    }
     let run = berth("plan", CLASS.to_owned() + &TOPOLOGY.replace("8Gi", "8GB"));
     assert!(
         run.status == 2 && run.stderr.contains("the topology of Cluster default/oak") && run.stderr.contains("memory"),

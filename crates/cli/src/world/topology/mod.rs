@@ -1,5 +1,8 @@
 //! Makes from a Cluster's topology what Cluster API would, as far as placement depends on it.
 
+mod json;
+mod patches;
+
 use anyhow::{Context, Result, bail};
 use berth_api::{
     capi::{self, selects_class},
@@ -10,6 +13,10 @@ use berth_model::{ObjectKey, Scope};
 use berth_runtime::Server;
 use serde_json::{Value, json};
 
+use self::{
+    json::{first, items, text},
+    patches::Variables,
+};
 use crate::{input::Files, terminal::Warnings};
 
 const BERTH: &str = "infrastructure.cluster.x-k8s.io/v1alpha1";
@@ -41,23 +48,6 @@ pub(super) async fn expand(files: &mut Files, live: Option<&Server>, warnings: &
     Ok(())
 }
 
-/// The first of these that is there. Most fields have one place in v1beta2 and another in v1beta1.
-fn first<'a>(value: &'a Value, pointers: &[&str]) -> &'a Value {
-    pointers.iter().find_map(|pointer| value.pointer(pointer)).unwrap_or(&Value::Null)
-}
-
-fn text(value: &Value, pointers: &[&str]) -> String {
-    match first(value, pointers) {
-        Value::String(text) => text.clone(),
-        Value::Null => String::new(),
-        other => other.to_string(),
-    }
-}
-
-fn items<'a>(value: &'a Value, pointer: &str) -> &'a [Value] {
-    value.pointer(pointer).and_then(Value::as_array).map_or(&[], Vec::as_slice)
-}
-
 /// Of the template that `holder` refers to.
 fn kind_in(holder: &Value) -> String {
     text(holder, &["/templateRef/kind", "/ref/kind"])
@@ -74,19 +64,6 @@ fn annotations(class: &Value, wanted: &Value) -> Value {
             .map(|(key, value)| (key.clone(), value.clone()))
             .collect(),
     )
-}
-
-fn with_defaults(given: &Value, schema: &Value) -> Value {
-    let mut value = if given.is_null() { &schema["default"] } else { given }.clone();
-    if let Some((fields, properties)) = value.as_object_mut().zip(schema["properties"].as_object()) {
-        for (key, schema) in properties {
-            let field = with_defaults(fields.get(key).unwrap_or(&Value::Null), schema);
-            if !field.is_null() {
-                fields.insert(key.clone(), field);
-            }
-        }
-    }
-    value
 }
 
 struct Expansion<'a> {
@@ -187,50 +164,18 @@ impl<'a> Expansion<'a> {
             bail!("found no {kind} {name}; give it with -f")
         };
         let mut template: Value = found.read(&found.tree)?;
+        let variables = Variables::of(&self.class, self.cluster, part);
+        let is_for_it = |selector: &Value| selector["kind"] == kind && select(&selector["matchResources"]);
         for patch in items(&self.class, "/patches") {
-            let is_for_it = |definition: &&Value| {
-                definition["selector"]["kind"] == kind && select(&definition["selector"]["matchResources"])
-            };
-            let operations = items(patch, "/definitions")
-                .iter()
-                .filter(is_for_it)
-                .flat_map(|definition| items(definition, "/jsonPatches"));
-            let mut is_whole = patch.get("external").is_none();
-            for operation in operations {
-                match self.resolve(operation, part).filter(|_| patch.get("enabledIf").is_none()) {
-                    Some(operation) => json_patch::patch(&mut template, &[operation])
-                        .with_context(|| format!("patch {}", patch["name"]))?,
-                    None => is_whole = false,
+            match variables.operations(patch, is_for_it) {
+                Ok(operations) => {
+                    json_patch::patch(&mut template, &operations).with_context(|| format!("patch {}", patch["name"]))?
                 }
-            }
-            if !is_whole {
-                self.warnings.add(format!(
-                    "patch {} is not fully applied to {kind} {name}: only plain values and variables are previewed",
-                    patch["name"]
-                ));
+                Err(cause) => {
+                    self.warnings.add(format!("patch {} is not applied to {kind} {name}: {cause}", patch["name"]))
+                }
             }
         }
         Ok(template["spec"].take())
-    }
-
-    /// `None` if it takes a Go template, a builtin or a variable that is not set.
-    fn resolve(&self, operation: &Value, part: &Value) -> Option<json_patch::PatchOperation> {
-        let mut operation = operation.clone();
-        if let Some(source) = operation.as_object_mut()?.remove("valueFrom") {
-            let mut path = source["variable"].as_str()?.split(['.', '[', ']']).filter(|step| !step.is_empty());
-            let name = path.next()?;
-            let named = |list: &'_ [Value]| list.iter().find(|variable| variable["name"] == name).cloned();
-            let given = named(items(part, "/variables/overrides"))
-                .or_else(|| named(items(self.cluster, "/spec/topology/variables")));
-            let value = with_defaults(
-                &given.unwrap_or_default()["value"],
-                &named(items(&self.class, "/variables"))?["schema"]["openAPIV3Schema"],
-            );
-            operation["value"] = value
-                .pointer(&path.flat_map(|step| ["/", step]).collect::<String>())
-                .filter(|value| !value.is_null())?
-                .clone();
-        }
-        serde_json::from_value(operation).ok()
     }
 }
