@@ -12,7 +12,7 @@ use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::{
-    commands::{Answer, adopt, capacity, explain, orphans, plan, rebalance, render, status, what_if},
+    commands::{Answer, adopt, capacity, explain, orphans, plan, rebalance, render, status, tenant, what_if},
     world::{Selection, World},
 };
 
@@ -60,6 +60,8 @@ enum Command {
     Import(commands::import::Options),
     /// Show, or take, the steps that move a running CAPK cluster to Berth
     Adopt(adopt::Options),
+    /// Show, or make, a tenant's account in an infrastructure cluster and the Secret that leads there
+    Tenant(tenant::Options),
     /// Print a shell's completion script
     #[command(after_help = "Examples:\n  source <(berth completions bash)")]
     Completions {
@@ -101,6 +103,7 @@ async fn main() -> ExitCode {
         Command::Orphans(reading) => orphans::run(&reading.selection, &reading.options).await,
         Command::Import(options) => commands::import::run(&options),
         Command::Adopt(options) => adopt::run(&options).await,
+        Command::Tenant(options) => tenant::run(&options).await,
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Arguments::command(), "berth", &mut script);

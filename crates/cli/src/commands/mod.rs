@@ -11,6 +11,7 @@ pub(crate) mod rebalance;
 pub(crate) mod render;
 pub(crate) mod status;
 mod survive;
+pub(crate) mod tenant;
 pub(crate) mod what_if;
 
 /// How a command that had good input ends.
