@@ -1,4 +1,5 @@
 # docker buildx build --platform linux/amd64,linux/arm64 --tag IMAGE .
+# It needs BuildKit or podman, which set the platform's variables. Docker's legacy builder fails at the first FROM.
 # It compiles on the builder's own architecture, so no emulation is needed.
 FROM --platform=$BUILDPLATFORM docker.io/library/rust:1.95-bookworm AS build
 ARG BUILDARCH

@@ -3,13 +3,13 @@ CARGO_TARGET_DIR ?= $(CURDIR)/target
 LAB_DIR ?= $(BERTH_CACHE)/lab
 LAB_GUESTS ?= simulated
 export BERTH_CACHE CARGO_TARGET_DIR KUBE_BIN_DIR KUBEVIRT_CRDS LAB_KUBEVIRT LAB_MANAGER_ARGS LAB_SITES REFERENCE_DIR
-export CONTROL_PLANES DEBIAN_MIRROR FAULTS IMAGE SEED VM_OPERATOR_CRDS
+export CONTROL_PLANES DEBIAN_MIRROR ENGINE FAULTS IMAGE SEED VM_OPERATOR_CRDS WORKERS
 
 LAB := $(CARGO_TARGET_DIR)/release/berth-lab
 # Every test shares the programs' build.
 TEST := cargo test --workspace --release --locked
 # Tests named reference_* compare Berth and the lab with data captured from the real systems, which is not in this repository.
-LAB_TESTS := --ignored --test-threads=6 --skip anywhere:: --skip real_guests:: --skip previous_release:: $(if $(REFERENCE_DIR),,--skip reference_)
+LAB_TESTS := --ignored --test-threads=6 --skip anywhere:: --skip on_kind:: --skip real_guests:: --skip previous_release:: $(if $(REFERENCE_DIR),,--skip reference_)
 NOT_LONG = $(addprefix --skip=,$(shell hack/long-scenarios.sh))
 
 # The parts that hack/prepare.sh knows.
@@ -52,7 +52,7 @@ attach-test: ## Run e2e-attach against a lab, as if that were someone's cluster
 
 upgrade-test: export PREVIOUS ?= 0.2.0
 upgrade-test: ## Upgrade a lab from the release PREVIOUS=0.2.0, and see that no VM restarts
-	@hack/prepare.sh $(SERVERS) previous berth scenarios
+	@hack/prepare.sh $(SERVERS) previous-manager berth scenarios
 	LAB_DIR="$(BERTH_CACHE)/upgrade" $(TEST) --test scenarios -- --ignored previous_release::
 
 e2e-guests: LAB_MANAGER_ARGS = --dead-host-timeout=20s
@@ -73,20 +73,28 @@ e2e-attach: ## Run the scenarios that need no lab against E2E_KUBECONFIG=file
 	@hack/prepare.sh kubernetes berth
 	hack/e2e-attach.sh "$(E2E_KUBECONFIG)"
 
-e2e-kind: ## Run them on kind with the real KubeVirt; needs Docker
-	@hack/prepare.sh kubernetes clusterctl berth
-	hack/e2e-kind.sh
+e2e-kind: ## Run the image as a Pod on kind, with no registry; needs root, and takes WORKERS=3, ENGINE=docker or KUBEVIRT=real
+ifeq ($(KUBEVIRT),real)
+	@hack/prepare.sh kubernetes clusterctl kind berth
+	hack/kind/real-kubevirt.sh
+else
+	@hack/guests/check.sh
+	@hack/prepare.sh $(TOOLS) $(GUESTS) kind engine previous berth scenarios
+	@exec hack/kind/isolate.sh hack/kind/stand-in.sh
+endif
 
-release: ## Write a clusterctl repository and the optimised programs to dist; takes IMAGE=name
+release: ## Write the clusterctl repository, the image and the archive of berth to dist; takes IMAGE=name
 	@hack/prepare.sh kubernetes dist
 	@hack/release.sh
-	@install -D --target-directory dist/bin "$(CARGO_TARGET_DIR)/dist/berth" "$(CARGO_TARGET_DIR)/dist/berth-manager"
+	@hack/package.sh
 
-lint: ## Run rustfmt, clippy and shellcheck, and check the imports
+lint: ## Run rustfmt, clippy, shellcheck, actionlint and promtool, and check the imports
 	cargo fmt --all --check
 	cargo clippy --workspace --all-targets --locked -- -D warnings
-	@hack/install-shellcheck.sh
+	@hack/install-linters.sh
 	"$(BERTH_CACHE)/bin/shellcheck" --external-sources .ci/run $$(find hack e2e -name '*.sh')
+	"$(BERTH_CACHE)/bin/actionlint" -shellcheck "$(BERTH_CACHE)/bin/shellcheck"
+	hack/check-alerts.sh
 	hack/check-dependencies.sh
 	cargo fmt $(CYCLES) --check
 	cargo clippy $(CYCLES) --all-targets --locked -- -D warnings

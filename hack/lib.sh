@@ -55,3 +55,38 @@ go_build() {
   CGO_ENABLED=0 GOGC=400 quiet_go build -trimpath -gcflags 'all=-l -dwarf=false' -gcflags 'std=-dwarf=false' \
     -ldflags "-s -w ${3:-}" -o "$1" "$2"
 }
+
+# apt_in FOLDER ARGUMENT...: apt-get, with its lists and downloads in that folder.
+apt_in() {
+  mkdir -p "$1"/{lists,archives}/partial
+  apt-get -qq -o "Dir::State::Lists=$1/lists" -o "Dir::Cache=$1" -o APT::Sandbox::User=root -o Debug::NoLocking=true "${@:2}"
+}
+
+# unpack_package FOLDER PACKAGE: puts the files of one of the system's packages there, and installs nothing.
+unpack_package() {
+  have apt-get || return 1
+  rm -rf "$1"
+  # One unreachable source must not stop the download from another.
+  apt_in "$1/apt" update >/dev/null 2>&1 || true
+  (cd "$1" && apt_in "$1/apt" download "$2" && dpkg-deb --extract "$2"_*.deb . && rm -r apt)
+}
+
+# Sets ENGINE to the container engine that answers, unless it names one already.
+find_engine() {
+  local engine
+  for engine in ${ENGINE:-docker podman}; do
+    if "$engine" info >/dev/null 2>&1; then
+      export ENGINE=$engine
+      return
+    fi
+  done
+  die "no engine answers (tried: ${ENGINE:-docker podman}); start one to build the image"
+}
+
+# build_image TAG: from the whole Dockerfile.
+build_image() {
+  [ "$ENGINE" != docker ] || docker buildx version >/dev/null 2>&1 ||
+    die "the Dockerfile needs BuildKit; install Docker's buildx plugin, or use ENGINE=podman"
+  say "Building $1"
+  DOCKER_BUILDKIT=1 "$ENGINE" build --tag "$1" "$root"
+}

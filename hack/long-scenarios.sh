@@ -8,6 +8,7 @@ source "$(dirname "$0")/lib.sh"
 long=(
   adoption::r6_s3_the_gate_turned_on
   capk::a_capk_cluster_is_adopted_though_killed
+  classes::a_production_cluster_runs
   contract::l5_both_backends
   counting::an_older_kubevirt
   differential::eligible_always_agrees

@@ -19,7 +19,9 @@ for part in "$@"; do
     kubernetes) "$root/hack/install-kubernetes.sh" ;;
     capi-* | clusterctl) "$root/hack/install-cluster-api.sh" "$part" ;;
     guest-etcd | guest-system | guest-kubernetes) "$root/hack/guests/install-${part#guest-}.sh" ;;
+    kind | engine) "$root/hack/kind/install-$part.sh" ;;
     previous) "$root/hack/install-previous.sh" ;;
+    previous-manager) "$root/hack/install-previous.sh" manager ;;
     berth) build "Berth and the lab" --workspace --release ;;
     tests) build "the tests" --workspace --release --tests ;;
     scenarios) build "the scenarios" --workspace --release --test scenarios ;;

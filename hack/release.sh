@@ -33,6 +33,19 @@ replace() {
 "$cache/bin/kubectl" kustomize "$root/config/default" |
   sed "s|image: localhost/berth-manager:.*|image: \${BERTH_MANAGER_IMAGE:=$image}|" >"$out/infrastructure-components.yaml"
 cp "$root/config/metadata.yaml" "$root/config/templates/clusterclass-berth.yaml" "$out"
+"$cache/bin/kubectl" kustomize --load-restrictor LoadRestrictionsNone "$root/config/templates/kamaji-class" \
+  >"$out/clusterclass-berth-kamaji.yaml"
+
+# The Operator reads a release from a ConfigMap, so it needs no address to fetch one from.
+{
+  cat "$root/config/default/namespace.yaml"
+  echo ---
+  sed "s/VERSION/$berth_version/" "$root/config/operator/provider.yaml"
+  echo "  metadata: |"
+  sed 's/^/    /' "$out/metadata.yaml"
+  echo "  components: |"
+  sed 's/^/    /' "$out/infrastructure-components.yaml"
+} >"$out/operator.yaml"
 
 worker_checks=(workers-check one-worker-check)
 checks=(control-plane-check "${worker_checks[@]}")
@@ -45,6 +58,12 @@ flavor -external-infrastructure cluster "${checks[@]}" "${kubeadm[@]}" external 
 flavor -cloud-provider cluster "${checks[@]}" kubeadm-for-cloud-provider local "${ephemeral[@]}" cloud-provider
 flavor -vsphere cluster "${checks[@]}" "${kubeadm[@]}" supervisor vsphere-machines
 flavor -topology topology one-worker-check
+
+# A hosted control plane has a DataStore in place of the four lines that size its machines.
+flavor -kamaji-topology topology one-worker-check
+replace -kamaji-topology "{name: berth}" "{name: berth-kamaji}"
+sed --in-place "/- name: controlPlane/,+3c\      - {name: dataStore, value: \"\${BERTH_KAMAJI_DATASTORE:=default}\"}" \
+  "$out/cluster-template-kamaji-topology.yaml"
 
 flavor -kamaji cluster "${worker_checks[@]}" kamaji kubeadm-workers ephemeral-workers
 replace -kamaji KubeadmControlPlane KamajiControlPlane

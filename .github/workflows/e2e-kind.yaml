@@ -16,10 +16,7 @@ jobs:
         with:
           go-version-file: hack/tools/go.mod
           cache-dependency-path: hack/tools/go.sum
-      - name: Install Rust and kind
-        run: |
-          rustup default 1.95
-          go install sigs.k8s.io/kind@v0.30.0
+      - run: rustup default 1.95
       - name: Allow the watches of four nodes
         run: sudo sysctl fs.inotify.max_user_instances=1024 fs.inotify.max_user_watches=1048576
-      - run: make e2e-kind
+      - run: make e2e-kind KUBEVIRT=real

@@ -20,7 +20,7 @@ use crate::manifests::{Object, difference};
 
 /// The kinds that the lab reads by name. A star marks those that have no namespace, and a suffix VM Operator's
 /// namesakes.
-const KINDS: [(&str, &str); 21] = [
+const KINDS: [(&str, &str); 22] = [
     ("apiregistration.k8s.io/v1", "*APIService"),
     ("coordination.k8s.io/v1", "Lease"),
     ("topology.tanzu.vmware.com/v1alpha1", "Zone *AvailabilityZone"),
@@ -43,8 +43,9 @@ const KINDS: [(&str, &str); 21] = [
     ("rbac.authorization.k8s.io/v1", "*ClusterRole *ClusterRoleBinding Role RoleBinding"),
     ("policy/v1", "PodDisruptionBudget"),
     ("storage.k8s.io/v1", "*StorageClass *VolumeAttachment"),
-    ("cluster.x-k8s.io/v1beta2", "Cluster Machine MachineDeployment MachineHealthCheck MachineSet"),
+    ("cluster.x-k8s.io/v1beta2", "Cluster ClusterClass Machine MachineDeployment MachineHealthCheck MachineSet"),
     ("controlplane.cluster.x-k8s.io/v1beta2", "KubeadmControlPlane LabControlPlane"),
+    ("controlplane.cluster.x-k8s.io/v1alpha2", "KamajiControlPlane"),
     ("controlplane.cluster.x-k8s.io/v1alpha3", "TalosControlPlane"),
     (
         "infrastructure.cluster.x-k8s.io/v1alpha1",
@@ -140,6 +141,18 @@ impl Api {
     pub(crate) async fn is_ready(&self) -> Result<()> {
         self.0.request_text(Request::new("").get("readyz", &GetParams::default())?).await?;
         Ok(())
+    }
+
+    /// The status code and body with which a manager's guarded port answers a request for its metrics.
+    pub async fn scrape(address: &str, token: Option<&str>) -> Result<(u16, String)> {
+        let mut config = Config::new(format!("https://{address}").parse()?);
+        config.accept_invalid_certs = true;
+        config.default_retry = false;
+        config.auth_info.token = token.map(Into::into);
+        let request = Request::new("").get("metrics", &GetParams::default())?;
+        let answer = Client::try_from(config)?.send(request.map(Into::into)).await?;
+        let code = answer.status().as_u16();
+        Ok((code, String::from_utf8(answer.into_body().collect_bytes().await?.into())?))
     }
 
     /// How many watches of a resource the server holds open.

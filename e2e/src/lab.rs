@@ -8,12 +8,13 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use serde_json::Value;
 use tokio::task::JoinSet;
 
 use crate::{
     Api, Manager, Settings,
+    folder::{claim_folder, site_dir},
     manifests::{self, Object},
     real::{
         cluster_api,
@@ -21,31 +22,10 @@ use crate::{
         kubernetes::{self, ApiServer, Traits},
         manager,
         pki::Pair,
-        programs::{Programs, free_port},
+        programs::{Programs, free_address, free_port},
     },
-    simulated,
+    simulated::{self, API_PORT, GuestServers},
 };
-
-/// All that a lab writes in its folder. Nothing else there is touched.
-const OWN_FILES: [&str; 16] = [
-    "sites",
-    "disks",
-    "guests",
-    "clusterctl",
-    "manager.address",
-    "kubeconfig",
-    "guest.kubeconfig",
-    "manager.args",
-    "manager.kubeconfig",
-    "manager.pid",
-    "audit.log",
-    "etcd",
-    "logs",
-    "pki",
-    ".kube",
-    MARKER,
-];
-const MARKER: &str = ".berth-lab";
 
 /// A running lab. Dropping it ends every process that it started.
 pub struct Lab {
@@ -123,11 +103,17 @@ impl Lab {
     pub async fn failure(&mut self) -> anyhow::Error {
         tokio::select! {
             error = watch_over(&self.programs.programs) => error,
-            Some(ended) = self.tasks.join_next() => match ended {
-                Ok(result) => result.err().unwrap_or_else(|| anyhow::anyhow!("a simulator ended")),
-                Err(panic) => panic.into(),
-            },
+            error = first_failure(&mut self.tasks) => error,
         }
+    }
+}
+
+/// The tasks are meant to run for as long as the lab does.
+pub(crate) async fn first_failure(tasks: &mut JoinSet<Result<()>>) -> anyhow::Error {
+    match tasks.join_next().await {
+        Some(Ok(result)) => result.err().unwrap_or_else(|| anyhow::anyhow!("a simulator ended")),
+        Some(Err(panic)) => panic.into(),
+        None => std::future::pending().await,
     }
 }
 
@@ -140,33 +126,7 @@ async fn watch_over(programs: &Programs) -> anyhow::Error {
     }
 }
 
-/// Clears what an earlier lab left, and refuses to overwrite anything else.
-fn claim_folder(dir: &Path) -> Result<(PathBuf, fs::File)> {
-    fs::create_dir_all(dir).with_context(|| format!("cannot create {}", dir.display()))?;
-    let dir = dir.canonicalize()?;
-    let existing: Vec<_> = OWN_FILES.iter().map(|file| dir.join(file)).filter(|path| path.exists()).collect();
-    ensure!(
-        existing.is_empty() || dir.join(MARKER).exists(),
-        "{} exists and is not a lab's; choose another LAB_DIR",
-        existing[0].display()
-    );
-    let lock = fs::File::create(dir.join(MARKER))?;
-    lock.try_lock()
-        .ok()
-        .with_context(|| format!("a lab is running in {}; stop it, or choose another LAB_DIR", dir.display()))?;
-    for path in existing.iter().filter(|path| !path.ends_with(MARKER)) {
-        if path.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) }?;
-    }
-    fs::create_dir(dir.join("logs"))?;
-    Ok((dir, lock))
-}
-
-/// Holds the `kubeconfig` of one more site of the lab in `dir`.
-pub fn site_dir(dir: &Path, site: &str) -> PathBuf {
-    dir.join("sites").join(site)
-}
-
-async fn install_kubevirt(api: &Api) -> Result<()> {
+pub(crate) async fn install_kubevirt(api: &Api) -> Result<()> {
     for object in manifests::parse(include_str!("../manifests/kubevirt.yaml"))? {
         api.create(&object).await?;
     }
@@ -185,9 +145,8 @@ async fn start_site(settings: &Settings, programs: &Programs, etcd: &str, name: 
     let kubeconfig = site_dir(&programs.dir, name).join("kubeconfig");
     fs::create_dir_all(site_dir(&programs.dir, name))?;
     server.write_kubeconfig(&kubeconfig)?;
-    server
-        .install(&simulated::crds(&Settings { has_kubevirt: true, has_vm_operator: false, ..settings.clone() })?)
-        .await?;
+    let crds = simulated::crds(&Settings { has_kubevirt: true, has_vm_operator: false, ..settings.clone() })?;
+    kubernetes::install(&server.api, &crds).await?;
     kubernetes::start_controllers(programs, &server, &kubeconfig)?;
     for file in ["kubevirt.yaml", "host-inventory.yaml"] {
         for role in manifests::read(&settings.root.join("config/rbac").join(file))? {
@@ -207,6 +166,8 @@ async fn bring_up(
     let hypervisor =
         settings.isolation.as_ref().map(|isolation| Hypervisor::start(isolation, settings, programs.clone()));
     let hypervisor = hypervisor.transpose()?;
+    // A stand-in that found this out would only try again, and nobody would be told.
+    free_address(API_PORT)?;
     progress("Starting etcd and the API servers");
     let etcd = kubernetes::start_etcd(programs)?;
     let server = async |name, traits| {
@@ -220,7 +181,7 @@ async fn bring_up(
     guest.write_kubeconfig(&programs.dir.join("guest.kubeconfig"))?;
 
     progress("Installing Cluster API and Berth");
-    management.install(&simulated::crds(settings)?).await?;
+    kubernetes::install(&management.api, &simulated::crds(settings)?).await?;
     if settings.release.is_none() {
         manager::install(programs, settings, &kubeconfig)?;
     }
@@ -230,8 +191,8 @@ async fn bring_up(
     if settings.has_kubevirt {
         install_kubevirt(&api).await?;
     }
-    let world =
-        simulated::start(tasks, api.clone(), programs.clone(), etcd.clone(), guest, hypervisor, settings).await?;
+    let guest_servers = Some(GuestServers { etcd: etcd.clone(), shared: guest });
+    let world = simulated::start(tasks, api.clone(), programs.clone(), guest_servers, hypervisor, settings).await?;
     let sites = settings.sites.iter().map(|name| start_site(settings, programs, &etcd, name));
     for site in futures::future::try_join_all(sites).await? {
         simulated::start_site(tasks, site, &world).await?;

@@ -5,8 +5,10 @@
 //! `simulated` stands in for the rest. It uses none of Berth's crates, or it would share their mistakes.
 
 mod api;
+mod attached;
 pub mod bench;
 pub mod demo;
+mod folder;
 mod lab;
 pub mod manifests;
 pub mod objects;
@@ -18,7 +20,9 @@ mod simulated;
 mod wait;
 
 pub use api::Api;
-pub use lab::{Lab, site_dir};
+pub use attached::Attached;
+pub use folder::site_dir;
+pub use lab::Lab;
 pub use real::{clusterctl::clusterctl, isolation::Isolation, manager::Manager};
 pub use settings::Settings;
 pub use simulated::{admission, attachment, launcher, target};

@@ -8,7 +8,7 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use berth_lab::{Isolation, Lab, Settings, bench, demo, manifests};
+use berth_lab::{Attached, Isolation, Lab, Settings, bench, demo, manifests};
 use clap::{Parser, ValueEnum};
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -33,6 +33,16 @@ enum Command {
         /// Start with the demo's hosts, not with none
         #[arg(long)]
         demo_hosts: bool,
+        /// The command and its arguments
+        #[arg(last = true, required = true)]
+        command: Vec<String>,
+    },
+    /// Install the providers and KubeVirt's stand-in into a new kind cluster, and run a command as `run` does
+    Attach {
+        /// The lab's folder
+        dir: PathBuf,
+        /// That cluster, whose API server must be in this network namespace
+        kubeconfig: PathBuf,
         /// The command and its arguments
         #[arg(last = true, required = true)]
         command: Vec<String>,
@@ -110,6 +120,13 @@ fn how_to_reach_guests(settings: &Settings, dir: &Path) -> String {
     )
 }
 
+async fn run_beside(lab: &Path, command: &[String]) -> Result<ExitCode> {
+    let mut child = tokio::process::Command::new(&command[0]);
+    child.args(&command[1..]).env("LAB_DIR", lab.canonicalize()?).kill_on_drop(true);
+    let has_passed = child.status().await.context("cannot run the command")?.success();
+    Ok(if has_passed { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
 async fn run(command: Command, settings: Settings) -> Result<ExitCode> {
     let progress = |stage: &str| eprintln!("==> {stage}");
     match command {
@@ -125,16 +142,19 @@ async fn run(command: Command, settings: Settings) -> Result<ExitCode> {
         Command::Run { dir, demo_hosts, command } => {
             let hosts = if demo_hosts { demo::hosts()? } else { Vec::new() };
             let mut lab = Lab::start(&Settings { elects_leader: false, ..settings }, &dir, &hosts, progress).await?;
-            let mut child = tokio::process::Command::new(&command[0]);
-            child.args(&command[1..]).env("LAB_DIR", dir.canonicalize()?).kill_on_drop(true);
+            let status = tokio::select! {
+                status = run_beside(&dir, &command) => status?,
+                error = lab.failure() => return Err(error),
+            };
+            let refused = lab.refused_requests()?;
+            anyhow::ensure!(refused.is_empty(), "the manager's roles lack a right: {refused:?}");
+            Ok(status)
+        }
+        Command::Attach { dir, kubeconfig, command } => {
+            let mut attached = Attached::start(&settings, &dir, &kubeconfig, progress).await?;
             tokio::select! {
-                status = child.status() => {
-                    let has_passed = status.context("cannot run the command")?.success();
-                    let refused = lab.refused_requests()?;
-                    anyhow::ensure!(refused.is_empty(), "the manager's roles lack a right: {refused:?}");
-                    Ok(if has_passed { ExitCode::SUCCESS } else { ExitCode::FAILURE })
-                }
-                error = lab.failure() => Err(error),
+                status = run_beside(&dir, &command) => status,
+                error = attached.failure() => Err(error),
             }
         }
         Command::Bench { dir, only } => bench::run(&settings, &dir, &only).await.map(|()| ExitCode::SUCCESS),

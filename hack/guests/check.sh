@@ -1,10 +1,10 @@
 #!/usr/bin/env bash
-# Fails, saying why, on a machine that cannot run real guests.
+# Fails, saying why, on a machine that cannot run real guests, or kind nodes made of their system.
 set -euo pipefail
 
 # This comes before anything is written, since the cache may be root's.
 if [ "$(id -u)" != 0 ]; then
-  echo "error: real guests are system containers, which need root; run this as root, or use make test" >&2
+  echo "error: real guests and kind nodes are system containers, which need root; run this as root, or use make test" >&2
   exit 1
 fi
 # shellcheck source=hack/lib.sh

@@ -19,14 +19,8 @@ mkdir -p "$cache/guests"
 
 # debootstrap is a script, so it runs from the cache and nothing is installed on the machine.
 if ! have debootstrap; then
-  have apt-get || die "debootstrap is not on PATH; install it to make the guests' file system"
   unpacked=$cache/guests/debootstrap
-  rm -rf "$unpacked"
-  mkdir -p "$unpacked/lists/partial"
-  apt=(apt-get -qq -o "Dir::State::Lists=$unpacked/lists" -o "Dir::Cache=$unpacked" -o APT::Sandbox::User=root)
-  # One unreachable source must not stop the download from another.
-  "${apt[@]}" update >"$log" 2>&1 || true
-  (cd "$unpacked" && "${apt[@]}" download debootstrap && dpkg-deb --extract debootstrap_*.deb .)
+  unpack_package "$unpacked" debootstrap || die "debootstrap is not on PATH; install it to make the guests' file system"
   export DEBOOTSTRAP_DIR=$unpacked/usr/share/debootstrap PATH=$unpacked/usr/sbin:$PATH
 fi
 

@@ -7,13 +7,14 @@ use serde_json::{Value, json};
 
 use super::{
     clusterctl,
-    kubernetes::{ApiServer, STARTUP},
+    kubernetes::{ApiServer, STARTUP, await_served, install},
     pki::Pair,
     programs::{Programs, free_port},
 };
 use crate::{
     Settings, eventually,
     manifests::{self, Object, merge, merged},
+    objects::object,
 };
 
 /// Installs the three providers, with Berth if there is a release, and waits until their webhooks answer.
@@ -50,13 +51,18 @@ pub(crate) async fn start(
     }
     if !settings.runs_cluster_api {
         let unconverted = |crd| merged(crd, json!({"spec": {"conversion": null}}));
-        return server.install(&crds.concat().into_iter().map(unconverted).collect::<Vec<_>>()).await;
+        return install(&server.api, &crds.concat().into_iter().map(unconverted).collect::<Vec<_>>()).await;
     }
     if let Some(release) = &settings.release {
-        clusterctl::init(settings, &programs.dir, release, crds.each_ref().map(Vec::as_slice)).await?;
-        server.serves(&crds.concat()).await?;
+        // clusterctl wants a namespace for each provider, though their processes are the lab's.
+        let components = std::array::from_fn(|at| {
+            let namespace = object("v1", "Namespace", &format!("capi-{}", providers[at].0), json!({}));
+            [&[namespace], &crds[at][..]].concat()
+        });
+        clusterctl::init(settings, &programs.dir, release, components, &[]).await?;
+        await_served(&server.api, &crds.concat()).await?;
     } else {
-        server.install(&crds.concat()).await?;
+        install(&server.api, &crds.concat()).await?;
     }
 
     for (provider, port) in providers {

@@ -2,7 +2,7 @@
 
 use std::{fs, path::Path};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 use tokio::process::Command;
 
@@ -27,20 +27,32 @@ pub async fn clusterctl(settings: &Settings, dir: &Path, args: &[&str], variable
     Ok(String::from_utf8(output.stdout)?)
 }
 
-/// Installs Berth from `release`, and the CRDs of Cluster API's three providers, whose processes the lab starts.
-pub(super) async fn init(settings: &Settings, dir: &Path, release: &Path, crds: [&[Value]; 3]) -> Result<()> {
+/// Installs Berth from `release`, and the components of Cluster API's core, bootstrap and control-plane providers.
+pub(crate) async fn init(
+    settings: &Settings,
+    dir: &Path,
+    release: &Path,
+    components: [Vec<Value>; 3],
+    flags: &[&str],
+) -> Result<()> {
     let home = dir.join("clusterctl");
     let berth_version = concat!("v", env!("CARGO_PKG_VERSION"));
-    let mut providers = Vec::new();
-    let berth = Path::new("infrastructure-berth").join(berth_version);
-    fs::create_dir_all(home.join(&berth))?;
-    for file in fs::read_dir(release.join(&berth))
-        .with_context(|| format!("{} has no {berth_version}; run `make release`", release.display()))?
-    {
-        let file = file?;
-        fs::copy(file.path(), home.join(&berth).join(file.file_name()))?;
+    let berth = Path::new("infrastructure-berth");
+    ensure!(
+        release.join(berth).join(berth_version).exists(),
+        "{} has no {berth_version}; run `make release`",
+        release.display()
+    );
+    for version in fs::read_dir(release.join(berth))? {
+        let version = berth.join(version?.file_name());
+        fs::create_dir_all(home.join(&version))?;
+        for file in fs::read_dir(release.join(&version))? {
+            let file = version.join(file?.file_name());
+            fs::copy(release.join(&file), home.join(&file))?;
+        }
     }
-    providers.push(json!({"name": "berth", "type": "InfrastructureProvider", "url": home.join(berth).join("infrastructure-components.yaml")}));
+    let url = home.join(berth).join(berth_version).join("infrastructure-components.yaml");
+    let mut providers = vec![json!({"name": "berth", "type": "InfrastructureProvider", "url": url})];
 
     let publish = |folder: &str, version: &str, objects: &[Value]| {
         let folder = home.join(folder).join(version);
@@ -54,9 +66,11 @@ pub(super) async fn init(settings: &Settings, dir: &Path, release: &Path, crds: 
         )?;
         anyhow::Ok(folder.join("components.yaml"))
     };
-    let namespace = |name: &str| object("v1", "Namespace", name, json!({}));
-    let cert_manager =
-        publish("cert-manager", "v1.20.3", &[namespace("cert-manager"), stub("Issuer"), stub("Certificate")])?;
+    let cert_manager = publish(
+        "cert-manager",
+        "v1.20.3",
+        &[object("v1", "Namespace", "cert-manager", json!({})), stub("Issuer"), stub("Certificate")],
+    )?;
     let configure = |providers: &[Value]| {
         fs::write(
             home.join("config.yaml"),
@@ -70,16 +84,15 @@ pub(super) async fn init(settings: &Settings, dir: &Path, release: &Path, crds: 
         ("bootstrap-kubeadm", "kubeadm", "BootstrapProvider"),
         ("control-plane-kubeadm", "kubeadm", "ControlPlaneProvider"),
     ];
-    for ((folder, name, kind), crds) in core.into_iter().zip(crds) {
-        let url = publish(folder, &version, &[&[namespace(folder)], crds].concat())?;
+    for ((folder, name, kind), components) in core.into_iter().zip(components) {
+        let url = publish(folder, &version, &components)?;
         providers.push(json!({"name": name, "type": kind, "url": url}));
     }
     configure(&providers)?;
     let [core, kubeadm, berth] = [("cluster-api", &*version), ("kubeadm", &version), ("berth", berth_version)]
         .map(|(name, version)| format!("{name}:{version}"));
-    clusterctl(settings, dir, &["init", "--core", &core, "-b", &kubeadm, "-c", &kubeadm, "-i", &berth], &[])
-        .await
-        .map(drop)
+    let args = [&["init", "--core", &core, "-b", &kubeadm, "-c", &kubeadm, "-i", &berth], flags].concat();
+    clusterctl(settings, dir, &args, &[("CLUSTER_TOPOLOGY", "true")]).await.map(drop)
 }
 
 /// clusterctl insists on cert-manager, and is content if it can create these two kinds.

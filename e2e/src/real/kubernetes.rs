@@ -22,7 +22,7 @@ use crate::{Api, eventually, manifests::Object};
 pub(crate) const STARTUP: Duration = Duration::from_secs(180);
 
 /// The node lifecycle controller is left out, since no kubelet sends heartbeats.
-const CONTROLLERS: &str = "clusterrole-aggregation,garbagecollector,namespace,persistentvolume-binder,pv-protection,pvc-protection,serviceaccount";
+const CONTROLLERS: &str = "clusterrole-aggregation,garbagecollector,namespace,persistentvolume-binder,pv-protection,pvc-protection,serviceaccount,serviceaccount-token";
 
 /// Returns its client URL.
 pub(crate) fn start_etcd(programs: &Programs) -> Result<String> {
@@ -156,27 +156,24 @@ impl ApiServer {
         fs::write(&draft, self.kubeconfig(&self.admin_token))?;
         Ok(fs::rename(draft, path)?)
     }
+}
 
-    /// Applies CRDs and waits until they are served.
-    pub(crate) async fn install(&self, crds: &[Value]) -> Result<()> {
-        futures::future::try_join_all(crds.iter().map(|crd| self.api.create(crd))).await?;
-        self.serves(crds).await
-    }
+/// Creates CRDs and waits until they are served.
+pub(crate) async fn install(api: &Api, crds: &[Value]) -> Result<()> {
+    futures::future::try_join_all(crds.iter().map(|crd| api.create(crd))).await?;
+    await_served(api, crds).await
+}
 
-    /// Waits until CRDs are served.
-    pub(crate) async fn serves(&self, crds: &[Value]) -> Result<()> {
-        for crd in crds {
-            let is_served = async || {
-                anyhow::ensure!(
-                    self.api.get("CustomResourceDefinition", crd.name()).await?.is("Established"),
-                    "it is not established"
-                );
-                Ok(())
-            };
-            eventually(crd.name(), STARTUP, is_served).await?;
-        }
-        Ok(())
+pub(crate) async fn await_served(api: &Api, crds: &[Value]) -> Result<()> {
+    for crd in crds {
+        let is_served = async || {
+            let stored = api.get("CustomResourceDefinition", crd.name()).await?;
+            anyhow::ensure!(stored.is("Established"), "it is not established");
+            Ok(())
+        };
+        eventually(crd.name(), STARTUP, is_served).await?;
     }
+    Ok(())
 }
 
 fn kubeconfig(url: &str, authority: &Pair, token: &str) -> Value {
@@ -215,6 +212,8 @@ pub(crate) fn start_controllers(programs: &Programs, server: &ApiServer, kubecon
     )?;
     let mut manager = programs.tool("kube-controller-manager");
     manager.arg("--kubeconfig").arg(kubeconfig).arg(format!("--controllers={CONTROLLERS}"));
+    manager.arg(format!("--service-account-private-key-file=pki/{}/service-account-signing-key-file", server.name));
+    manager.arg(format!("--root-ca-file=pki/{}/client-ca-file", server.name));
     manager.args(["--leader-elect=false", "--secure-port=0", "--kube-api-qps=200", "--kube-api-burst=400"]);
     programs.start(&name("kube-controller-manager"), &mut manager, false).map(drop)
 }

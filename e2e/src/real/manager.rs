@@ -17,11 +17,9 @@ use tokio::task::JoinSet;
 
 use super::{
     kubernetes::ApiServer,
-    programs::{MANAGER_PREFIX, Programs, free_address},
+    programs::{MANAGER_PREFIX, Programs, free_port},
 };
 use crate::{Settings, manifests::Object};
-
-const DIAGNOSTICS_PORT: u16 = 8080;
 
 pub(crate) fn install(programs: &Programs, settings: &Settings, kubeconfig: &Path) -> Result<()> {
     let mut kubectl = programs.tool("kubectl");
@@ -48,7 +46,9 @@ struct Pod {
     name: String,
     /// Its files are this with an extension.
     stem: PathBuf,
-    address: Ipv4Addr,
+    /// They take the place of the Deployment's, which some program of the machine may hold.
+    health_port: u16,
+    diagnostics_port: u16,
     url: Option<String>,
     elects_leader: bool,
 }
@@ -64,17 +64,18 @@ impl Manager {
     ) -> Result<Self> {
         let name = other.map_or(MANAGER_PREFIX.into(), |(name, _)| format!("{MANAGER_PREFIX}-{name}"));
         let stem = programs.dir.join(if other.is_some() { format!("pki/{name}") } else { "manager".into() });
-        let address = free_address(DIAGNOSTICS_PORT);
+        let diagnostics_port = free_port()?;
         let url = other.map(|(_, url)| url.into());
         fs::write(stem.with_extension("args"), args.join("\n"))?;
-        fs::write(stem.with_extension("address"), format!("{address}:{DIAGNOSTICS_PORT}\n"))?;
+        fs::write(stem.with_extension("address"), format!("{}:{diagnostics_port}\n", Ipv4Addr::LOCALHOST))?;
         let pod = Arc::new(Pod {
             programs,
             server: server.clone(),
             program: Mutex::new(settings.bin_dir.join(MANAGER_PREFIX)),
             name,
             stem,
-            address,
+            health_port: free_port()?,
+            diagnostics_port,
             url,
             elects_leader: settings.elects_leader || other.is_some(),
         });
@@ -101,7 +102,7 @@ impl Manager {
 
     /// Where it serves its metrics.
     pub(crate) fn diagnostics(&self) -> SocketAddr {
-        (self.pod.address, DIAGNOSTICS_PORT).into()
+        (Ipv4Addr::LOCALHOST, self.pod.diagnostics_port).into()
     }
 
     /// The id of its latest process.
@@ -127,6 +128,19 @@ impl Drop for Manager {
 }
 
 impl Pod {
+    /// What one of the Deployment's arguments becomes. The lab's metrics are open, since only loopback reaches them.
+    fn adapt(&self, argument: &str) -> Vec<String> {
+        match argument.split('=').next().unwrap_or_default() {
+            "--leader-elect" if !self.elects_leader => Vec::new(),
+            flag @ "--health-addr" => vec![format!("{flag}=:{}", self.health_port)],
+            flag @ "--diagnostics-port" => vec![format!("{flag}={}", self.diagnostics_port)],
+            flag @ "--diagnostics-address" => {
+                vec![format!("{flag}=:{}", self.diagnostics_port), "--insecure-diagnostics".into()]
+            }
+            _ => vec![argument.into()],
+        }
+    }
+
     /// Everything is read again at each start, so that flags can change with no new lab.
     async fn run(&self) -> Result<()> {
         let deployment = self.server.api.get("Deployment", "berth-system/berth-manager").await?;
@@ -140,13 +154,13 @@ impl Pod {
         let container = &deployment["spec"]["template"]["spec"]["containers"][0];
         let mut command = Command::new(self.program.lock().clone());
         let shipped = container.list("/args").iter().filter_map(Value::as_str);
-        command.args(shipped.filter(|arg| self.elects_leader || *arg != "--leader-elect"));
+        command.args(shipped.flat_map(|argument| self.adapt(argument)));
         command.arg("--kubeconfig").arg(self.stem.with_extension("kubeconfig"));
         command.args(fs::read_to_string(self.stem.with_extension("args"))?.split_whitespace());
         for variable in container.list("/env") {
             match variable.text("/valueFrom/fieldRef/fieldPath") {
                 "metadata.name" => command.env(variable.text("/name"), &self.name),
-                "status.podIP" => command.env(variable.text("/name"), self.address.to_string()),
+                "status.podIP" => command.env(variable.text("/name"), Ipv4Addr::LOCALHOST.to_string()),
                 _ => command.env(variable.text("/name"), variable.text("/value")),
             };
         }

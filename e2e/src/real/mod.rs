@@ -1,4 +1,4 @@
-//! The real programs. Each listens on a loopback address only.
+//! The real programs. Each that the lab starts listens on a loopback address only.
 
 pub(crate) mod cluster_api;
 pub(crate) mod clusterctl;
@@ -9,3 +9,4 @@ pub(crate) mod manager;
 pub(crate) mod network;
 pub(crate) mod pki;
 pub(crate) mod programs;
+pub(crate) mod provider_pods;

@@ -143,13 +143,17 @@ fn ending_with_the_lab(command: &Command, signal: Signal) -> Command {
 }
 
 /// A loopback address on which `port` is free now.
-pub(crate) fn free_address(port: u16) -> Ipv4Addr {
-    loop {
-        let address = Ipv4Addr::new(127, fastrand::u8(128..255), fastrand::u8(..), fastrand::u8(1..255));
-        if TcpListener::bind((address, port)).is_ok() {
-            return address;
-        }
-    }
+pub(crate) fn free_address(port: u16) -> Result<Ipv4Addr> {
+    let random = || Ipv4Addr::new(127, fastrand::u8(128..255), fastrand::u8(..), fastrand::u8(1..255));
+    first_free(std::iter::repeat_with(random).take(100), port)
+}
+
+fn first_free(mut addresses: impl Iterator<Item = Ipv4Addr>, port: u16) -> Result<Ipv4Addr> {
+    addresses.find(|address| TcpListener::bind((*address, port)).is_ok()).with_context(|| {
+        format!(
+            "the lab needs port {port} on loopback, and a program listens on it at every address; stop that program"
+        )
+    })
 }
 
 /// A port that is free now. It is below the range that outgoing connections use, so it stays free.
@@ -158,4 +162,18 @@ pub(crate) fn free_port() -> Result<u16> {
     let _ = NEXT.compare_exchange(0, fastrand::u16(15_000..31_000), Ordering::Relaxed, Ordering::Relaxed);
     let mut candidates = (0..1000).map(|_| NEXT.fetch_add(1, Ordering::Relaxed));
     candidates.find(|&port| TcpListener::bind((Ipv4Addr::LOCALHOST, port)).is_ok()).context("there is no free port")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_port_that_is_taken_at_every_address_is_an_error() {
+        let taken = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();
+        let port = taken.local_addr().unwrap().port();
+        let error = first_free([Ipv4Addr::LOCALHOST; 3].into_iter(), port).unwrap_err();
+        assert!(error.to_string().contains(&format!("port {port}")));
+        assert!(free_address(port).unwrap().is_loopback());
+    }
 }

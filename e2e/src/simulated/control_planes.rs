@@ -9,7 +9,7 @@ use tokio::task::JoinSet;
 use super::{
     guests::run_pods,
     meta::{OWNER, has_kubeadm},
-    world::{OwnGuest, World},
+    world::{API_PORT, OwnGuest, World},
 };
 use crate::{
     manifests::{Object, merged},
@@ -54,7 +54,7 @@ pub(super) async fn balance(world: Arc<World>, key: String) -> Result<()> {
     let address = match (capks.as_deref().unwrap_or(service.annotation(OWNER)), &world.hypervisor) {
         _ if let Some(asked) = asked => asked,
         (_, Some(hypervisor)) => hypervisor.network.new_balancer(),
-        ("", None) => world.new_address(),
+        ("", None) => world.new_address()?,
         (owner, None) => match world.clusters.get(owner).context("its Cluster has not been seen yet")? {
             cluster
                 if cluster["spec"].get("topology").is_some() && cluster["spec"].get("controlPlaneRef").is_none() =>
@@ -62,7 +62,7 @@ pub(super) async fn balance(world: Arc<World>, key: String) -> Result<()> {
                 bail!("its Cluster has no control plane yet")
             }
             cluster if has_kubeadm(&cluster) => start_guest(&world, &cluster).await?,
-            cluster => share_guest(&world, &cluster).await.map(|()| world.new_address())?,
+            cluster => share_guest(&world, &cluster).await.and_then(|()| world.new_address())?,
         },
     };
     let status = merged(service["status"].clone(), json!({"loadBalancer": {"ingress": [{"ip": address}]}}));
@@ -81,9 +81,10 @@ async fn start_guest(world: &World, cluster: &Value) -> Result<Ipv4Addr> {
     }
     let authority = Pair::from_secret(&world.management.get("Secret", &format!("{}-ca", cluster.key())).await?)?;
     let name = format!("guest-{}", cluster.uid());
-    let address = world.new_address();
+    let address = world.new_address()?;
+    let etcd = &world.guest_servers()?.etcd;
     let server =
-        ApiServer::start(&world.programs, &name, &world.etcd, (address, 6443).into(), authority, Traits::default())
+        ApiServer::start(&world.programs, &name, etcd, (address, API_PORT).into(), authority, Traits::default())
             .await?;
     let _kubelets = JoinSet::from_iter([run_pods(server.api.clone())]);
     guests.insert(cluster.uid().into(), OwnGuest { server, program: name, address, _kubelets });
@@ -102,7 +103,8 @@ async fn share_guest(world: &World, cluster: &Value) -> Result<()> {
     if !world.has_guests {
         return Ok(());
     }
-    let kubeconfig = world.shared_guest.kubeconfig(&world.shared_guest.provider_token);
+    let shared = &world.guest_servers()?.shared;
+    let kubeconfig = shared.kubeconfig(&shared.provider_token);
     world.management.create(&secret(cluster, "kubeconfig", json!({"value": kubeconfig}))).await
 }
 

@@ -64,6 +64,11 @@ pub(crate) fn crds(settings: &Settings) -> Result<Vec<Value>> {
         merged(control_plane, json!({"metadata": {"labels": labels}})),
         merged(talos, json!({"metadata": {"labels": talos_labels}})),
     ];
+    // Nor does one act on these.
+    crds.extend(["KamajiControlPlane", "KamajiControlPlaneTemplate"].map(|kind| {
+        let crd = schemaless_crd("controlplane.cluster.x-k8s.io/v1alpha2", kind, "Namespaced", true);
+        merged(crd, json!({"metadata": {"labels": {"cluster.x-k8s.io/v1beta2": "v1alpha2"}}}))
+    }));
     if settings.has_kubevirt {
         crds.extend(
             ["DataVolume", "DataSource"]

@@ -111,7 +111,7 @@ async fn join(world: &World, instance: &Value) -> Result<Booted> {
         true => {
             world.own_guests.lock().await.get(cluster.uid()).context("its API server is not up")?.server.api.clone()
         }
-        false => world.shared_guest.api.clone(),
+        false => world.guest_servers()?.shared.api.clone(),
     };
 
     let node = instance["spec"]["hostname"].as_str().unwrap_or(instance.name());

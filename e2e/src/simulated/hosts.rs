@@ -18,6 +18,13 @@ use crate::manifests::{Object, merge, merged};
 /// While a host has this annotation, its new Pods are still pulling their images.
 const PULLS_SLOWLY: &str = "lab.example.com/pulls-slowly";
 
+/// A Node with this label has a kubelet of its own, so the stand-ins leave it and its Pods alone.
+pub(crate) const REAL: &str = "lab.example.com/real";
+
+fn has_kubelet(node: &Value) -> bool {
+    !node.label(REAL).is_empty()
+}
+
 /// A Node from a file, ready to be created. A dump's identity and addresses are dropped, so that nothing dials them.
 pub(crate) fn as_host(node: &Value) -> Result<Value> {
     ensure!(node["status"].is_object(), "Node {} has no status; give it capacity or allocatable", node.name());
@@ -27,7 +34,7 @@ pub(crate) fn as_host(node: &Value) -> Result<Value> {
 
 /// The part of the node lifecycle controller that the scheduler relies on.
 pub(super) async fn taint(world: Arc<World>, key: String) -> Result<()> {
-    let Some(node) = world.nodes.get(&key) else { return Ok(()) };
+    let Some(node) = world.nodes.get(&key).filter(|node| !has_kubelet(node)) else { return Ok(()) };
     let mut taints = node.list("/spec/taints").to_vec();
     for (key, applies) in [
         ("node.kubernetes.io/not-ready", is_down(&node)),
@@ -54,6 +61,9 @@ pub(super) async fn run_pod(world: Arc<World>, key: String) -> Result<()> {
         let is_early = pod.text("/status/phase") == "Pending" && !pod.is_deleting();
         return if is_early { Ok(()) } else { world.api.remove(&pod, true).await };
     };
+    if has_kubelet(&host) {
+        return Ok(());
+    }
     if is_down(&host) {
         return mourn(&world, &pod, &host).await;
     }
@@ -119,7 +129,7 @@ fn has_guest(world: &World, pod: &Value) -> bool {
 /// A real guest keeps its address through a migration, and through a restart if its VM says that the network does.
 fn address_of(world: &World, pod: &Value) -> Result<Ipv4Addr> {
     let Some(hypervisor) = world.hypervisor.as_ref().filter(|_| !pod.label(CREATED_BY).is_empty()) else {
-        return Ok(world.new_address());
+        return world.new_address();
     };
     let instance = instance_in(world, pod).context("its instance has not been seen yet")?;
     let is_persistent = instance["metadata"]["annotations"].get(ALLOWS_BRIDGE_MIGRATION).is_some();

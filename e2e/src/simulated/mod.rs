@@ -33,10 +33,11 @@ use std::sync::Arc;
 
 use anyhow::Result;
 pub(crate) use crds::{crds, schemaless_crd};
-pub(crate) use hosts::as_host;
+pub(crate) use hosts::{REAL, as_host};
 use mirror::Mirror;
 use serde_json::Value;
 use tokio::task::JoinSet;
+pub(crate) use world::{API_PORT, GuestServers};
 
 use self::{
     meta::{instance_of, itself, named},
@@ -48,7 +49,7 @@ use crate::{
     Api, Settings,
     api::known,
     manifests::Object,
-    real::{guests::Hypervisor, kubernetes::ApiServer, programs::Programs},
+    real::{guests::Hypervisor, programs::Programs},
 };
 
 /// Starts those of the management cluster.
@@ -56,8 +57,7 @@ pub(crate) async fn start(
     tasks: &mut JoinSet<Result<()>>,
     api: Api,
     programs: Arc<Programs>,
-    etcd: String,
-    shared_guest: ApiServer,
+    guest_servers: Option<GuestServers>,
     hypervisor: Option<Hypervisor>,
     settings: &Settings,
 ) -> Result<Arc<World>> {
@@ -66,12 +66,14 @@ pub(crate) async fn start(
         false => Default::default(),
     };
     let is_wanted = |kind: &str| settings.has_kubevirt || !is_of_kubevirt(kind);
-    let seen = observe(tasks, api, (programs, etcd, shared_guest), is_wanted).await?;
+    let seen = observe(tasks, api, programs, guest_servers, is_wanted).await?;
     let world = Arc::new(World { has_guests: settings.has_guests, hypervisor, supervisor, ..seen });
     let w = &*world;
     let control_plane_of = |cluster: &Value| named(cluster, cluster.text("/spec/controlPlaneRef/name"));
     tasks.spawn(webhook::start(world.clone(), settings.has_kubevirt).await?);
-    tasks.spawn(guests::run_pods(w.shared_guest.api.clone()));
+    if let Some(servers) = &w.guest_servers {
+        tasks.spawn(guests::run_pods(servers.shared.api.clone()));
+    }
     let mut work = Work { world: &world, tasks };
     run_infrastructure(&mut work, settings.external_kubevirt);
     vm_operator::run(&mut work);
@@ -85,7 +87,7 @@ pub(crate) async fn start(
 
 /// Starts those of one more KubeVirt cluster. Its guests are always simulated.
 pub(crate) async fn start_site(tasks: &mut JoinSet<Result<()>>, api: Api, home: &World) -> Result<()> {
-    let lab = (home.programs.clone(), home.etcd.clone(), home.shared_guest.clone());
+    let is_wanted = |kind: &str| !known(kind).group.ends_with("cluster.x-k8s.io");
     let world = Arc::new(World {
         management: home.api.clone(),
         has_guests: home.has_guests,
@@ -93,7 +95,7 @@ pub(crate) async fn start_site(tasks: &mut JoinSet<Result<()>>, api: Api, home: 
         machines: home.machines.clone(),
         own_guests: home.own_guests.clone(),
         addresses: home.addresses.clone(),
-        ..observe(tasks, api, lab, |kind| !known(kind).group.ends_with("cluster.x-k8s.io")).await?
+        ..observe(tasks, api, home.programs.clone(), home.guest_servers.clone(), is_wanted).await?
     });
     tasks.spawn(webhook::start(world.clone(), true).await?);
     run_infrastructure(&mut Work { world: &world, tasks }, false);
@@ -104,7 +106,8 @@ pub(crate) async fn start_site(tasks: &mut JoinSet<Result<()>>, api: Api, home: 
 async fn observe(
     tasks: &mut JoinSet<Result<()>>,
     api: Api,
-    (programs, etcd, shared_guest): (Arc<Programs>, String, ApiServer),
+    programs: Arc<Programs>,
+    guest_servers: Option<GuestServers>,
     is_wanted: impl Fn(&str) -> bool,
 ) -> Result<World> {
     let mut mirror = async |kind| match is_wanted(kind) {
@@ -140,8 +143,7 @@ async fn observe(
         management: api.clone(),
         api,
         programs,
-        etcd,
-        shared_guest,
+        guest_servers,
     })
 }
 

@@ -6,7 +6,7 @@ use std::{
     sync::Arc,
 };
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use parking_lot::Mutex;
 use serde_json::Value;
 use tokio::task::JoinSet;
@@ -21,14 +21,16 @@ use crate::{
     },
 };
 
+/// The port of a workload cluster's API server.
+pub(crate) const API_PORT: u16 = 6443;
+
 /// Those of one API server. A site's shares the Clusters, Machines and guests of the management cluster's.
 pub(crate) struct World {
     pub(super) api: Api,
     pub(super) management: Api,
     pub(super) programs: Arc<Programs>,
-    pub(super) etcd: String,
-    /// Serves every Cluster that has a LabControlPlane.
-    pub(super) shared_guest: ApiServer,
+    /// Absent when the stand-ins are attached to another cluster.
+    pub(super) guest_servers: Option<GuestServers>,
     pub(super) has_guests: bool,
     /// Only with real guests.
     pub(super) hypervisor: Option<Hypervisor>,
@@ -77,14 +79,28 @@ impl World {
     }
 
     /// A loopback address that nothing in this lab has, and on which no other lab has an API server.
-    pub(crate) fn new_address(&self) -> Ipv4Addr {
+    pub(crate) fn new_address(&self) -> Result<Ipv4Addr> {
+        let port = if self.guest_servers.is_some() { API_PORT } else { 0 };
         loop {
-            let address = free_address(6443);
+            let address = free_address(port)?;
             if self.addresses.lock().insert(address) {
-                return address;
+                return Ok(address);
             }
         }
     }
+
+    pub(super) fn guest_servers(&self) -> Result<&GuestServers> {
+        self.guest_servers.as_ref().context("no guest can join a cluster here")
+    }
+}
+
+/// What simulated guests join.
+#[derive(Clone)]
+pub(crate) struct GuestServers {
+    /// For the API servers that kubeadm control planes get.
+    pub etcd: String,
+    /// Serves every Cluster that has a LabControlPlane.
+    pub shared: ApiServer,
 }
 
 /// An instance's real guest, from when it has been started.

@@ -14,7 +14,7 @@ use crate::{
 };
 
 /// A Cluster with no control plane, and these pools.
-async fn start(scene: &Scene, pools: &[(&str, u32, Value)]) -> Result<()> {
+pub(crate) async fn start(scene: &Scene, pools: &[(&str, u32, Value)]) -> Result<()> {
     let [bootstrap, _, infrastructure, mut cluster] =
         cluster(&scene.id, json!({"controlPlaneService": {"type": "ClusterIP"}}));
     cluster["spec"].as_object_mut().unwrap().remove("controlPlaneRef");
@@ -32,7 +32,7 @@ async fn start(scene: &Scene, pools: &[(&str, u32, Value)]) -> Result<()> {
     scene.apply([bootstrap, infrastructure, cluster]).await
 }
 
-async fn ready(scene: &Scene, count: usize) -> Result<Vec<Value>> {
+pub(crate) async fn ready(scene: &Scene, count: usize) -> Result<Vec<Value>> {
     settles("ready machines", vec![true; count], async || {
         Ok(scene
             .all("BerthMachine")

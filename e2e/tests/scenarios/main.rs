@@ -16,6 +16,7 @@ macro_rules! scenario {
     };
 }
 
+mod accounts;
 mod actions;
 mod addresses;
 mod admission;
@@ -24,6 +25,7 @@ mod anywhere;
 mod capacity;
 mod capk;
 mod captures;
+mod classes;
 mod clones;
 mod connections;
 mod contract;
@@ -44,6 +46,7 @@ mod lifecycle;
 mod machines;
 mod migration;
 mod neighbours;
+mod on_kind;
 mod operation;
 mod outages;
 mod platform;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use berth_lab::{
-    Settings,
+    Api, Settings,
     manifests::{Object, merged},
 };
 use rustix::process::Signal;
@@ -139,11 +139,27 @@ scenario!(a_manager_keeps_to_its_share_survives_a_crash_and_then_rests, "share",
     assert_eq!((lease.name().starts_with("berth-manager-"), &lease["spec"]["leaseTransitions"]), (true, &json!(1)));
     assert_eq!(scene.requests()?.iter().find(|event| event["responseStatus"]["code"] == 403), None);
 
+    // As the Cluster API Operator would start it. A resync reconciles again, and still writes nothing.
+    let flags = "--leader-elect=true --insecure-diagnostics=false --v=5 --sync-period=1s --leader-election-id=berth-system/own";
+    scene.restart_manager_with(&format!("--namespace=share --watch-filter=blue {flags}")).await?;
+    let address = std::fs::read_to_string(scene.dir.join("manager.address"))?;
+    scene.guards_metrics(address.trim()).await?;
+    let reader = scene.api.token("berth-system/berth-metrics-reader").await?;
+    settles("twenty reconciles of each machine", true, async || {
+        let (_, metrics) = Api::scrape(address.trim(), Some(&reader)).await?;
+        let count = metrics.lines().find_map(|line| line.strip_prefix(r#"berth_reconciles_total{worker="BerthMachine",result="ok"} "#));
+        Ok(count.unwrap_or("0").parse::<u32>()? > 20 * 9)
+    })
+    .await?;
+    let reviews = scene.requests()?.iter().filter(|event| event.text("/objectRef/resource").ends_with("reviews")).count();
+    assert_eq!(writes()? - reviews, before, "a resync wrote something");
+    assert_eq!(scene.api.get("Lease", "berth-system/own").await?["spec"]["holderIdentity"], "berth-manager");
+
     let log = std::fs::read_to_string(scene.dir.join("logs/berth-manager.log"))?;
     assert!(log.contains("created the VM") && log.lines().all(|line| serde_json::from_str::<Value>(line).is_ok()));
     let stored = scene.get("Secret", "bootstrap").await?;
     let token: Value = serde_json::from_slice(&std::fs::read(scene.dir.join("manager.kubeconfig"))?)?;
-    for secret in ["must-stay-secret", stored.text("/data/value"), token.text("/users/0/user/token")] {
+    for secret in ["must-stay-secret", stored.text("/data/value"), token.text("/users/0/user/token"), &reader] {
         assert!(!log.contains(secret));
     }
 });

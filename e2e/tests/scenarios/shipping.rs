@@ -17,7 +17,7 @@ use crate::{
 };
 
 /// Each with how many of its pools have VMs.
-const FLAVORS: [(&str, usize); 9] = [
+const FLAVORS: [(&str, usize); 10] = [
     ("", 2),
     ("persistent-disks", 2),
     ("external-infrastructure", 2),
@@ -25,12 +25,12 @@ const FLAVORS: [(&str, usize); 9] = [
     ("vsphere", 2),
     ("topology", 2),
     ("kamaji", 1),
+    ("kamaji-topology", 1),
     ("talos", 2),
     ("k3s", 2),
 ];
 /// The lab has no CRD for these.
-const NOT_SERVED: [&str; 4] =
-    ["KamajiControlPlane", "TalosConfigTemplate", "KThreesControlPlane", "KThreesConfigTemplate"];
+const NOT_SERVED: [&str; 3] = ["TalosConfigTemplate", "KThreesControlPlane", "KThreesConfigTemplate"];
 const VARIABLES: [(&str, &str); 5] = [
     ("BERTH_NODE_IMAGE", "example.invalid/node:v1"),
     ("BERTH_STORAGE_CLASS", "fast"),
@@ -127,6 +127,21 @@ scenario!(every_flavor_passes_a_dry_run_and_the_planner, "flavors", |scene| {
             assert!(documented.contains(&format!("`{variable}`")), "{variable} is not documented");
         }
     }
+});
+
+scenario!(the_operators_manifest_holds_the_release, "operator", |scene| {
+    let release = scene.dir.join(concat!("clusterctl/infrastructure-berth/v", env!("CARGO_PKG_VERSION")));
+    let [namespace, provider, map] = &manifests::read(&release.join("operator.yaml"))?[..] else { panic!() };
+    assert_eq!([provider.namespace(), map.namespace()], [namespace.name(); 2]);
+    assert_eq!(map.label("provider.cluster.x-k8s.io/version"), concat!("v", env!("CARGO_PKG_VERSION")));
+    assert_eq!(map.label("provider.cluster.x-k8s.io/version"), provider.text("/spec/version"));
+    for (key, value) in provider["spec"]["fetchConfig"]["selector"]["matchLabels"].as_object().unwrap() {
+        assert_eq!(map.label(key), value);
+    }
+    for (key, file) in [("metadata", "metadata.yaml"), ("components", "infrastructure-components.yaml")] {
+        assert_eq!(map["data"][key], std::fs::read_to_string(release.join(file))?);
+    }
+    scene.api.dry_run(map).await?;
 });
 
 scenario!(a_generated_cluster_is_described_upgraded_and_deleted, "generated", |scene| {

@@ -242,7 +242,8 @@ impl Attempt<'_> {
             let fault = "The host does not have sufficient memory resources to satisfy the reservation.";
             return Err(fail("power state", &format!("hard set power state to poweredOn failed {fault}")));
         };
-        let network = json!({"primaryIP4": self.world.new_address()});
+        let address = self.world.new_address().map_err(|error| fail("network", &error.to_string()))?;
+        let network = json!({"primaryIP4": address});
         let running = json!({"powerState": "PoweredOn", "network": network, "zone": spot.zone, "nodeName": spot.host});
         self.status = merged(self.status.take(), running);
         Ok(())

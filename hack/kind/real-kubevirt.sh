@@ -1,35 +1,27 @@
 #!/usr/bin/env bash
-# Creates a kind cluster of three zones with KubeVirt in emulation, installs Berth through clusterctl, and runs
-# the scenarios that need no lab. The cluster is deleted afterwards unless KEEP_KIND is set.
+# Creates a kind cluster of three zones with the real KubeVirt in emulation, installs Berth through clusterctl, and runs
+# the scenarios that need no lab. It uses the machine's own engine, and the network. The cluster is deleted afterwards
+# unless KEEP_KIND is set.
 set -euo pipefail
-# shellcheck source=hack/lib.sh
+# shellcheck source=hack/kind/lib.sh
 source "$(dirname "$0")/lib.sh"
 
-export CLUSTERCTL_DISABLE_VERSIONCHECK=true
 kubevirt_version=v1.9.0
-cluster_api_version=$("$cache/bin/clusterctl" version --output short)
-name=berth-e2e
-image=localhost/berth-manager:$berth_version
-work=$cache/kind
+cluster_api_version=$(clusterctl version --output short)
 
-need docker "to run kind and build the image"
-need kind "to create the cluster"
-docker info >/dev/null 2>&1 || die "no Docker engine answers; start one, or use make test"
+find_engine
+export KIND_EXPERIMENTAL_PROVIDER=$ENGINE CLUSTER_TOPOLOGY=true
 if kind get clusters | grep --quiet --line-regexp "$name"; then
-  die "the kind cluster $name exists; remove it with: kind delete cluster --name $name"
+  die "the kind cluster $name exists; remove it with: $cache/bin/kind delete cluster --name $name"
 fi
 
 mkdir -p "$work"
-export KUBECONFIG=$work/kubeconfig PATH=$cache/bin:$PATH CLUSTER_TOPOLOGY=true
-
-say "Building $image"
-docker build --tag "$image" "$root"
+build_image "$image"
 IMAGE=$image "$root/hack/release.sh" "$work"
 
-say "Creating the cluster"
 [ -n "${KEEP_KIND:-}" ] || trap 'kind delete cluster --name "$name"' EXIT
-kind create cluster --name "$name" --config "$root/hack/kind.yaml" --wait 5m
-kind load docker-image --name "$name" "$image"
+create_cluster 3
+load "$image"
 
 say "Installing KubeVirt $kubevirt_version"
 releases=https://github.com/kubevirt/kubevirt/releases/download/$kubevirt_version
