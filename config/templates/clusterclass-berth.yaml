@@ -48,7 +48,7 @@ spec:
         openAPIV3Schema:
           description: The type of the Service in front of the control plane.
           type: string
-          enum: [LoadBalancer, ClusterIP, NodePort]
+          enum: [LoadBalancer, ClusterIP, NodePort, None]
           default: LoadBalancer
     - name: persistentAddresses
       required: true

@@ -9,6 +9,8 @@
 # The control plane has no machines, and Kamaji's provider writes the endpoint.
 - {op: test, path: /spec/variables/15/name, value: controlPlaneEndpoint}
 - {op: remove, path: /spec/variables/15}
+- {op: test, path: /spec/variables/2/schema/openAPIV3Schema/enum/3, value: None}
+- {op: remove, path: /spec/variables/2/schema/openAPIV3Schema/enum/3}
 - {op: test, path: /spec/variables/4/name, value: controlPlane}
 - op: replace
   path: /spec/variables/4

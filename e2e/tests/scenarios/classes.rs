@@ -131,8 +131,9 @@ async fn every_override_arrives(scene: &Scene, name: &str, values: Value) -> Res
 
 scenario!(each_variable_reaches_its_template_and_a_pool_can_override_it, "variables", |scene| {
     let endpoint = json!({"host": "127.0.0.1", "port": 1});
-    let own = json!({"zoneKey": "example.com/rack", "controlPlaneEndpoint": endpoint});
+    let own = json!({"zoneKey": "example.com/rack", "controlPlaneEndpoint": endpoint, "serviceType": "None"});
     let infrastructure = every_override_arrives(scene, "berth", own).await?;
+    assert_eq!(infrastructure["controlPlaneService"]["type"], "None");
     assert_eq!(
         [&infrastructure["zoneKey"], &infrastructure["controlPlaneEndpoint"]],
         [&json!("example.com/rack"), &endpoint]
@@ -196,7 +197,7 @@ scenario!(a_cluster_of_the_earlier_class_does_not_roll, "reclassed", |scene| {
     scene.offer(class(scene, "berth")?).await?;
     for size in ["1Gi", "2Gi"] {
         scene.apply([with(json!({"disks": [{"name": "data", "size": size}]}))]).await?;
-        let found = async || Ok(scene.machine_spec_of("edited").await?["disks"][0]["size"].take());
+        let found = async || Ok(scene.machine_spec_of("edited").await?["disks"][0]["size"].clone());
         settles("the edited pool", size, found).await?;
     }
     assert_eq!(lasting().await?, before);

@@ -69,6 +69,15 @@ fn a_patch_with_a_condition_or_a_template_is_previewed() {
 }
 
 #[test]
+fn the_manuals_example_is_expanded_whole() {
+    let page = include_str!("../../../../docs/clusterclass.md");
+    let example = page.split("```yaml").nth(1).unwrap().split("```").next().unwrap();
+    let run = berth("render -o json", [CLASS, "---", example].concat());
+    assert!(run.status == 0 && !run.stderr.contains("patch"), "{run:#?}");
+    assert_eq!(vms(&run).len(), 8);
+}
+
+#[test]
 fn a_patch_that_cannot_be_previewed_is_named_and_a_bad_variable_is_refused() {
     for (source, cause) in [
         ("{template: '{{ .builtin.cluster.name }}'}", "builtin variables are not previewed"),
