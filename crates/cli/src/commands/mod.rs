@@ -4,6 +4,7 @@ pub(crate) mod adopt;
 pub(crate) mod capacity;
 pub(crate) mod explain;
 pub(crate) mod import;
+mod management;
 mod migration;
 pub(crate) mod orphans;
 pub(crate) mod plan;

@@ -14,18 +14,12 @@ mod steps;
 #[cfg(test)]
 mod tests;
 
-use std::path::PathBuf;
-
 use anyhow::Result;
-use berth_model::ObjectKey;
 use berth_runtime::Server;
 
 use self::report::Report;
-use super::Answer;
-use crate::{
-    terminal::{self, Format},
-    world::live_config,
-};
+use super::{Answer, management::ManagementFlags};
+use crate::terminal::{self, Format};
 
 const EXAMPLES: &str = "\
 Machines are replaced by ordinary rollouts, and the API keeps its endpoint. It is safe to interrupt
@@ -50,20 +44,12 @@ pub(crate) struct Options {
     /// How to print the steps
     #[arg(short, long, value_name = "FORMAT", default_value = "table")]
     output: Format,
-    /// The kubeconfig of the management cluster
-    #[arg(long, value_name = "FILE")]
-    kubeconfig: Option<PathBuf>,
-    /// Its context
-    #[arg(long)]
-    context: Option<String>,
-    /// The Cluster's namespace
-    #[arg(short, long)]
-    namespace: Option<String>,
+    #[command(flatten)]
+    management: ManagementFlags,
 }
 
 pub(crate) async fn run(options: &Options) -> Result<Answer> {
-    let config = live_config(options.kubeconfig.as_deref(), options.context.clone(), "").await?;
-    let key = ObjectKey::new(options.namespace.as_deref().unwrap_or(&config.default_namespace), &options.cluster);
+    let (config, key) = options.management.locate(&options.cluster).await?;
     let management = Server::new(config.clone())?;
     let mut report = Report::new(&key);
     if let Some((mut seen, infrastructure)) = read::read(&management, &key).await? {

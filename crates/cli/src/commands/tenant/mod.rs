@@ -16,7 +16,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use self::kubeconfig::Destination;
-use super::Answer;
+use super::{Answer, management::ManagementFlags};
 use crate::{
     terminal::{self, Format, PLAIN, paragraph},
     world::live_config,
@@ -58,15 +58,8 @@ pub(crate) struct Options {
     /// How to print them
     #[arg(short, long, value_name = "FORMAT", default_value = "table")]
     output: Format,
-    /// The kubeconfig of the management cluster
-    #[arg(long, value_name = "FILE")]
-    kubeconfig: Option<PathBuf>,
-    /// Its context
-    #[arg(long)]
-    context: Option<String>,
-    /// The namespace of the tenant's Clusters there
-    #[arg(short, long)]
-    namespace: Option<String>,
+    #[command(flatten)]
+    management: ManagementFlags,
 }
 
 fn namespace(text: &str) -> Result<String, &'static str> {
@@ -89,10 +82,9 @@ struct Report<'a> {
 }
 
 pub(crate) async fn run(options: &Options) -> Result<Answer> {
-    let home = live_config(options.kubeconfig.as_deref(), options.context.clone(), "").await?;
+    let (home, secret) = options.management.locate(&options.secret).await?;
     let away = live_config(options.infrastructure_kubeconfig.as_deref(), options.infrastructure_context.clone(), "");
     let away = away.await.context("the infrastructure cluster")?;
-    let secret = ObjectKey::new(options.namespace.as_deref().unwrap_or(&home.default_namespace), &options.secret);
     let destination = Destination::new(&away, options.server.as_deref(), &options.vm_namespace);
     let management = Server::new(home)?;
     check_secret(&management, &secret, &destination).await?;
