@@ -8,7 +8,7 @@ source "$(dirname "$0")/lib.sh"
 export LAB_RELEASE=$work/release
 IMAGE=$image "$root/hack/release.sh" "$LAB_RELEASE"
 # The earlier release's manifests get this one's program, which spares a second build.
-IMAGE=$image "$cache/previous/0.2.0/hack/release.sh" "$LAB_RELEASE"
+BERTH_CACHE=$cache IMAGE=$image "$cache/previous/0.2.0/hack/release.sh" "$LAB_RELEASE"
 
 "$root/hack/kind/images.sh"
 create_cluster "${WORKERS:-0}" --image localhost/kind-node:lab
