@@ -84,6 +84,7 @@ else
 endif
 
 release: ## Write the clusterctl repository, the image and the archive of berth to dist; takes IMAGE=name
+	@bash -c "source hack/lib.sh && find_engine"
 	@hack/prepare.sh kubernetes dist
 	@hack/release.sh
 	@hack/package.sh

@@ -86,7 +86,7 @@ fn a_patch_that_cannot_be_previewed_is_named_and_a_bad_variable_is_refused() {
         ("{template: '{{ randNumeric 1 }}Gi'}", "randNumeric"),
     ] {
         let run = berth("plan", CLASS.replace("{variable: worker.memory}", source) + TOPOLOGY);
-        assert!(run.stderr.contains("patch \"worker\" is not applied") && run.stderr.contains(cause), "{run:#?}");
+        assert!(run.stderr.contains("patch \"worker\" is not fully applied") && run.stderr.contains(cause), "{run:#?}");
     }
     let run = berth("plan", CLASS.to_owned() + &TOPOLOGY.replace("8Gi", "8GB"));
     assert!(

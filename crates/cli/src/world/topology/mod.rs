@@ -167,12 +167,11 @@ impl<'a> Expansion<'a> {
         let variables = Variables::of(&self.class, self.cluster, part);
         let is_for_it = |selector: &Value| selector["kind"] == kind && select(&selector["matchResources"]);
         for patch in items(&self.class, "/patches") {
-            match variables.operations(patch, is_for_it) {
-                Ok(operations) => {
-                    json_patch::patch(&mut template, &operations).with_context(|| format!("patch {}", patch["name"]))?
-                }
-                Err(cause) => {
-                    self.warnings.add(format!("patch {} is not applied to {kind} {name}: {cause}", patch["name"]))
+            let label = format!("patch {}", patch["name"]);
+            for operation in variables.operations(patch, is_for_it) {
+                match operation {
+                    Ok(operation) => json_patch::patch(&mut template, &[operation]).context(label.clone())?,
+                    Err(cause) => self.warnings.add(format!("{label} is not fully applied to {kind} {name}: {cause}")),
                 }
             }
         }

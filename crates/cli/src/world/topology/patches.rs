@@ -29,15 +29,21 @@ impl Variables {
         Self(values.into())
     }
 
-    /// What `patch` does to the template that the selectors which pass `is_for_it` mean.
-    pub(super) fn operations(&self, patch: &Value, is_for_it: impl Fn(&Value) -> bool) -> Result<Vec<PatchOperation>> {
-        ensure!(patch.get("external").is_none(), "an extension makes it");
+    /// What `patch` does to the template whose selectors pass `is_for_it`, with an error for each part that is not known.
+    pub(super) fn operations(&self, patch: &Value, is_for_it: impl Fn(&Value) -> bool) -> Vec<Result<PatchOperation>> {
+        if patch.get("external").is_some() {
+            return vec![Err(anyhow!("an extension makes it"))];
+        }
         let definitions = items(patch, "/definitions").iter().filter(|definition| is_for_it(&definition["selector"]));
         let operations: Vec<_> = definitions.flat_map(|definition| items(definition, "/jsonPatches")).collect();
-        if operations.is_empty() || !self.enable(patch)? {
-            return Ok(Vec::new());
+        if operations.is_empty() {
+            return Vec::new();
         }
-        operations.into_iter().map(|operation| self.resolve(operation)).collect()
+        match self.enable(patch) {
+            Ok(true) => operations.into_iter().map(|operation| self.resolve(operation)).collect(),
+            Ok(false) => Vec::new(),
+            Err(cause) => vec![Err(cause)],
+        }
     }
 
     fn enable(&self, patch: &Value) -> Result<bool> {
