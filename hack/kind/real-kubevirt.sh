@@ -6,6 +6,10 @@ set -euo pipefail
 # shellcheck source=hack/kind/lib.sh
 source "$(dirname "$0")/lib.sh"
 
+# A cluster that is kept must not lose its kubeconfig to a run with the stand-in.
+work=$cache/kind/real
+export KUBECONFIG=$work/kubeconfig
+
 kubevirt_version=v1.9.0
 cluster_api_version=$(clusterctl version --output short)
 

@@ -1,6 +1,7 @@
 //! Accounts that are made for Berth, and for those who read from it.
 
 use anyhow::Result;
+use base64::{Engine, prelude::BASE64_STANDARD};
 use berth_lab::{
     Api, Settings,
     manifests::{self, Object},
@@ -71,4 +72,18 @@ scenario!(one_command_makes_a_tenants_account_and_its_secret, "account", |scene|
     })
     .await?;
     assert!(!scene.get("Secret", "infra").await?.list("/metadata/finalizers").is_empty());
+
+    // A Secret made by hand keeps its way to the server, and is left alone if it does not say whose it is.
+    let mut by_hand = scene.kubeconfig()?;
+    by_hand["clusters"][0]["cluster"]["tls-server-name"] = "127.0.0.1".into();
+    let flags = ["--apply", "--secret=by-hand"];
+    for (namespace, status) in [(Value::Null, 2), (json!("account-vms"), 0)] {
+        by_hand["contexts"][0]["context"]["namespace"] = namespace;
+        scene.apply([secret("by-hand", json!({"kubeconfig": by_hand.to_string()}))]).await?;
+        assert_eq!(scene.make_tenant("account-vms", &flags).await?.0, status);
+    }
+    let renewed = BASE64_STANDARD.decode(scene.get("Secret", "by-hand").await?.text("/data/kubeconfig"))?;
+    let renewed: Value = serde_json::from_slice(&renewed)?;
+    assert_eq!(renewed["clusters"][0]["cluster"], by_hand["clusters"][0]["cluster"]);
+    assert_ne!(renewed["users"][0]["user"], by_hand["users"][0]["user"]);
 });

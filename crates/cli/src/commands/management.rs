@@ -12,7 +12,7 @@ use crate::world::live_config;
 pub(super) struct ManagementFlags {
     /// The kubeconfig of the management cluster
     #[arg(long, value_name = "FILE")]
-    kubeconfig: Option<PathBuf>,
+    pub kubeconfig: Option<PathBuf>,
     /// Its context
     #[arg(long)]
     context: Option<String>,

@@ -30,7 +30,7 @@ pub(crate) async fn serve(process: &Arc<Process>, addresses: &Addresses, config:
         serve_plainly(address, probes)?;
     }
     if let Some(address) = addresses.guarded_metrics() {
-        // It has a client of its own, so that strangers' requests cannot delay a reconcile, and a standby may ask.
+        // It has a client of its own, so that its requests take no turn from a reconcile's, and a standby may send them.
         let readers = Arc::new(Readers::new(Server::new(config.clone())?));
         let guarded = metrics.route_layer(middleware::from_fn_with_state(readers, readers::guard));
         let server = axum_server::from_tcp_rustls(listen(address)?, self_signed().await?)?;

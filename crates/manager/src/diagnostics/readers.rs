@@ -20,11 +20,16 @@ use serde_json::json;
 
 /// How long an admitted token is not asked about again, and so how long it outlasts its right.
 const TRUST: Duration = Duration::from_secs(120);
+/// For how long it is still checked ahead of strangers.
+const MEMORY: Duration = Duration::from_secs(3600);
+/// Strangers' tokens are checked this far apart, so that no Pod can flood the API server in Berth's name.
+const STRANGERS_PACE: Duration = Duration::from_millis(100);
 
 pub(super) struct Readers {
     server: Server,
     /// When each was admitted, by a hash of the token.
     admitted: Mutex<HashMap<String, Instant>>,
+    strangers_turn: tokio::sync::Mutex<()>,
 }
 
 enum Verdict {
@@ -55,25 +60,31 @@ pub(super) async fn guard(State(readers): State<Arc<Readers>>, request: Request,
 
 impl Readers {
     pub(super) fn new(server: Server) -> Self {
-        Self { server, admitted: Mutex::default() }
+        Self { server, admitted: Mutex::default(), strangers_turn: Default::default() }
     }
 
     async fn judge(&self, token: &str) -> Result<Verdict, RequestError> {
         let digest = names::hash(token, 64);
-        if self.is_trusted(&digest) {
-            return Ok(Verdict::Admitted);
+        match self.time_since_admission(&digest) {
+            Some(time) if time < TRUST => return Ok(Verdict::Admitted),
+            Some(_) => {}
+            None => {
+                let _turn = self.strangers_turn.lock().await;
+                tokio::time::sleep(STRANGERS_PACE).await;
+            }
         }
         let verdict = self.ask(token).await?;
-        if matches!(verdict, Verdict::Admitted) {
-            self.admitted.lock().insert(digest, Instant::now());
-        }
+        match verdict {
+            Verdict::Admitted => self.admitted.lock().insert(digest, Instant::now()),
+            Verdict::Unknown | Verdict::Forbidden => self.admitted.lock().remove(&digest),
+        };
         Ok(verdict)
     }
 
-    fn is_trusted(&self, digest: &str) -> bool {
+    fn time_since_admission(&self, digest: &str) -> Option<Duration> {
         let mut admitted = self.admitted.lock();
-        admitted.retain(|_, since| since.elapsed() < TRUST);
-        admitted.contains_key(digest)
+        admitted.retain(|_, since| since.elapsed() < MEMORY);
+        admitted.get(digest).map(Instant::elapsed)
     }
 
     async fn ask(&self, token: &str) -> Result<Verdict, RequestError> {

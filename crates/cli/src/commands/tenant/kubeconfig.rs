@@ -2,9 +2,10 @@
 
 use std::net::IpAddr;
 
+use anyhow::{Result, bail};
 use berth_runtime::Tenancy;
 use k8s_openapi::ByteString;
-use kube::Config;
+use kube::{Config, config::Kubeconfig};
 use pem::Pem;
 use serde_json::{Value, json};
 
@@ -13,33 +14,40 @@ use super::account::Token;
 pub(super) struct Destination {
     pub server: String,
     pub namespace: String,
-    trust: Trust,
+    /// The settings of a kubeconfig's cluster beside its URL. With `None`, the cluster's own CA vouches for the server.
+    way: Option<Value>,
 }
 
-/// Who vouches for the server.
-enum Trust {
-    /// Whoever does for the administrator. With no certificates, that is the public authorities.
-    AsAdministrator { certificates: Option<Vec<Vec<u8>>>, server_name: Option<String> },
-    /// The cluster's own CA, for an address that the administrator does not use or does not verify.
-    Cluster,
+/// How a client reaches and trusts its server.
+fn way_of(config: &Config) -> Value {
+    json!({
+        "certificate-authority-data": config.root_cert.as_deref().map(as_pem).map(ByteString),
+        "tls-server-name": config.tls_server_name,
+    })
 }
 
 impl Destination {
     pub(super) fn new(administrator: &Config, server: Option<&str>, namespace: &str) -> Self {
-        let trust = match server.is_some() || administrator.accept_invalid_certs {
-            true => Trust::Cluster,
-            false => Trust::AsAdministrator {
-                certificates: administrator.root_cert.clone(),
-                server_name: administrator.tls_server_name.clone(),
-            },
-        };
+        // The administrator's trust says nothing of another address, and a lack of it is not handed on.
+        let way = (server.is_none() && !administrator.accept_invalid_certs).then(|| way_of(administrator));
         let server = server.map_or_else(|| administrator.cluster_url.to_string(), String::from);
-        Self { server: server.trim_end_matches('/').into(), namespace: namespace.into(), trust }
+        Self { server: server.trim_end_matches('/').into(), namespace: namespace.into(), way }
     }
 
+    /// A kubeconfig that names no namespace may be any tenant's.
     pub(super) fn is_that_of(&self, stored: &Tenancy) -> bool {
         stored.config.cluster_url.to_string().trim_end_matches('/') == self.server
-            && stored.namespace.as_ref().is_none_or(|namespace| *namespace == self.namespace)
+            && stored.namespace.as_ref() == Some(&self.namespace)
+    }
+
+    /// Takes over the cluster's entry from a stored kubeconfig, which someone may have given a proxy or another CA.
+    pub(super) fn keep_way_of(&mut self, stored: &[u8]) -> Result<()> {
+        let file = Kubeconfig::from_yaml(str::from_utf8(stored)?.trim_start_matches('\u{feff}'));
+        let Ok([only]) = file.as_ref().map(|file| &file.clusters[..]) else {
+            bail!("it must name exactly one cluster")
+        };
+        self.way = Some(json!(only.cluster));
+        Ok(())
     }
 
     pub(super) fn is_loopback(&self) -> bool {
@@ -49,19 +57,9 @@ impl Destination {
     }
 
     pub(super) fn kubeconfig(&self, token: &Token) -> Value {
+        let own_authority = || json!({"certificate-authority-data": token.authority.clone().map(ByteString)});
         let mut cluster = json!({"server": self.server});
-        let authority = match &self.trust {
-            Trust::Cluster => token.authority.clone(),
-            Trust::AsAdministrator { certificates, server_name } => {
-                if let Some(name) = server_name {
-                    cluster["tls-server-name"] = json!(name);
-                }
-                certificates.as_deref().map(as_pem)
-            }
-        };
-        if let Some(authority) = authority {
-            cluster["certificate-authority-data"] = json!(ByteString(authority));
-        }
+        json_patch::merge(&mut cluster, &self.way.clone().unwrap_or_else(own_authority));
         json!({
             "apiVersion": "v1",
             "kind": "Config",

@@ -37,7 +37,7 @@ pub(crate) struct Options {
     /// The namespace for the tenant's VMs in the infrastructure cluster
     #[arg(value_parser = namespace)]
     vm_namespace: String,
-    /// An administrator's kubeconfig for the infrastructure cluster
+    /// An administrator's kubeconfig for the infrastructure cluster [default: that of the management cluster]
     #[arg(long, value_name = "FILE", group = "infrastructure")]
     infrastructure_kubeconfig: Option<PathBuf>,
     /// An administrator's context for the infrastructure cluster
@@ -83,11 +83,12 @@ struct Report<'a> {
 
 pub(crate) async fn run(options: &Options) -> Result<Answer> {
     let (home, secret) = options.management.locate(&options.secret).await?;
-    let away = live_config(options.infrastructure_kubeconfig.as_deref(), options.infrastructure_context.clone(), "");
+    let file = options.infrastructure_kubeconfig.as_ref().or(options.management.kubeconfig.as_ref());
+    let away = live_config(file.map(PathBuf::as_path), options.infrastructure_context.clone(), "");
     let away = away.await.context("the infrastructure cluster")?;
-    let destination = Destination::new(&away, options.server.as_deref(), &options.vm_namespace);
+    let mut destination = Destination::new(&away, options.server.as_deref(), &options.vm_namespace);
     let management = Server::new(home)?;
-    check_secret(&management, &secret, &destination).await?;
+    follow_secret(&management, &secret, &mut destination).await?;
     if destination.is_loopback() {
         terminal::warn(&format!("a Pod cannot reach {}; give the manager's way with --server", destination.server));
     }
@@ -107,8 +108,8 @@ pub(crate) async fn run(options: &Options) -> Result<Answer> {
     Ok(Answer::AllIsWell)
 }
 
-/// Clusters may depend on a Secret that exists, so it may get new credentials and no new destination.
-async fn check_secret(management: &Server, key: &ObjectKey, destination: &Destination) -> Result<()> {
+/// Clusters may depend on a Secret that exists, so it gets a new token and nothing else.
+async fn follow_secret(management: &Server, key: &ObjectKey, destination: &mut Destination) -> Result<()> {
     let Some(secret) = management.get::<Secret>(&key.namespace, &key.name).await? else {
         // Whoever may store a Secret need not be allowed to read its namespace.
         let is_missing = matches!(management.get::<Namespace>("", &key.namespace).await, Ok(None));
@@ -119,14 +120,15 @@ async fn check_secret(management: &Server, key: &ObjectKey, destination: &Destin
         );
         return Ok(());
     };
-    let stored = Tenancy::of_secret(|key| Some(&secret.data.as_ref()?.get(key)?.0)).await;
+    let bytes = secret.data.unwrap_or_default().remove("kubeconfig").unwrap_or_default().0;
+    let stored = Tenancy::parse(&bytes).await;
     ensure!(
         stored.is_ok_and(|stored| destination.is_that_of(&stored)),
-        "Secret {key} exists, and does not lead to namespace {} of {}; name another with --secret",
+        "Secret {key} exists, and has no kubeconfig for namespace {} of {}; name another with --secret",
         destination.namespace,
         destination.server
     );
-    Ok(())
+    destination.keep_way_of(&bytes).with_context(|| format!("the kubeconfig in Secret {key}"))
 }
 
 async fn try_out(kubeconfig: &str, namespace: &str) -> Result<()> {
