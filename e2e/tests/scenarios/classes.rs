@@ -160,7 +160,7 @@ scenario!(each_variable_reaches_its_template_and_a_pool_can_override_it, "variab
     scene.retire(&scene.id).await?;
 });
 
-scenario!(the_class_for_kamaji_has_the_same_variables_and_no_service, "hosted", |scene| {
+scenario!(the_class_for_kamaji_has_the_same_variables_and_no_service, "kamaji-class", |scene| {
     let own = json!({"dataStore": "etcd-b", "serviceType": "ClusterIP"});
     let infrastructure = every_override_arrives(scene, "berth-kamaji", own).await?;
     assert_eq!(infrastructure["controlPlaneService"]["type"], "None");
