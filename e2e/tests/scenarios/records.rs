@@ -216,6 +216,9 @@ async fn guard_groups(scene: &Scene, expression: &str) -> Result<()> {
 }
 
 scenario!(a_group_that_cannot_be_written_says_so_and_holds_up_only_what_needs_it, "unwritten", |scene| {
+    // Not even the note that the old pool's zone is in use gets through.
+    guard_groups(scene, "!has(object.spec.pools) || object.spec.pools.all(pool, !has(pool.inUse) || !pool.inUse)")
+        .await?;
     scene.hosts(&[("east", 64)]).await?;
     scene.cluster(json!({})).await?;
     scene.pool("unwritten-old", 1, json!({})).await?;

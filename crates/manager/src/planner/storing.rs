@@ -54,7 +54,8 @@ pub(super) async fn store(
     if let Err(error) = record(handles, cluster, &pools, policy, &mut stored.group).await {
         // After a conflict, even a record that looks unchanged may be out of date.
         let why = failure(&error);
-        let is_unchanged = |pool: &PoolOutcome| pool.record.as_ref().is_none_or(|record| old_records.contains(record));
+        let is_unchanged =
+            |pool: &PoolOutcome| pool.record.as_ref().is_none_or(|record| is_stored(record, old_records));
         for pool in pools.extract_if(.., |pool| why.is_none() || !is_unchanged(pool)) {
             let machines = pool.places.iter().filter(|place| place.is_new).filter_map(|place| place.machine.as_ref());
             stored.unstored.extend(machines.filter_map(|(member, _)| Some((key_of(&*member.machine), why.clone()?))));
@@ -78,6 +79,12 @@ pub(super) async fn store(
     stored.errors.extend(members::keep(handles, region, cluster).await.err());
     stored.errors.extend(templates::publish(handles, cluster).await.err());
     stored
+}
+
+/// Whether the records have all of this one that a new machine depends on. That a zone is in use only follows from
+/// machines that have run there, so it can be written later.
+fn is_stored(record: &PoolDecision, records: &[PoolDecision]) -> bool {
+    records.iter().any(|old| *old == PoolDecision { is_in_use: old.is_in_use, ..record.clone() })
 }
 
 /// The status may have been written since the plan was made. That is no reason for a conflict.
