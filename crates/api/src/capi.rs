@@ -138,6 +138,8 @@ pub struct Bootstrap {
 pub struct MachineStatus {
     /// Cluster API has found its Node.
     pub has_node: bool,
+    /// That Node's name, which is empty until then.
+    pub node_name: String,
     /// A rollout will replace it.
     pub is_outdated: bool,
     /// Cluster API says that it is not, or not yet, of use.
@@ -157,7 +159,7 @@ pub struct MachineStatus {
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct RawMachineStatus {
-    node_ref: Option<serde::de::IgnoredAny>,
+    node_ref: Option<Reference>,
     conditions: Vec<Condition>,
 }
 
@@ -182,6 +184,7 @@ impl From<RawMachineStatus> for MachineStatus {
         Self {
             drain_wait: raw.conditions.iter().find(is_of_drain).map(|condition| condition.message.clone()),
             has_node: raw.node_ref.is_some(),
+            node_name: raw.node_ref.as_ref().map(|node| node.name.clone()).unwrap_or_default(),
             is_node_ready: has("NodeReady", "True"),
             is_node_silent: raw.node_ref.is_some() && has("NodeReady", "Unknown"),
             has_failed_check: is_false("HealthCheckSucceeded"),

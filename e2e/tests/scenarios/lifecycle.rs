@@ -68,6 +68,40 @@ scenario!(l6_a_naming_template_that_collides_overwrites_nothing, "l6", |scene| {
     scene.available(1).await?;
 });
 
+scenario!(
+    /// Cluster API deletes a Machine's Node last of all, and by its name.
+    a_vm_name_is_not_used_again_while_its_node_is_yet_to_be_deleted,
+    "namesake",
+    |scene| {
+        scene.hosts(&[("east", 64)]).await?;
+        scene.cluster(json!({})).await?;
+        let naming = json!({"naming": {"template": "{{ .cluster.name }}-{{ trunc 3 .machine.name }}"}});
+        scene.lone_machine("web-old", naming.clone()).await?;
+        scene.available(1).await?;
+        scene.lone_machine("web-new", naming).await?;
+        scene.says("BerthMachine", "Ready", "VMNameTaken").await?;
+
+        let pause = async |value: Option<&str>| {
+            let patch = json!({"metadata": {"annotations": {"cluster.x-k8s.io/paused": value}}});
+            scene.api.patch("Machine", "namesake/web-old", patch).await
+        };
+        pause(Some("")).await?;
+        scene.says("Machine", "Paused", "Paused").await?;
+        scene.api.delete("Machine", "namesake/web-old").await?;
+        scene.api.delete("BerthMachine", "namesake/web-old").await?;
+        settles("the new machine to wait for the Node", true, async || {
+            let machine = scene.get("BerthMachine", "web-new").await?;
+            assert_ne!(machine.condition("Ready")["reason"], "Ready", "it has taken the name of a Node that will be deleted");
+            Ok(machine.condition("Ready").text("/message").contains("Node of Machine web-old"))
+        })
+        .await?;
+
+        pause(None).await?;
+        scene.are_gone(&["web-old".into()]).await?;
+        scene.available(1).await?;
+    }
+);
+
 scenario!(l9_a_deleted_vm_is_reported_and_not_made_again, "l9", |scene| {
     scene.hosts(&[("east", 64)]).await?;
     scene.cluster(json!({})).await?;

@@ -195,8 +195,12 @@ impl Scene {
 
     /// Waits until Cluster API has exactly `count` Machines, all available.
     pub(crate) async fn available(&self, count: usize) -> Result<()> {
-        settles("available Machines", vec![true; count], async || {
-            Ok(self.all("Machine").await?.iter().map(|machine| machine.is("Available")).collect::<Vec<_>>())
+        settles("available Machines", vec!["Available"; count], async || {
+            let state = |machine: &Value| match machine.is("Available") {
+                true => "Available".to_owned(),
+                false => format!("{}: {}", machine.name(), machine.condition("Available").text("/message")),
+            };
+            Ok(self.all("Machine").await?.iter().map(state).collect::<Vec<_>>())
         })
         .await
     }

@@ -2,7 +2,7 @@
 
 use std::{borrow::Cow, collections::HashMap, sync::Arc};
 
-use berth_api::{BerthMachine, Finding, Reason, names};
+use berth_api::{BerthMachine, Finding, Reason, capi::Machine, names};
 use berth_model::{ObjectKey, key_of, name_of, namespace_of};
 
 use crate::{
@@ -38,12 +38,14 @@ pub(crate) struct VmNames<'a> {
     clusters: &'a [VmHomes],
     /// Read at the first claim, since most runs have none.
     holders: Option<Holders<'a>>,
+    /// By Cluster: the Machines that are being deleted.
+    leavers: HashMap<ObjectKey, Vec<&'a Machine>>,
 }
 
 impl<'a> VmNames<'a> {
     /// `clusters` must be all whose names could collide with one that is claimed.
     pub(crate) fn new(management: &'a Management, clusters: &'a [VmHomes]) -> Self {
-        Self { management, clusters, holders: None }
+        Self { management, clusters, holders: None, leavers: HashMap::new() }
     }
 
     /// Gives a machine its VM name, unless an earlier machine has it.
@@ -55,13 +57,29 @@ impl<'a> VmNames<'a> {
             name = names::vm_name_apart(&name, &names::machine_id(tenant.namespace(), name_of(&*member.machine)));
         }
         let holder = key_of(&**holder_of(&name).map_or(&member.machine, |holder| &**holder));
-        if holder == key_of(&*member.machine) {
-            holders.extend(keys_of(tenant, name.clone().into()).map(|key| (key, Cow::Owned(member.machine.clone()))));
-            return Ok(name);
+        if holder != key_of(&*member.machine) {
+            return Err(Reason::VMNameTaken.because(format!(
+                "the VM name {name} is taken by BerthMachine {holder}; make naming.template give each machine its own"
+            )));
         }
-        Err(Reason::VMNameTaken.because(format!(
-            "the VM name {name} is taken by BerthMachine {holder}; make naming.template give each machine its own"
-        )))
+        holders.extend(keys_of(tenant, name.clone().into()).map(|key| (key, Cow::Owned(member.machine.clone()))));
+        match self.leaver_with_node(tenant, &name).filter(|leaver| name_of(*leaver) != name_of(&*member.owner)) {
+            Some(leaver) => Err(Reason::VMNameTaken.because(format!(
+                "the VM name {name} is that of the Node of Machine {}, which Cluster API has yet to delete",
+                name_of(leaver)
+            ))),
+            None => Ok(name),
+        }
+    }
+
+    /// Cluster API deletes a Node by its name, after the BerthMachine has gone. A new guest of that name would lose its own.
+    fn leaver_with_node(&mut self, tenant: &Tenant, hostname: &str) -> Option<&'a Machine> {
+        let machines = &self.management.machines;
+        let leavers = self.leavers.entry(key_of(&*tenant.cluster)).or_insert_with_key(|cluster| {
+            let all = machines.of_cluster(cluster).map(Arc::as_ref);
+            all.filter(|machine| machine.metadata.deletion_timestamp.is_some()).collect()
+        });
+        leavers.iter().copied().find(|leaver| leaver.status.node_name.split('.').next() == Some(hostname))
     }
 }
 
