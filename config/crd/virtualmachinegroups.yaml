@@ -85,9 +85,9 @@ spec:
                       type: string
                     refusedZones:
                       description: >-
-                        Zones in which VM Operator could not place the pool's first VMs. They are tried
-                        again once the pool runs whole, or has waited for `--zone-retry-interval`, or
-                        you remove them.
+                        Zones in which the platform has refused the pool's first VMs. They are tried
+                        again once the pool runs whole, or has waited for `--zone-retry-interval`, or you
+                        remove them.
                       items:
                         maxLength: 63
                         minLength: 1

@@ -5,10 +5,13 @@ metadata:
   name: berth-host-inventory
 rules:
   - apiGroups: [""]
-    resources: [nodes, persistentvolumes, pods]
+    resources: [namespaces, nodes, persistentvolumes, pods]
     verbs: [list, watch]
   - apiGroups: [storage.k8s.io]
-    resources: [storageclasses]
+    resources: [csidrivers, csistoragecapacities, storageclasses]
+    verbs: [list, watch]
+  - apiGroups: [scheduling.k8s.io]
+    resources: [priorityclasses]
     verbs: [list, watch]
   - apiGroups: [kubevirt.io]
     resources: [kubevirts]

@@ -32,6 +32,9 @@ rules:
   - apiGroups: [""]
     resources: [persistentvolumeclaims]
     verbs: [get, list, watch]
+  - apiGroups: [""]
+    resources: [limitranges, resourcequotas]
+    verbs: [list, watch]
   # Its uid tells this cluster from any other.
   - apiGroups: [""]
     resources: [serviceaccounts]

@@ -43,6 +43,9 @@ rules:
   - apiGroups: [ipam.cluster.x-k8s.io]
     resources: [ipaddresses]
     verbs: [get, patch]
+  - apiGroups: [ipam.cluster.x-k8s.io]
+    resources: [globalinclusterippools, inclusterippools]
+    verbs: [list, watch]
   # A claim's reference to its machine has blockOwnerDeletion, as the IPAM contract asks.
   - apiGroups: [infrastructure.cluster.x-k8s.io]
     resources: [berthmachines/finalizers]

@@ -20,7 +20,7 @@ use crate::manifests::{Object, difference};
 
 /// The kinds that the lab reads by name. A star marks those that have no namespace, and a suffix VM Operator's
 /// namesakes.
-const KINDS: [(&str, &str); 22] = [
+const KINDS: [(&str, &str); 23] = [
     ("apiregistration.k8s.io/v1", "*APIService"),
     ("coordination.k8s.io/v1", "Lease"),
     ("topology.tanzu.vmware.com/v1alpha1", "Zone *AvailabilityZone"),
@@ -31,7 +31,7 @@ const KINDS: [(&str, &str); 22] = [
     ),
     (
         "v1",
-        "ConfigMap Event *Namespace *Node *PersistentVolume PersistentVolumeClaim Pod Secret Service ServiceAccount",
+        "ConfigMap Event *Namespace *Node *PersistentVolume PersistentVolumeClaim Pod ResourceQuota Secret Service ServiceAccount",
     ),
     ("apps/v1", "Deployment"),
     ("apiextensions.k8s.io/v1", "*CustomResourceDefinition"),
@@ -42,7 +42,8 @@ const KINDS: [(&str, &str); 22] = [
     ),
     ("rbac.authorization.k8s.io/v1", "*ClusterRole *ClusterRoleBinding Role RoleBinding"),
     ("policy/v1", "PodDisruptionBudget"),
-    ("storage.k8s.io/v1", "*StorageClass *VolumeAttachment"),
+    ("storage.k8s.io/v1", "*CSIDriver *StorageClass *VolumeAttachment"),
+    ("scheduling.k8s.io/v1", "*PriorityClass"),
     ("cluster.x-k8s.io/v1beta2", "Cluster ClusterClass Machine MachineDeployment MachineHealthCheck MachineSet"),
     ("controlplane.cluster.x-k8s.io/v1beta2", "KubeadmControlPlane LabControlPlane"),
     ("controlplane.cluster.x-k8s.io/v1alpha2", "KamajiControlPlane"),

@@ -256,3 +256,23 @@ pub fn vlan(resource: Option<&str>) -> Value {
 pub fn on_vlan(pools: impl IntoIterator<Item = Value>) -> Value {
     json!({"networks": [{"name": "default", "multus": "vlan", "addressesFromPools": Value::from_iter(pools)}]})
 }
+
+pub fn quota(hard: Value) -> Value {
+    object("v1", "ResourceQuota", "tenant", json!({"spec": {"hard": hard}}))
+}
+
+pub fn priority_class(name: &str, value: i32) -> Value {
+    object("scheduling.k8s.io/v1", "PriorityClass", name, json!({"value": value}))
+}
+
+/// A machine with these fields in its instance's spec.
+pub fn with_instance(spec: Value) -> Value {
+    json!({"kubevirt": {"virtualMachineTemplate": {"spec": {"template": {"spec": spec}}}}})
+}
+
+/// A Pod that keeps every VM of its namespace off its host, which Berth does not plan by.
+pub fn repelling(name: &str, node: &str) -> Value {
+    let term = json!({"labelSelector": {"matchLabels": {"kubevirt.io": "virt-launcher"}}, "topologyKey": HOSTNAME});
+    let affinity = json!({"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}});
+    merged(load(name, node, "1Mi"), json!({"spec": {"affinity": affinity}}))
+}

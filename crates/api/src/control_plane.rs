@@ -125,9 +125,39 @@ impl From<WrittenSpec> for ControlPlaneSpec {
     }
 }
 
+/// Settings of kubeadm for which no machine is replaced. Either v1beta2 has dropped them, or its controller does not compare them.
+const IGNORED_SETTINGS: [&str; 17] = [
+    "/clusterConfiguration/apiServer/timeoutForControlPlane",
+    "/clusterConfiguration/apiVersion",
+    "/clusterConfiguration/clusterName",
+    "/clusterConfiguration/controlPlaneEndpoint",
+    "/clusterConfiguration/dns",
+    "/clusterConfiguration/kind",
+    "/clusterConfiguration/kubernetesVersion",
+    "/clusterConfiguration/networking",
+    "/initConfiguration/apiVersion",
+    "/initConfiguration/kind",
+    "/initConfiguration/timeouts/controlPlaneComponentHealthCheckSeconds",
+    "/joinConfiguration/apiVersion",
+    "/joinConfiguration/discovery",
+    "/joinConfiguration/kind",
+    "/joinConfiguration/timeouts/controlPlaneComponentHealthCheckSeconds",
+    "/joinConfiguration/timeouts/tlsBootstrapSeconds",
+    "/useExperimentalRetryJoin",
+];
+
+/// A hash of each setting of a bootstrap configuration, the same in either version of Cluster API.
+pub fn settings_of(config: &Value) -> BTreeSet<String> {
+    let mut settings = BTreeSet::new();
+    add_settings("", config, &mut settings);
+    settings
+}
+
 /// What is empty or the default counts as absent, and flags count the same as a map and as a list of names and values.
 fn add_settings(path: &str, value: &Value, settings: &mut BTreeSet<String>) {
     match value {
+        _ if IGNORED_SETTINGS.contains(&path) => {}
+        Value::String(text) if path.ends_with("/nodeRegistration/imagePullPolicy") && text == "IfNotPresent" => {}
         Value::Object(fields) => {
             fields.iter().for_each(|(key, field)| add_settings(&format!("{path}/{key}"), field, settings));
         }
@@ -143,5 +173,25 @@ fn add_settings(path: &str, value: &Value, settings: &mut BTreeSet<String>) {
         Value::String(text) if text.is_empty() || (path, text.as_str()) == ("/format", "cloud-config") => {}
         Value::String(text) => _ = settings.insert(names::hash(&format!("{path}={text}"), 16)),
         other => _ = settings.insert(names::hash(&format!("{path}={other}"), 16)),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_field_that_v1beta2_has_dropped_is_no_setting() {
+        let flags = json!({"extraArgs": [{"name": "v", "value": "2"}]});
+        let served = settings_of(&json!({"clusterConfiguration": {"apiServer": flags}}));
+        let older = |level: &str| {
+            let api_server = json!({"extraArgs": {"v": level}, "timeoutForControlPlane": "4m"});
+            let cluster =
+                json!({"apiServer": api_server, "networking": {"podSubnet": "192.0.2.0/24"}, "clusterName": "oak"});
+            settings_of(&json!({"clusterConfiguration": cluster, "useExperimentalRetryJoin": true}))
+        };
+        assert_eq!([older("2") == served, older("3") == served], [true, false]);
     }
 }

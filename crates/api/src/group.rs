@@ -84,7 +84,7 @@ pub struct PoolDecision {
     #[schemars(length(min = 1, max = 63), regex(pattern = LABEL_VALUE))]
     pub cpu_model: Option<String>,
 
-    /// Zones in which VM Operator could not place the pool's first VMs. They are tried again once the pool
+    /// Zones in which the platform has refused the pool's first VMs. They are tried again once the pool
     /// runs whole, or has waited for `--zone-retry-interval`, or you remove them.
     #[serde(default, rename = "refusedZones", skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 100), inner(length(min = 1, max = 63), regex(pattern = LABEL_VALUE)))]

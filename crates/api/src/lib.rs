@@ -11,11 +11,13 @@
 
 #![allow(unreachable_pub, reason = "kube's schema derive declares public types inside functions")]
 
+mod address_pool;
 pub mod capi;
 pub mod capk;
 mod cluster;
 pub mod control_plane;
 mod definitions;
+mod documented;
 mod group;
 pub mod ipam;
 pub mod keys;
@@ -34,7 +36,9 @@ mod site;
 mod site_records;
 mod spelling;
 mod vm_operator;
+mod warning;
 
+pub use address_pool::{GlobalInClusterIPPool, InClusterIPPool, PoolSize, PoolUse};
 pub use cluster::*;
 pub use definitions::crds;
 pub use group::*;
@@ -53,3 +57,4 @@ pub use site::SiteName;
 pub use site_records::{Contact, SiteRecord, SiteRecords};
 pub use spelling::did_you_mean;
 pub use vm_operator::{NetworkReference, VmOperatorClusterOptions, VmOperatorOptions, ZoneChoice};
+pub use warning::{Warning, WarningCode};

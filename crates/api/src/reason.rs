@@ -1,28 +1,6 @@
 //! The types and reasons of conditions. Both are API. `docs/conditions.md` is generated from this file.
 
-use std::fmt;
-
-macro_rules! documented {
-    ($(#[$outer:meta])* $name:ident { $($(#[doc = $doc:literal])+ $variant:ident,)+ }) => {
-        $(#[$outer])*
-        #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize)]
-        #[non_exhaustive]
-        pub enum $name {
-            $($(#[doc = $doc])+ $variant,)+
-        }
-
-        impl $name {
-            /// Every one, with its documentation.
-            pub const ALL: &[(Self, &str)] = &[$((Self::$variant, concat!($($doc),+)),)+];
-        }
-
-        impl fmt::Display for $name {
-            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                fmt::Debug::fmt(self, f)
-            }
-        }
-    };
-}
+use crate::documented::documented;
 
 documented! {
     /// What a condition is about.
@@ -142,11 +120,11 @@ documented! {
         RequestFailed,
         /// The spec passed admission but cannot be used. Make a new template with the field in the message corrected.
         InvalidSpec,
-        /// A template, instancetype, class or pool that the spec names does not exist. Create it, or correct the name.
+        /// A template, instancetype, storage class, PriorityClass or pool that the spec names does not exist. Create it, or correct the name.
         ReferenceNotFound,
         /// A claim does not exist, or must be bound before a VM can be scheduled. Create it, or check its provisioner.
         ClaimNotReady,
-        /// Another machine holds a claim that is not ReadWriteMany. Use one replica, and roll it with `maxSurge: 0`.
+        /// Another machine holds a claim that is neither ReadWriteMany nor mounted as ReadOnlyMany. Use one replica, and roll it with `maxSurge: 0`.
         ClaimInUse,
         /// No eligible host has the machine's architecture. Add one, or change the architecture.
         NoHostOfArchitecture,
@@ -167,6 +145,13 @@ documented! {
         SpreadUnsatisfiable,
         /// No eligible host has a free volume that fits, and the class cannot provision one there. Add volumes.
         NoFreeVolume,
+        /// The driver of a disk's storage class reports too little capacity for each eligible host. Free some, or add storage.
+        InsufficientStorage,
+        /// A ResourceQuota has too little left for the machine, or for the second Pod that a migration needs. Raise the quota
+        /// in the message; Berth then goes on by itself.
+        QuotaExceeded,
+        /// A LimitRange of the VM's namespace would refuse its Pod or a disk. Change the LimitRange, or the machine's size.
+        RefusedByLimitRange,
         /// `sameZoneAs` or `apartFrom` cannot hold. Change the rule, or add a zone.
         ZoneConflict,
         /// The search found no way, and no proof that there is none. Add room, or give some pools a
@@ -208,7 +193,8 @@ documented! {
         ZoneChanged,
         /// An event: DRS has chosen no zone within `--drs-timeout`, so Berth chooses. VM Operator's log has the cause.
         PlacementTimedOut,
-        /// The scheduler or DRS refuses the VM, by a rule that Berth does not see. The message is the scheduler's.
+        /// The scheduler or DRS refuses the VM, by a rule that Berth does not see. The message is the scheduler's. A pool that
+        /// has never run tries another zone.
         VMUnschedulable,
         /// The platform cannot start the VM, pull its image or make a disk. The message is its own. An instance that fails
         /// before its guest runs is tried five times, and then Berth asks for the Machine's remediation.

@@ -2,7 +2,7 @@
 
 use std::{fmt::Write, fs, path::Path};
 
-use berth_api::{ConditionType, Reason, crds};
+use berth_api::{ConditionType, Reason, WarningCode, crds};
 use serde_json::Value;
 
 const NOTICE: &str = "Generated from crates/api by `make generate`. Do not edit.";
@@ -95,5 +95,8 @@ fn the_table_of_conditions_is_current() {
     page += "\n## Reasons\n\nThe same words appear in events, in a group's `status.pools` and in `berth plan`.\n\n";
     page += "| Reason | What it means, and what to do |\n|---|---|\n";
     Reason::ALL.iter().for_each(|(name, text)| writeln!(page, "| `{name}` |{text} |").unwrap());
+    page += "\n## Warnings\n\nThe command line ends each warning with its code. `berth plan --strict --allow CODE` lets it pass.\n\n";
+    page += "| Code | What it means |\n|---|---|\n";
+    WarningCode::ALL.iter().for_each(|(name, text)| writeln!(page, "| `{name}` |{text} |").unwrap());
     assert_current("docs/conditions.md", &page);
 }

@@ -2,12 +2,14 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use berth_api::{Quantity, Rounding, keys, partial_resource};
+use berth_api::{LabelSelector, Quantity, Rounding, keys, partial_resource};
 use berth_model::{Cached, Outage, Scope, Store, name_of};
 use berth_placement::{Host, Labels, Resources, SiteId, Taint};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::ResourceExt;
 use serde::Deserialize;
+
+use crate::priorities::{PriorityClass, priority_of};
 
 /// The label by which a Pod names the migration that it is the target of.
 pub(crate) const MIGRATION_UID: &str = "kubevirt.io/migrationJobUID";
@@ -111,6 +113,31 @@ impl From<RawNodeStatus> for NodeStatus {
     }
 }
 
+/// The annotations by which a namespace holds its Pods to some hosts, in Kubernetes and in OpenShift.
+const NAMESPACE_SELECTORS: [&str; 2] = ["scheduler.alpha.kubernetes.io/node-selector", "openshift.io/node-selector"];
+
+partial_resource! {
+    pub(crate) struct Namespace("", "v1", "namespaces", ClusterResourceScope) {}
+}
+
+impl Cached for Namespace {
+    fn trim(&mut self) {
+        self.annotations_mut().retain(|key, _| NAMESPACE_SELECTORS.contains(&key.as_str()));
+    }
+}
+
+impl Namespace {
+    /// The labels that a host must have for its Pods.
+    pub(crate) fn node_selector(&self) -> Labels {
+        let pairs = self
+            .annotations()
+            .values()
+            .flat_map(|selector| selector.split(','))
+            .filter_map(|pair| pair.split_once('='));
+        pairs.map(|(key, value)| (key.trim().into(), value.trim().into())).collect()
+    }
+}
+
 partial_resource! {
     pub(crate) struct Pod("", "v1", "pods", NamespaceResourceScope) {
         spec: PodSpec,
@@ -180,7 +207,41 @@ impl From<RawPodStatus> for PodStatus {
 #[serde(from = "RawPodSpec")]
 pub(crate) struct PodSpec {
     host: String,
-    request: Resources,
+    pub request: Resources,
+    /// Of CPU and of memory.
+    limits: [i64; 2],
+    /// `None` in a manifest, which has only the class.
+    priority: Option<i32>,
+    pub priority_class: Box<str>,
+    /// The terms of its required anti-affinity.
+    pub repels: Box<[PodTerm]>,
+}
+
+impl PodSpec {
+    pub(crate) fn limit(&self) -> Resources {
+        ["cpu", "memory"].into_iter().zip(self.limits).collect()
+    }
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct PodTerm {
+    pub label_selector: Option<LabelSelector>,
+    pub namespaces: Vec<String>,
+    pub namespace_selector: Option<LabelSelector>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct PodAffinities {
+    pod_anti_affinity: PodAffinity,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct PodAffinity {
+    #[serde(rename = "requiredDuringSchedulingIgnoredDuringExecution")]
+    required: Vec<PodTerm>,
 }
 
 #[derive(Default, Deserialize)]
@@ -191,6 +252,9 @@ struct RawPodSpec {
     init_containers: Vec<Container>,
     overhead: Amounts,
     resources: Requirements,
+    priority: Option<i32>,
+    priority_class_name: String,
+    affinity: PodAffinities,
 }
 
 #[derive(Default, Deserialize)]
@@ -232,25 +296,58 @@ impl From<RawPodSpec> for PodSpec {
         request.raise_to(&resources(&raw.resources.requests, Rounding::Up));
         request.add_all(&resources(&raw.overhead, Rounding::Up));
         request.add("pods", 1);
-        Self { host: raw.node_name, request }
+        let lasting =
+            || raw.containers.iter().chain(raw.init_containers.iter().filter(|one| one.restart_policy == "Always"));
+        let limit = |name: &str| {
+            let amounts =
+                lasting().filter_map(|container| container.resources.limits.get(name)?.of(name, Rounding::Up).ok());
+            amounts.fold(0, i64::saturating_add)
+        };
+        Self {
+            limits: ["cpu", "memory"].map(limit),
+            host: raw.node_name,
+            request,
+            priority: raw.priority,
+            priority_class: raw.priority_class_name.into(),
+            repels: raw.affinity.pod_anti_affinity.required.into(),
+        }
     }
 }
 
-pub(crate) fn hosts(site: &SiteId, nodes: &Store<Node>, pods: Option<&Store<Pod>>) -> Vec<Host> {
-    let mut used: BTreeMap<&str, Resources> = BTreeMap::new();
+pub(crate) fn hosts(
+    site: &SiteId,
+    nodes: &Store<Node>,
+    pods: Option<&Store<Pod>>,
+    classes: Option<&Store<PriorityClass>>,
+) -> Vec<Host> {
+    let mut by_host: BTreeMap<&str, BTreeMap<i32, Resources>> = BTreeMap::new();
     for pod in pods.iter().flat_map(|pods| pods.iter()) {
-        if let Some(host) = pod.host() {
-            used.entry(host).or_default().add_all(&pod.spec.request);
-        }
+        let Some(host) = pod.host() else { continue };
+        // One whose class is unknown is taken to outrank everything.
+        let by_class =
+            || priority_of(classes, &pod.spec.priority_class).map_or(i32::MAX, |(_, priority)| priority.value);
+        by_host
+            .entry(host)
+            .or_default()
+            .entry(pod.spec.priority.unwrap_or_else(by_class))
+            .or_default()
+            .add_all(&pod.spec.request);
     }
-    let host = |node: &Arc<Node>| Host {
-        id: site.host(name_of(&**node)),
-        labels: node.labels.clone(),
-        taints: node.spec.taints.clone(),
-        cordoned: node.spec.unschedulable,
-        down: node.status.down,
-        allocatable: node.status.allocatable.clone(),
-        used: used.remove(name_of(&**node)).unwrap_or_default(),
+    let host = |node: &Arc<Node>| {
+        let used_by_priority = by_host.remove(name_of(&**node)).unwrap_or_default();
+        let mut parts = used_by_priority.values();
+        let mut used = parts.next().cloned().unwrap_or_default();
+        parts.for_each(|part| used.add_all(part));
+        Host {
+            id: site.host(name_of(&**node)),
+            labels: node.labels.clone(),
+            taints: node.spec.taints.clone(),
+            cordoned: node.spec.unschedulable,
+            down: node.status.down,
+            allocatable: node.status.allocatable.clone(),
+            used,
+            used_by_priority,
+        }
     };
     nodes.iter().map(host).collect()
 }

@@ -172,6 +172,13 @@ fn all_else_that_kubevirt_adds_is_counted() {
         ),
         ("passt", domain(json!({"devices": {"interfaces": [{"passtBinding": {}}]}})), vec![], "memory", 250 << 20),
         ("hooks", hooked, vec![configured(hooks)], "cpu", 100),
+        (
+            "the Pod of hotplugged disks",
+            json!({"template": {"spec": {"volumes": [{"name": "a", "dataVolume": {"name": "a", "hotpluggable": true}}]}}}),
+            vec![],
+            "pods",
+            1,
+        ),
         ("a shared file system", shares, vec![], "cpu", 10),
         (
             "a network's device",
@@ -232,4 +239,11 @@ fn a_gpu_among_the_host_devices_is_the_guests_and_keeps_it_from_a_cpu_model() {
     let with_cards = needs(&domain(json!({"devices": {"hostDevices": cards}})), &[]);
     assert_eq!((with_cards.guest.get("nvidia.com/gpu"), with_cards.guest.get("example.com/gpu")), (1, 0));
     assert_eq!((with_cards.takes_cpu_model, needs(&json!({}), &[]).takes_cpu_model), (false, true));
+}
+
+#[test]
+fn a_cards_audio_function_is_no_second_gpu() {
+    let functions = ["nvidia.com/TU104_VIDEO", "nvidia.com/TU104_HD_AUDIO"].map(|name| json!({"deviceName": name}));
+    let card = needs(&domain(json!({"devices": {"gpus": functions}})), &[]);
+    assert_eq!((card.guest.get("nvidia.com/gpu"), card.shape.request.get("nvidia.com/TU104_HD_AUDIO")), (1, 1));
 }

@@ -80,8 +80,8 @@ struct Reading<Options: clap::Args> {
 }
 
 impl<Options: clap::Args> Reading<Options> {
-    async fn then(self, command: impl FnOnce(&World, &Options) -> Result<Answer>) -> Result<Answer> {
-        command(&World::load(&self.selection).await?, &self.options)
+    async fn then(self, command: impl AsyncFnOnce(&World, &Options) -> Result<Answer>) -> Result<Answer> {
+        command(&World::load(&self.selection).await?, &self.options).await
     }
 }
 
@@ -90,8 +90,8 @@ async fn main() -> ExitCode {
     let answer = match Arguments::parse().command {
         Command::Plan(reading) => plan::run(&reading.selection, &reading.options).await,
         Command::Explain(reading) => reading.then(explain::run).await,
-        Command::Render(reading) => reading.then(render::run).await,
-        Command::Status(reading) => reading.then(status::run).await,
+        Command::Render(reading) => reading.then(async |world, options| render::run(world, options)).await,
+        Command::Status(reading) => reading.then(async |world, options| status::run(world, options)).await,
         Command::Capacity(reading) => reading.then(capacity::run).await,
         Command::WhatIf(reading) => reading.then(what_if::run).await,
         Command::Rebalance(reading) => {

@@ -2,6 +2,7 @@
 
 use std::{
     cell::RefCell,
+    collections::BTreeSet,
     io::{self, Write},
     sync::LazyLock,
     time::Duration,
@@ -9,6 +10,7 @@ use std::{
 
 use anstyle::{AnsiColor, Style};
 use anyhow::{Context, Result};
+use berth_api::{Warning, WarningCode};
 use berth_manifest::printable;
 use indicatif::{MultiProgress, ProgressBar, ProgressFinish};
 use serde::Serialize;
@@ -111,18 +113,22 @@ pub(crate) fn announce(message: &str) {
 
 /// What was not checked or counted. Each is told once on stderr, and kept for the report.
 #[derive(Default)]
-pub(crate) struct Warnings(RefCell<Vec<String>>);
+pub(crate) struct Warnings(RefCell<Vec<Warning>>);
 
 impl Warnings {
-    pub(crate) fn add(&self, message: String) {
-        if !self.0.borrow().contains(&message) {
-            warn(&message);
-            self.0.borrow_mut().push(message);
+    pub(crate) fn add(&self, warning: Warning) {
+        if !self.0.borrow().contains(&warning) {
+            warn(&warning.to_string());
+            self.0.borrow_mut().push(warning);
         }
     }
 
     pub(crate) fn list(&self) -> Vec<String> {
-        self.0.borrow().clone()
+        self.0.borrow().iter().map(Warning::to_string).collect()
+    }
+
+    pub(crate) fn codes(&self) -> BTreeSet<WarningCode> {
+        self.0.borrow().iter().map(|warning| warning.code).collect()
     }
 }
 

@@ -8,7 +8,7 @@ use berth_placement::{Purpose, Reservation};
 use crate::{
     decisions::outcome::{ClusterOutcome, Outcome, PoolOutcome},
     pipeline::{Others, plan_beside},
-    planning::{policy::Policy, region::Mode, vm_names::VmHomes},
+    planning::{policy::Policy, region::Mode, supplies::Debts, vm_names::VmHomes},
     pools::{management::Management, tenant::Tenant},
 };
 
@@ -20,6 +20,7 @@ struct Kept {
     homes: VmHomes,
     /// With the room for its machines that do not exist yet.
     reservations: Vec<Reservation>,
+    debts: Debts,
     /// It lacks room, or would if another tenant's machine started on the wrong host.
     is_tight: bool,
 }
@@ -31,7 +32,10 @@ impl KeptPlan {
     }
 
     pub(crate) fn keep_cluster(&mut self, cluster: &ClusterOutcome) {
+        let mut debts = Debts::default();
+        cluster.pools.iter().for_each(|pool| debts.add_all(&pool.debts));
         let kept = Kept {
+            debts,
             homes: VmHomes::of(&cluster.tenant),
             reservations: cluster.pools.iter().flat_map(|pool| pool.reservations.iter().cloned()).collect(),
             is_tight: cluster.pools.iter().any(is_tight),
@@ -44,7 +48,8 @@ impl KeptPlan {
         let homes: Vec<_> = changed.iter().map(VmHomes::of).collect();
         let mut others = Others::default();
         for kept in self.others_than(changed) {
-            others.reservations.extend(kept.reservations.iter().cloned());
+            others.bystanders.reservations.extend(kept.reservations.iter().cloned());
+            others.bystanders.debts.add_all(&kept.debts);
             others.homes.extend(homes.iter().any(|own| own.meets(&kept.homes)).then(|| kept.homes.clone()));
         }
         plan_beside(management, changed, others, Mode::Reconcile, policy)

@@ -14,6 +14,7 @@ mod rehearsal;
 
 pub use decisions::{
     capacity::More,
+    doubts::Doubts,
     fence::refence,
     findings::of_refusal,
     outcome::{ClusterOutcome, Outcome, PoolOutcome},
@@ -33,8 +34,10 @@ pub use planning::{
     place::{Place, PlaceState},
     policy::{Policy, PublishedPolicy, ZoneId},
     region::Mode,
+    supplies::Debts,
 };
 pub use pools::{
+    address_pools::AddressPools,
     addresses::{WantedAddress, held_address, is_claim_of, reclaim, why_not_held},
     control_planes::ControlPlanes,
     management::{Management, is_paused, owner_named},

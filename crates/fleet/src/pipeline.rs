@@ -1,7 +1,6 @@
 //! Plans every Cluster of one region together.
 
 use berth_model::key_of;
-use berth_placement::Reservation;
 
 use crate::{
     decisions::{outcome::Outcome, report},
@@ -9,7 +8,8 @@ use crate::{
         batched,
         policy::Policy,
         region::{Mode, Region},
-        request, reviewed, sorted,
+        request::{self, Bystanders},
+        reviewed, sorted,
         vm_names::{VmHomes, VmNames},
         yielding,
     },
@@ -20,7 +20,7 @@ use crate::{
 #[derive(Default)]
 pub(crate) struct Others {
     pub homes: Vec<VmHomes>,
-    pub reservations: Vec<Reservation>,
+    pub bystanders: Bystanders,
 }
 
 /// Plans the `tenants`, which must be all that have machines on their sites.
@@ -45,9 +45,14 @@ pub(crate) fn plan_beside(
         let sorted = tenants.iter().map(|tenant| sorted::sort(&region, management, tenant, &mut vm_names)).collect();
         let reviewed = reviewed::review(&region, sorted);
         let batched = reviewed.into_iter().map(|pool| batched::batch(&region, pool)).collect();
-        let request = request::request(region, batched, &others.reservations);
+        let request = request::request(region, management, batched, &others.bystanders);
         let planned = yielding::plan_fairly(request);
+        let earlier = outcome.clusters.len();
         report::add_outcomes(&mut outcome, &tenants, planned);
+        outcome.clusters[earlier..]
+            .iter()
+            .flat_map(|cluster| &cluster.pools)
+            .for_each(|pool| others.bystanders.debts.add_all(&pool.debts));
     }
     outcome.clusters.sort_by_cached_key(|cluster| key_of(&*cluster.tenant.cluster));
     outcome

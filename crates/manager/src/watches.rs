@@ -18,6 +18,7 @@ use kube::{Resource, ResourceExt};
 use tokio::sync::Notify;
 
 use crate::shared::{
+    address_pools::AddressPoolCaches,
     agenda::Urgency,
     caches::{Caches, claimant, cluster_key},
     control_planes::ControlPlaneCaches,
@@ -40,13 +41,19 @@ impl Watches {
             ControlPlaneCaches::new(all(), Box::new(move |scope, tasks| later.watch(scope, tasks, on_control_plane)));
         // A Service takes its port from this kind, as soon as its Cluster appears.
         control_planes.follow(KUBEADM);
+        let later = self.clone();
+        let address_pools = AddressPoolCaches::new(Box::new(move |tasks| {
+            let local = later.watch(later.scope.clone().optional(), tasks, on_address_pool);
+            (local, later.watch(Scope::default().optional(), tasks, on_address_pool))
+        }));
         Caches {
+            address_pools,
             clusters: self.watch(all(), tasks, on_cluster),
             berth_clusters: self.watch(all(), tasks, on_berth_cluster),
             machines: self.watch(all(), tasks, on_machine),
             berth_machines: self.watch(all(), tasks, on_berth_machine),
             control_planes,
-            templates: self.watch(all(), tasks, replan_namespace::<BerthMachineTemplate>),
+            templates: self.watch(all(), tasks, on_template),
             deployments: self.watch(all(), tasks, on_deployment),
             address_claims: self.watch(all().labelled(keys::MACHINE).optional(), tasks, on_address_claim),
             sets: self.watch(all(), tasks, on_set),
@@ -117,6 +124,17 @@ fn on_address_claim(queues: &Queues, claim: &IPAddressClaim) {
     }
 }
 
+fn on_address_pool<K: Resource>(queues: &Queues, pool: &K) {
+    let clusters = queues.caches.clusters.store();
+    let may_use_it = |cluster: &&Arc<Cluster>| ["", namespace_of(&***cluster)].contains(&namespace_of(pool));
+    clusters.iter().filter(may_use_it).for_each(|cluster| queues.replan(&key_of(&**cluster), LAZY));
+}
+
+fn on_template(queues: &Queues, template: &BerthMachineTemplate) {
+    queues.caches.address_pools.follow(&template.spec.template.spec);
+    replan_namespace(queues, template);
+}
+
 fn on_control_plane(queues: &Queues, control_plane: &ControlPlane) {
     replan_namespace(queues, control_plane);
     wake_machines_in_outage(queues, control_plane);
@@ -153,6 +171,7 @@ fn on_machine(queues: &Queues, owner: &Machine) {
 
 fn on_berth_machine(queues: &Queues, machine: &BerthMachine) {
     let key = key_of(machine);
+    queues.caches.address_pools.follow(&machine.spec);
     queues.machines.wake(&key);
     let Some(cluster) = cluster_key(machine) else { return };
     let is_urgent = queues.caches.owner_of(machine).is_some_and(|owner| can_start(&owner, machine));

@@ -2,12 +2,17 @@
 
 use std::{collections::BTreeSet, net::IpAddr, sync::Arc};
 
-use berth_api::{Architecture, BerthMachineSpec, Finding};
-use berth_placement::{FreeVolume, Host, Labels, Resources, Rule, Rules, Selector, Shape, SiteId};
+use berth_api::{Architecture, BerthMachineSpec, Finding, Warning};
+use berth_placement::{ClassRoom, FreeVolume, Host, Labels, Resources, Rule, Rules, Selector, Shape, SiteId};
 use ipnet::IpNet;
 use serde_json::Value;
 
-use crate::{Vm, key::ObjectKey, vm::VmId};
+use crate::{
+    Vm,
+    key::ObjectKey,
+    quota::{Charge, QuotaBalance},
+    vm::VmId,
+};
 
 /// What a backend can do. The rest of Berth asks this, and never which backend it has.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -47,8 +52,8 @@ pub trait Platform: Send + Sync {
     fn lags(&self) -> bool;
     /// Why the platform's version is not supported.
     fn unsupported_version(&self) -> Option<Finding>;
-    /// Whether it has the Multus network that a VM in `namespace` calls `name`.
-    fn has_network(&self, namespace: &str, name: &str) -> bool;
+    /// Every line of the quotas on `namespace`.
+    fn quotas(&self, namespace: &str) -> Vec<QuotaBalance>;
 }
 
 /// What a machine's spec comes to on one platform.
@@ -65,10 +70,15 @@ pub trait Renderer: Send + Sync {
     fn architecture(&self, spec: &BerthMachineSpec) -> Option<Architecture>;
     /// A field of the backend's own part of a spec that the platform does not have, and would drop.
     fn unknown_field(&self, spec: &BerthMachineSpec) -> Option<UnknownField>;
-    /// The user's required node affinities, for the fence.
-    fn affinities(&self, spec: &BerthMachineSpec) -> Result<Vec<Selector>, Finding>;
+    /// The user's required node affinities, for the fence of a VM in `namespace`.
+    fn affinities(&self, namespace: &str, spec: &BerthMachineSpec) -> Result<Vec<Selector>, Finding>;
     /// A claim in the spec that is not made with the VM, and so outlasts it.
     fn named_claim(&self, spec: &BerthMachineSpec) -> Option<String>;
+    /// What could stop the VM and is not among its needs. `neighbours` are other pools' VMs that are about to start in its
+    /// namespace. Only previews ask.
+    fn caveats(&self, blueprint: &Blueprint, neighbours: &[Blueprint]) -> Vec<Warning>;
+    /// The objects that the VM cannot start without, and that this snapshot does not show.
+    fn unseen_references(&self, blueprint: &Blueprint) -> Vec<Reference>;
 }
 
 /// Berth's VMs on one site.
@@ -98,6 +108,8 @@ pub trait Hosts: Send + Sync {
     fn are_dead(&self) -> bool;
     /// Volumes that no claim has taken.
     fn free_volumes(&self, site: &SiteId) -> Vec<FreeVolume>;
+    /// What is left of the storage classes whose drivers say.
+    fn class_rooms(&self, site: &SiteId) -> Vec<ClassRoom>;
     /// The Node whose load, in [`Self::list`], includes the machine.
     fn counted_on(&self, id: &VmId) -> Option<&str>;
     /// Whether a Pod of the VM takes room on `node`. One stays for a moment after the VM has migrated away.
@@ -109,6 +121,33 @@ pub trait Hosts: Send + Sync {
     /// The CPU model for VMs that migrate among these hosts: the `recorded` one while it makes sense, else the
     /// newest that they share if they differ.
     fn cpu_model(&self, hosts: &[&Host], recorded: Option<&str>) -> Option<String>;
+}
+
+/// An object that something names.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Reference {
+    /// Empty for Kubernetes' core kinds.
+    pub group: String,
+    /// Its kind.
+    pub kind: String,
+    /// Its namespace is empty if the kind has none.
+    pub key: ObjectKey,
+}
+
+impl Reference {
+    /// To an object of `kind` in `group`.
+    pub fn new(group: &str, kind: &str, namespace: &str, name: &str) -> Self {
+        Self { group: group.into(), kind: kind.into(), key: ObjectKey::new(namespace, name) }
+    }
+}
+
+impl std::fmt::Display for Reference {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self.key.namespace.as_str() {
+            "" => write!(f, "{} {}", self.kind, self.key.name),
+            _ => write!(f, "{} {}", self.kind, self.key),
+        }
+    }
 }
 
 /// A field that the platform does not have.
@@ -161,6 +200,8 @@ pub struct Needs {
     pub has_own_spread: bool,
     /// Whether it could migrate, and neither the user, an instancetype nor the platform's settings name a CPU model.
     pub takes_cpu_model: bool,
+    /// What it takes of its namespace's quotas.
+    pub charges: Vec<Charge>,
     /// Claims that only one machine can hold.
     pub exclusive_claims: Vec<String>,
     /// Why it cannot be made yet, such as a disk that is not ready. A VM that exists already can do without this being settled.

@@ -3,16 +3,18 @@
 mod inventory;
 mod key;
 mod labels;
+mod quota;
 mod source;
 mod store;
 mod vm;
 
 pub use inventory::{
-    Abilities, Blueprint, Hosts, Inventory, Manifests, Needs, Platform, Renderer, SharedId, StaticAddress,
+    Abilities, Blueprint, Hosts, Inventory, Manifests, Needs, Platform, Reference, Renderer, SharedId, StaticAddress,
     UnknownField, VmRequest, Vms,
 };
 pub use key::{ObjectKey, key_of, name_of, namespace_of};
 pub use labels::{has_label, parse_selector, selects};
+pub use quota::{Charge, FILE_SYSTEM_PERCENT, Part, QuotaBalance, QuotaLine};
 pub use source::{Scope, Source};
 pub use store::{Cached, Store, reduce};
 pub use vm::*;

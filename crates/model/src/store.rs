@@ -32,6 +32,8 @@ fn labelled_cluster(object: &impl Resource) -> Option<&str> {
 
 impl Cached for berth_api::BerthCluster {}
 impl Cached for berth_api::BerthMachineTemplate {}
+impl Cached for berth_api::GlobalInClusterIPPool {}
+impl Cached for berth_api::InClusterIPPool {}
 impl Cached for berth_api::VirtualMachineGroup {}
 impl Cached for berth_api::capi::Cluster {}
 impl Cached for berth_api::capi::MachineHealthCheck {}

@@ -65,6 +65,8 @@ pub struct Vm {
     pub disks: Vec<AttachedDisk>,
     /// The disks that were made with it, and would be deleted with it.
     pub own_disks: Vec<OwnDisk>,
+    /// Some of those have no claim yet.
+    pub awaits_claims: bool,
     /// `None` unless it runs.
     pub mobility: Option<Mobility>,
 }
@@ -179,6 +181,10 @@ pub struct Instance {
     pub host: Option<String>,
     /// When it was made.
     pub created: Option<Time>,
+    /// Its Pod exists, with a host or without.
+    pub has_pod: bool,
+    /// Since when the scheduler has refused that Pod.
+    pub refused_since: Option<Time>,
     /// Its guest has been started, whatever happened since.
     pub has_run: bool,
     /// It will not run, or not again.
@@ -247,6 +253,8 @@ pub struct Migration {
 pub enum MigrationState {
     /// It waits for others to finish.
     Queued,
+    /// A quota refuses its target's Pod. The platform keeps asking.
+    OverQuota,
     /// It holds a slot, and has no host that it can use. It can stay so for ever.
     SeekingTarget,
     /// Its target has a host, or may have one, and is pulling images.

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use crate::{
-    Member, Objection, Pool, PoolPlan, Refusal, Zoning, explain,
+    Allowances, Member, Objection, Pool, PoolPlan, Refusal, Zoning, explain,
     ledger::Ledger,
     shortage::{commonest, no_eligible_host, no_room},
     solver::{Admission, Solution},
@@ -15,6 +15,7 @@ pub(crate) struct Aftermath<'a> {
     pub pools: &'a [&'a Pool],
     pub plans: &'a [PoolPlan],
     pub ledger: &'a Ledger<'a>,
+    pub allowances: &'a Allowances,
     pub links: &'a Links,
     pub solution: &'a Solution,
     pub admission: &'a Admission,
@@ -27,6 +28,7 @@ impl Aftermath<'_> {
         }
         let refusal = self.shortfall(at, index);
         match self.solution.batches.get(&(at, index)) {
+            _ if matches!(refusal, Refusal::Spent(_)) => refusal,
             Some(placed) if placed.cut_short => Refusal::BudgetExhausted(Box::new(refusal)),
             _ => refusal,
         }
@@ -59,8 +61,21 @@ impl Aftermath<'_> {
 
         let avoided = self.avoided_zones(at);
         let (barred, open): (Vec<_>, Vec<_>) = eligible.iter().partition(|&&host| avoided.contains(zone_of(host)));
-        let crowding =
-            explain::crowding(&self.grown(at), batch, self.ledger, zone, self.plans[at].batches[index].max_per_host);
+        let limit = self.plans[at].batches[index].max_per_host;
+        let crowding = explain::crowding(&self.grown(at), batch, self.ledger, self.allowances, zone, limit);
+        let lack_on = |&host: &usize| {
+            crowding[host].iter().find_map(|objection| match objection {
+                Objection::Lacks(lack) => Some(lack),
+                _ => None,
+            })
+        };
+        let is_large_enough =
+            |host: &&usize| self.admission.hosts_are_unknown || batch.shape.fits_empty(self.ledger.hosts[**host]);
+        // More room would be no help.
+        let lacks: Option<Vec<_>> = open.iter().filter(is_large_enough).map(lack_on).collect();
+        if let Some(&lack) = lacks.iter().flatten().next() {
+            return Refusal::Spent(lack.clone());
+        }
         let has_room =
             |host: &usize| !crowding[*host].iter().any(|objection| matches!(objection, Objection::Short { .. }));
         let with_room: Vec<_> = open.iter().copied().filter(has_room).collect();
@@ -72,12 +87,13 @@ impl Aftermath<'_> {
             return cannot_avoid();
         }
         if with_room.is_empty() {
-            return no_room(self.ledger, batch, &open, zone.map(Into::into));
+            return no_room(self.ledger, pool, batch, &open, zone.map(Into::into));
         }
         let on_zones = pool.zone_spread(batch);
         let on_zones =
             on_zones.map(|spread| Objection::WouldSkew { key: spread.key.clone(), max_skew: spread.max_skew });
         match commonest(with_room.iter().flat_map(|&host| crowding[host].iter().cloned())).into_iter().next() {
+            Some((Objection::Lacks(lack), _)) => Refusal::Spent(lack),
             Some((objection, hosts)) => Refusal::Constrained { objection, hosts, zone: zone.map(Into::into) },
             None if on_zones.is_none() && !self.links.apart[at].is_empty() => cannot_avoid(),
             // What is left is a spread constraint that binds only within each zone.

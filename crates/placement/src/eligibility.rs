@@ -3,7 +3,7 @@
 use std::fmt;
 
 use crate::{
-    Disk, HOSTNAME, HardSpread, Host, Resources, Rule, RuleKind, Selector, Shape, SiteId, Taint, Toleration,
+    Disk, HOSTNAME, HardSpread, Host, Lack, Resources, Rule, RuleKind, Selector, Shape, SiteId, Taint, Toleration,
     UNNAMED_ZONE,
 };
 
@@ -109,8 +109,21 @@ pub enum Objection {
     WrongZone,
     Short { resource: String, needed: i64, free: i64 },
     NoFreeVolume { class: String },
+    NoStorage { class: String, needed: i64, free: i64 },
+    Lacks(Lack),
     AtLimit(u32),
     WouldSkew { key: String, max_skew: u32 },
+}
+
+impl Objection {
+    pub(crate) fn is_of_storage(&self) -> bool {
+        matches!(self, Self::NoFreeVolume { .. } | Self::NoStorage { .. })
+    }
+
+    /// Whether it is about the host's own state, and not about where the machine is meant to go.
+    pub(crate) fn keeps_away(&self) -> bool {
+        matches!(self, Self::NotReady | Self::Cordoned | Self::Tainted(_))
+    }
 }
 
 impl fmt::Display for Objection {
@@ -131,6 +144,11 @@ impl fmt::Display for Objection {
                 write!(f, "has {free} of {resource} free, of {needed} needed")
             }
             Self::NoFreeVolume { class } => write!(f, "has no fitting free volume of class {class}"),
+            Self::NoStorage { class, needed, free } => {
+                let (needed, free) = Resources::display_pair("storage", *needed, *free);
+                write!(f, "has {free} left of storage class {class}, of {needed} needed")
+            }
+            Self::Lacks(lack) => write!(f, "is of no use: {lack}"),
             Self::AtLimit(limit) => write!(f, "is at the limit of {limit} per host"),
             Self::WouldSkew { key, max_skew } => write!(f, "would exceed maxSkew {max_skew} on {key}"),
         }

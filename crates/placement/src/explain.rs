@@ -1,8 +1,8 @@
 //! Each host's verdict on one more machine of a pool.
 
 use crate::{
-    Batch, HostId, Input, Objection, Pool, PoolId, Zoning, eligibility, ledger::Ledger, skew::Skew, solver::host_limit,
-    zones,
+    Allowances, Batch, HostId, Input, Objection, Pool, PoolId, Zoning, eligibility, ledger::Ledger, skew::Skew,
+    solver::host_limit, zones,
 };
 
 /// Whether one host could take one more machine.
@@ -29,7 +29,8 @@ pub fn explain(input: &Input, id: &PoolId) -> Vec<Verdict> {
         _ => None,
     });
     let eligible: Vec<_> = ledger.hosts.iter().map(|host| eligibility::admits(&batch.shape, host)).collect();
-    let crowding = crowding(pool, batch, &ledger, pinned, host_limit(pool, batch, &ledger, &eligible));
+    let crowding =
+        crowding(pool, batch, &ledger, &input.allowances, pinned, host_limit(pool, batch, &ledger, &eligible));
     let verdict = |(host, crowding): (&&crate::Host, Vec<Objection>)| {
         let zone = pool.zone_key.of(host);
         let is_outside = !zones::is_offered(pool, zone) || pinned.is_some_and(|pinned| pinned != zone);
@@ -50,12 +51,20 @@ pub(crate) fn crowding(
     pool: &Pool,
     batch: &Batch,
     ledger: &Ledger,
+    allowances: &Allowances,
     zone: Option<&str>,
     limit: Option<u32>,
 ) -> Vec<Vec<Objection>> {
     let row = ledger.row(&batch.shape);
     let hosts: Vec<_> = (0..ledger.hosts.len()).collect();
-    let mut objections: Vec<_> = hosts.iter().map(|&host| ledger.shortages(host, &row)).collect();
+    let of_host = |(at, host): (usize, &&crate::Host)| {
+        let mut objections = ledger.shortages(at, &row, batch.shape.priority_on(host));
+        objections.extend(
+            allowances.lack_of(&Allowances::drawn_by(&batch.draws, pool.zone_key.of(host))).map(Objection::Lacks),
+        );
+        objections
+    };
+    let mut objections: Vec<_> = ledger.hosts.iter().enumerate().map(of_host).collect();
     for (name, count) in pool.peers_by_host(&batch.revision) {
         let Some(host) = ledger.find(Some(name)) else { continue };
         objections[host].extend(limit.filter(|&limit| count >= limit).map(Objection::AtLimit));

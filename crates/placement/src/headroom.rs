@@ -53,14 +53,22 @@ impl<'a> Headroom<'a> {
         self.ledger.free_of(at, resource).unwrap_or_else(|| host.allocatable.get(resource) - host.used.get(resource))
     }
 
+    /// Whether a machine that fits on `host` would have Pods removed there.
+    pub fn must_preempt(&self, host: &Host, shape: &Shape) -> bool {
+        let request = &shape.on(&host.id.site).unwrap_or(shape).request;
+        host.preemptible(shape.priority_on(host)).next().is_some()
+            && request.iter().any(|(resource, needed)| self.free(&host.id, resource) < needed)
+    }
+
     pub(crate) fn space(&self, at: usize, shape: &Shape, row: &[i64]) -> u32 {
         let host = self.ledger.hosts[at];
-        let space = self.ledger.space(at, row);
+        let priority = shape.priority_on(host);
+        let space = self.ledger.space(at, row, priority);
         // The ledger has columns only for what the pools' templates request, and an older machine may differ.
         let has_the_rest = || {
             let mut rest =
                 shape.request.iter().filter(|(name, _)| !self.ledger.columns.contains(&Column::Resource(name)));
-            rest.all(|(name, needed)| host.used.get(name) + needed <= host.allocatable.get(name))
+            rest.all(|(name, needed)| host.held_against(priority, name) + needed <= host.allocatable.get(name))
         };
         if space > 0 && admits(shape, host) && has_the_rest() { space } else { 0 }
     }

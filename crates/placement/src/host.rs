@@ -32,9 +32,31 @@ pub struct Host {
     pub allocatable: Resources,
     /// What the Pods bound to it request.
     pub used: Resources,
+    /// The same by the Pods' priority, as far as that is known.
+    pub used_by_priority: BTreeMap<i32, Resources>,
+}
+
+/// A machine's rank before the scheduler.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Priority {
+    /// That of its PriorityClass.
+    pub value: i32,
+    /// Pods of a lower value are removed if it finds no other room.
+    pub preempts: bool,
 }
 
 impl Host {
+    /// What the Pods request that a machine of this priority could have removed.
+    pub fn preemptible(&self, priority: Priority) -> impl Iterator<Item = &Resources> {
+        let below = if priority.preempts { priority.value } else { i32::MIN };
+        self.used_by_priority.range(..below).map(|(_, used)| used)
+    }
+
+    /// What stays of its use of one resource, even if a machine of this priority needs the room.
+    pub fn held_against(&self, priority: Priority, resource: &str) -> i64 {
+        self.used.get(resource) - self.preemptible(priority).map(|used| used.get(resource)).sum::<i64>()
+    }
+
     /// One of the Node's labels, or [`SITE`].
     pub fn label(&self, key: &str) -> Option<&str> {
         if key == SITE { Some(&self.id.site.name) } else { self.labels.get(key).map(String::as_str) }

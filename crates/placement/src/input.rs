@@ -2,7 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::{Disk, FreeVolume, Host, HostId, Reservation, Resources, Selector, SiteId, Toleration, ZoneKey};
+use crate::{
+    Allowances, ClassRoom, Disk, Draw, FreeVolume, Host, HostId, Priority, Reservation, Resources, Selector, SiteId,
+    Toleration, ZoneKey,
+};
 
 /// One set of hosts, and every pool that competes for them.
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -11,6 +14,10 @@ pub struct Input {
     pub hosts: Option<Vec<Host>>,
     /// Volumes that no claim has taken yet.
     pub free_volumes: Vec<FreeVolume>,
+    /// What is left to provision, of the storage classes that say.
+    pub class_rooms: Vec<ClassRoom>,
+    /// What is left of quotas and address pools for the machines that need a place.
+    pub allowances: Allowances,
     /// All room that is spoken for.
     pub reservations: Vec<Reservation>,
     /// The pools, in any order.
@@ -114,6 +121,14 @@ impl Zoning {
             Self::Open | Self::Recorded(_) | Self::Spread => None,
         }
     }
+
+    /// The zone that it has before any machine is planned.
+    pub(crate) fn earlier(&self) -> Option<&str> {
+        match self {
+            Self::Recorded(zone) => Some(zone),
+            other => other.fixed(),
+        }
+    }
 }
 
 /// A machine that already has a place.
@@ -140,6 +155,8 @@ pub struct Batch {
     pub zone: Option<String>,
     /// What each needs.
     pub shape: Shape,
+    /// What each takes of the input's allowances.
+    pub draws: Vec<Draw>,
 }
 
 /// What one machine needs from a host.
@@ -153,6 +170,8 @@ pub struct Shape {
     pub tolerations: Vec<Toleration>,
     /// A host must reach all of them.
     pub disks: Vec<Disk>,
+    /// Whose room it may take.
+    pub priority: Priority,
     /// A hard limit on machines of its revision on one host.
     pub max_per_host: Option<u32>,
     /// The user's `DoNotSchedule` spread constraints.
@@ -162,17 +181,22 @@ pub struct Shape {
     /// The user has soft rules of their own, which a pin for the sake of evenness would override.
     pub has_preferences: bool,
     /// The sites that it may use; any, if there are none. A site that counts it differently has its own request, rules,
-    /// tolerations and disks. The request above must then be no larger than on any site that it can really go to.
+    /// tolerations, disks and priority. The request above must then be no larger than on any site that it can really go to.
     pub sites: BTreeMap<SiteId, Option<Shape>>,
 }
 
 impl Shape {
-    /// Its request, rules, tolerations and disks on one site. `None` if it may not go there.
+    /// Its request, rules, tolerations, disks and priority on one site. `None` if it may not go there.
     pub fn on(&self, site: &SiteId) -> Option<&Self> {
         match self.sites.get(site) {
             Some(own) => Some(own.as_ref().unwrap_or(self)),
             None => self.sites.is_empty().then_some(self),
         }
+    }
+
+    /// Its priority on the site of `host`.
+    pub fn priority_on(&self, host: &Host) -> Priority {
+        self.on(&host.id.site).unwrap_or(self).priority
     }
 
     /// Whether it would fit on `host` if nothing else ran there.

@@ -16,6 +16,7 @@
 //! assert_eq!(plan.pools[0].batches[0].slots.len(), 2);
 //! ```
 
+mod allowance;
 mod capacity;
 mod diagnose;
 mod eligibility;
@@ -46,11 +47,12 @@ mod volume;
 mod zone_key;
 mod zones;
 
+pub use allowance::{AllowanceId, Allowances, Draw, Lack, unit_of_quota};
 pub use capacity::Capacity;
 pub use eligibility::{Objection, admits};
 pub use explain::{Verdict, explain};
 pub use headroom::Headroom;
-pub use host::{HOSTNAME, Host, Labels, SITE, Taint, Toleration, UNNAMED_ZONE};
+pub use host::{HOSTNAME, Host, Labels, Priority, SITE, Taint, Toleration, UNNAMED_ZONE};
 pub use ids::{HostId, SiteId};
 pub use input::{Batch, HardSpread, Input, Member, Pool, PoolId, Rule, RuleKind, Shape, Zoning};
 pub use output::{BatchPlan, Plan, PoolPlan, Slot, Steering};
@@ -64,5 +66,5 @@ pub use selector::{InvalidSelector, Requirement, Selector, SelectorTerm, TooMany
 pub use settled::Settled;
 pub use solver::Budget;
 pub use survival::{Addition, Shortfall, Threat};
-pub use volume::{Disk, FreeVolume, VolumeRequest, volume_reach};
+pub use volume::{ClassRoom, Disk, FreeVolume, Segment, VolumeRequest, volume_reach};
 pub use zone_key::ZoneKey;

@@ -14,6 +14,11 @@ pub struct Plan {
 }
 
 impl Plan {
+    /// How many machines it places.
+    pub(crate) fn machines(&self) -> usize {
+        self.pools.iter().flat_map(|pool| &pool.batches).map(|batch| batch.slots.len()).sum()
+    }
+
     /// The plan for one pool of the input.
     pub fn pool(&self, id: &PoolId) -> Option<&PoolPlan> {
         self.pools.binary_search_by(|pool| pool.id.cmp(id)).ok().map(|at| &self.pools[at])
@@ -45,6 +50,8 @@ pub struct BatchPlan {
     pub slots: Vec<Slot>,
     /// The host limit that applied: the user's, or a control plane's default.
     pub max_per_host: Option<u32>,
+    /// The hosts on which Pods of a lower priority must make way for it.
+    pub preempts_on: BTreeSet<HostId>,
     /// Why there are fewer slots than machines.
     pub refusal: Option<Refusal>,
 }

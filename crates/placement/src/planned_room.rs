@@ -1,7 +1,8 @@
 //! The room that a plan speaks for.
 
 use crate::{
-    input::{Batch, Input},
+    allowance::Allowances,
+    input::{Batch, Input, Pool},
     output::{Plan, Slot, Steering},
     reservation::{Purpose, Reservation},
 };
@@ -14,6 +15,23 @@ impl Plan {
             let batches = pool.batches.iter().zip(&planned.batches);
             batches.flat_map(|(batch, planned)| of_slots(batch, &planned.slots)).map(move |reserved| (at, reserved))
         })
+    }
+
+    /// What the new machines of `pool` take of the allowances.
+    pub fn drawn_by(&self, pool: &Pool) -> Allowances {
+        let mut drawn = Allowances::default();
+        let batches = pool.batches.iter().zip(self.pool(&pool.id).into_iter().flat_map(|planned| &planned.batches));
+        for (batch, planned) in batches.filter(|(batch, _)| !batch.draws.is_empty()) {
+            planned.slots.iter().for_each(|slot| drawn.add_all(&Allowances::drawn_by(&batch.draws, &slot.zone), 1));
+        }
+        drawn
+    }
+
+    /// What is left of the allowances once the plan is carried out.
+    pub fn allowances_left(&self, input: &Input) -> Allowances {
+        let mut left = input.allowances.clone();
+        input.pools.iter().for_each(|pool| left.take(&self.drawn_by(pool), 1));
+        left
     }
 }
 

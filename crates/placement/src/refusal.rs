@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::{Resources, UNNAMED_ZONE, eligibility::Objection};
+use crate::{Lack, Resources, UNNAMED_ZONE, eligibility::Objection};
 
 /// Why some machines of a batch have no place.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -19,6 +19,10 @@ pub enum Refusal {
     UnknownZone { zone: String },
     /// A machine would not fit even on an empty host.
     NeverFits { resource: String, needed: i64, hosts: usize, largest: String, allocatable: i64 },
+    /// No eligible host has enough of the resource. The hosts that have are ruled out, each list of them by its objection.
+    OnlyIneligibleFit { resource: String, needed: i64, ruled_out: Vec<(Objection, Vec<String>)> },
+    /// A quota or an address pool has too little left.
+    Spent(Lack),
     /// It would fit, if other work left.
     Full { resource: String, needed: i64, hosts: usize, emptiest: String, free: i64, zone: Option<String> },
     /// The hosts with room are ruled out by a limit, a spread constraint or a lack of volumes.
@@ -56,6 +60,17 @@ impl fmt::Display for Refusal {
                 let host = best_of("largest", *hosts, &None);
                 write!(f, "needs {needed} of {resource}; {host}, {largest}, has {size} in all")
             }
+            Self::OnlyIneligibleFit { resource, needed, ruled_out } => {
+                let causes: Vec<_> =
+                    ruled_out.iter().map(|(objection, hosts)| format!("{} {objection}", each_of(hosts))).collect();
+                let needed = Resources::display(resource, *needed);
+                write!(
+                    f,
+                    "needs {needed} of {resource}, and the hosts that have it are ruled out: {}",
+                    causes.join("; ")
+                )
+            }
+            Self::Spent(lack) => lack.fmt(f),
             Self::Full { resource, needed, hosts, emptiest, free, zone } => {
                 let (needed, free) = Resources::display_pair(resource, *needed, *free);
                 let host = best_of("emptiest", *hosts, zone);
@@ -82,6 +97,14 @@ impl fmt::Display for Refusal {
 
 fn within(zone: &Option<String>) -> String {
     zone.as_deref().filter(|zone| *zone != UNNAMED_ZONE).map(|zone| format!(" in {zone}")).unwrap_or_default()
+}
+
+fn each_of(hosts: &[String]) -> String {
+    match hosts {
+        [only] => only.clone(),
+        [first, second] => format!("each of {first} and {second}"),
+        _ => format!("each of {} hosts, such as {},", hosts.len(), hosts[0]),
+    }
 }
 
 fn best_of(superlative: &str, hosts: usize, zone: &Option<String>) -> String {

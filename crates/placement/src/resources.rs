@@ -64,7 +64,7 @@ fn display_with(name: &str, amount: i64, decimals: usize) -> String {
     if name == "cpu" {
         return if (1..1000).contains(&amount) { format!("{amount}m") } else { scaled(1000, 3) };
     }
-    let is_bytes = name == "memory" || name == "ephemeral-storage" || name.starts_with("hugepages-");
+    let is_bytes = matches!(name, "memory" | "ephemeral-storage" | "storage") || name.starts_with("hugepages-");
     [("Ti", 1_i64 << 40), ("Gi", 1 << 30), ("Mi", 1 << 20), ("Ki", 1 << 10)]
         .into_iter()
         .find(|(_, unit)| is_bytes && amount >= *unit)

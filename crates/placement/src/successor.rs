@@ -22,7 +22,8 @@ impl<'a> Headroom<'a> {
         let zone = batch.zone.clone().unwrap_or_default();
         let newcomer = Member { revision: batch.revision.clone(), zone, ..Member::default() };
         let peers = pool.peers_by_host(&batch.revision);
-        let best = self.targets(pool, &newcomer, &batch.shape).min_by_key(|host| peers.get(&host.id));
+        let targets = self.targets(pool, &newcomer, &batch.shape);
+        let best = targets.min_by_key(|host| (self.must_preempt(host, &batch.shape), peers.get(&host.id)));
         best.ok_or_else(|| self.why_none(pool, &batch, &newcomer.zone))
     }
 
@@ -38,7 +39,7 @@ impl<'a> Headroom<'a> {
         }
         let with_room: Vec<_> = eligible.iter().filter(|&&at| self.space(at, shape, &row) > 0).collect();
         if with_room.is_empty() {
-            return no_room_or_volume(ledger, batch, &eligible, zone);
+            return no_room_or_volume(ledger, pool, batch, &eligible, zone);
         }
         let peers = pool.peers_by_host(&batch.revision);
         let limit = shape.max_per_host.unwrap_or(u32::MAX);

@@ -69,6 +69,30 @@ pub struct FreeVolume {
     pub reach: Selector,
 }
 
+/// How much a storage class can still provision, by its driver's own account.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct ClassRoom {
+    /// Where it is.
+    pub site: SiteId,
+    /// Its name.
+    pub class: String,
+    /// A host that is in none of these gets no volume.
+    pub segments: Vec<Segment>,
+    /// A volume's room comes back once its claim is deleted.
+    pub is_reclaimed: bool,
+}
+
+/// The storage that some hosts share, or that one has to itself.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Segment {
+    /// Those hosts.
+    pub reach: Selector,
+    /// Bytes left in all.
+    pub free: i64,
+    /// The size of the largest volume that can be made.
+    pub largest: i64,
+}
+
 /// The hosts that reach a volume with this node affinity and these labels.
 pub fn volume_reach(affinity: Option<&[SelectorTerm]>, labels: &Labels) -> Selector {
     let mut limits = vec![affinity.map_or_else(Selector::anywhere, without_fields)];

@@ -4,8 +4,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use berth_placement::{
-    Batch, BatchPlan, Disk, HOSTNAME, HardSpread, Host, HostId, Input, Plan, Pool, PoolId, PoolPlan, Resources, Zoning,
+    AllowanceId, Batch, BatchPlan, Disk, HOSTNAME, HardSpread, Host, HostId, Input, Plan, Pool, PoolId, PoolPlan,
+    Priority, Resources, Zoning,
 };
+
+use crate::{left_out, supplies};
 
 /// A way in which a plan breaks its input's rules.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -22,6 +25,12 @@ pub enum Violation {
     Overcommitted { host: HostId, resource: String },
     /// A host has too few free volumes for its new claims.
     TooFewVolumes { host: HostId },
+    /// The hosts that share some storage are given more of it than there is.
+    TooLittleStorage { class: String },
+    /// More is taken of a quota or an address pool than is left.
+    Overdrawn { allowance: AllowanceId },
+    /// A machine has no place, although this host would take it.
+    LeftOut { pool: PoolId, host: HostId },
     /// A host has more of the pool's machines than its limit.
     OverLimit { pool: PoolId, host: HostId },
     /// A hard spread constraint is broken.
@@ -32,8 +41,18 @@ pub enum Violation {
     NotApart { pool: PoolId, other: PoolId },
 }
 
-/// Every hard rule that `plan` breaks. What the input already broke is not held against it.
+/// Every hard rule that `plan` breaks or, if there is none, every machine that it leaves out needlessly.
 pub fn check(input: &Input, plan: &Plan) -> Vec<Violation> {
+    let broken = broken_rules(input, plan);
+    if !broken.is_empty() {
+        return broken;
+    }
+    let needless = left_out::places(input, plan, &|trial| broken_rules(input, trial).is_empty());
+    needless.into_iter().map(|(pool, host)| Violation::LeftOut { pool, host }).collect()
+}
+
+/// What the input already broke is not held against the plan.
+fn broken_rules(input: &Input, plan: &Plan) -> Vec<Violation> {
     let hosts: BTreeMap<&HostId, &Host> = input.hosts.iter().flatten().map(|host| (&host.id, host)).collect();
     let mut violations = Vec::new();
     for pool in &input.pools {
@@ -50,6 +69,8 @@ pub fn check(input: &Input, plan: &Plan) -> Vec<Violation> {
         check_links(input, plan, pool, planned, &mut violations);
     }
     check_capacity(input, plan, &hosts, &mut violations);
+    violations.extend(supplies::overdrawn(input, plan).map(|allowance| Violation::Overdrawn { allowance }));
+    violations.extend(supplies::overfilled_classes(input, plan).map(|class| Violation::TooLittleStorage { class }));
     violations
 }
 
@@ -198,6 +219,7 @@ fn check_links(input: &Input, plan: &Plan, pool: &Pool, planned: &PoolPlan, viol
 fn check_capacity(input: &Input, plan: &Plan, hosts: &BTreeMap<&HostId, &Host>, violations: &mut Vec<Violation>) {
     let mut reserved: BTreeMap<&HostId, Resources> = BTreeMap::new();
     let mut added: BTreeMap<&HostId, (Resources, Vec<&Disk>)> = BTreeMap::new();
+    let mut ranked: BTreeMap<&HostId, Vec<(Priority, &Resources)>> = BTreeMap::new();
     for reservation in &input.reservations {
         reserved.entry(&reservation.host).or_default().add_all(&reservation.request);
     }
@@ -210,13 +232,21 @@ fn check_capacity(input: &Input, plan: &Plan, hosts: &BTreeMap<&HostId, &Host>, 
                 let shape = batch.shape.on(&host.site).unwrap_or(&batch.shape);
                 resources.add_all(&shape.request);
                 disks.extend(&shape.disks);
+                ranked.entry(host).or_default().push((shape.priority, &shape.request));
             }
         }
     }
     for (host, (resources, disks)) in added.iter().filter_map(|(name, added)| hosts.get(name).zip(Some(added))) {
-        for (resource, amount) in resources.iter() {
-            let held = host.used.get(resource) + reserved.get(&host.id).map_or(0, |reserved| reserved.get(resource));
-            if held + amount > host.allocatable.get(resource) {
+        for (resource, _) in resources.iter() {
+            let promised = reserved.get(&host.id).map_or(0, |reserved| reserved.get(resource));
+            let takers = || ranked[&host.id].iter().filter(|(_, request)| request.get(resource) > 0);
+            // Each machine must fit beside all that it does not outrank, and beside the Pods that it may not preempt.
+            let fits = |rank: Priority| {
+                let machines =
+                    takers().filter(|(other, _)| other.value >= rank.value).map(|(_, request)| request.get(resource));
+                host.held_against(rank, resource) + promised + machines.sum::<i64>() <= host.allocatable.get(resource)
+            };
+            if !takers().map(|(rank, _)| *rank).collect::<BTreeSet<_>>().into_iter().all(fits) {
                 violations.push(Violation::Overcommitted { host: host.id.clone(), resource: resource.into() });
             }
         }

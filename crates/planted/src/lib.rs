@@ -2,6 +2,8 @@
 //! exist and no room is left over.
 
 mod check;
+mod left_out;
+mod supplies;
 
 pub use check::{Violation, check};
 use fastrand::Rng;

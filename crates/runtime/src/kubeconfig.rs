@@ -36,8 +36,12 @@ pub struct Tenancy {
 impl Tenancy {
     /// Reads the kubeconfig of a Secret. `value_of` gives what the Secret has under a key.
     pub async fn of_secret<B: AsRef<[u8]>>(value_of: impl Fn(&str) -> Option<B>) -> Result<Self, InvalidKubeconfig> {
-        let bytes = ["kubeconfig", "value"].into_iter().filter_map(value_of).find(|bytes| !bytes.as_ref().is_empty());
-        Self::parse(bytes.ok_or(InvalidKubeconfig::Missing)?.as_ref()).await
+        Self::parse(Self::kubeconfig_in(value_of).ok_or(InvalidKubeconfig::Missing)?.as_ref()).await
+    }
+
+    /// The text that [`Self::of_secret`] reads.
+    pub fn kubeconfig_in<B: AsRef<[u8]>>(value_of: impl Fn(&str) -> Option<B>) -> Option<B> {
+        ["kubeconfig", "value"].into_iter().filter_map(value_of).find(|bytes| !bytes.as_ref().is_empty())
     }
 
     /// Reads a kubeconfig.

@@ -5,7 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use berth_model::{Scope, name_of, namespace_of};
+use berth_model::{ObjectKey, Scope, name_of, namespace_of};
 use futures::AsyncBufRead;
 use kube::{
     Client, Config, Resource,
@@ -96,6 +96,11 @@ impl RequestError {
         self.code == Some(403)
     }
 
+    /// The request did not get as far as admission, which refuses with the same code.
+    pub fn is_unauthorized(&self) -> bool {
+        self.is_forbidden() && self.cause.contains(" cannot ") && self.cause.contains(" resource ")
+    }
+
     /// The server rejects the object itself, so repeating the request will not help.
     pub fn is_invalid(&self) -> bool {
         matches!(self.code, Some(400 | 422))
@@ -180,12 +185,35 @@ impl Server {
         absent_if_not_found(self.send(action::<K>("read", namespace, name), request).await)
     }
 
+    /// An object of any kind. `None` if the server has no such object or kind.
+    pub async fn get_any(&self, resource: &ApiResource, key: &ObjectKey) -> Result<Option<Value>, RequestError> {
+        let request = collection(resource, &Scope::of(Some(&key.namespace))).get(&key.name, &GetParams::default());
+        absent_if_not_found(self.send(format!("read {} {key}", resource.kind), request).await)
+    }
+
+    /// Whether there is such an object. Its contents are not asked for.
+    pub async fn has(&self, resource: &ApiResource, key: &ObjectKey) -> Result<bool, RequestError> {
+        let request =
+            collection(resource, &Scope::of(Some(&key.namespace))).get_metadata(&key.name, &GetParams::default());
+        let answer = self.send::<serde::de::IgnoredAny>(format!("read {} {key}", resource.kind), request).await;
+        absent_if_not_found(answer).map(|found| found.is_some())
+    }
+
+    /// Has the server admit `object` as if it were to be created, and store nothing.
+    pub async fn try_creating(&self, resource: &ApiResource, object: &Value) -> Result<(), RequestError> {
+        let objects = collection(resource, &Scope::of(object["metadata"]["namespace"].as_str()));
+        let request =
+            objects.create(&PostParams { dry_run: true, field_manager: None }, object.to_string().into_bytes());
+        self.exchange(&format!("create a {}", resource.kind), request).await.map(drop)
+    }
+
     /// Every object in `scope`, a page at a time.
     pub async fn list<K: Kind>(&self, scope: &Scope) -> Result<Vec<K>, RequestError> {
         self.list_of(&scope.resource::<K>(), scope).await
     }
 
-    pub(crate) async fn list_of<K: DeserializeOwned>(
+    /// The same, of any resource and into any type.
+    pub async fn list_of<K: DeserializeOwned>(
         &self,
         resource: &ApiResource,
         scope: &Scope,

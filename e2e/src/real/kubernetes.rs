@@ -22,7 +22,7 @@ use crate::{Api, eventually, manifests::Object};
 pub(crate) const STARTUP: Duration = Duration::from_secs(180);
 
 /// The node lifecycle controller is left out, since no kubelet sends heartbeats.
-const CONTROLLERS: &str = "clusterrole-aggregation,garbagecollector,namespace,persistentvolume-binder,pv-protection,pvc-protection,serviceaccount,serviceaccount-token";
+const CONTROLLERS: &str = "clusterrole-aggregation,garbagecollector,namespace,persistentvolume-binder,pv-protection,pvc-protection,resourcequota,serviceaccount,serviceaccount-token";
 
 /// Returns its client URL.
 pub(crate) fn start_etcd(programs: &Programs) -> Result<String> {

@@ -147,14 +147,14 @@ async fn provide_pod(world: &World, instance: &Value, temporary: &[&Arc<Value>])
     if phases.iter().any(|phase| phase == "WaitForFirstConsumer") {
         let mut pod = launcher::pod(instance, &format!("t{}", &instance.uid()[..4]));
         pod["metadata"]["annotations"][TEMPORARY] = "true".into();
-        return world.api.create(&pod).await;
+        return world.api.create(&world.finish_pod(pod, instance)).await;
     }
     for pod in temporary {
         world.api.remove(pod, false).await?;
     }
     if temporary.is_empty() && phases.iter().all(|phase| phase == "Succeeded") {
         let pod = multus::with_resources(world, instance, launcher::pod(instance, &instance.uid()[..5])).await?;
-        world.api.create(&launcher::with_settings(pod, instance, &world.kubevirt())).await?;
+        world.api.create(&world.finish_pod(pod, instance)).await?;
     }
     Ok(())
 }

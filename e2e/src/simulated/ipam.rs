@@ -51,6 +51,17 @@ pub(super) async fn allocate(world: Arc<World>, key: String) -> Result<()> {
     .await
 }
 
+/// Keeps a pool's figures, as the in-cluster provider does.
+pub(super) async fn count(world: Arc<World>, key: String) -> Result<()> {
+    let Some(pool) = world.address_pools.get(&key).filter(|pool| !pool.is_deleting()) else { return Ok(()) };
+    let given = world.given_addresses.starting_with(&format!("{}/", pool.namespace()));
+    let given = given.iter().filter(|address| address["spec"]["poolRef"]["name"] == pool.name());
+    let offered = pool.list("/spec/addresses");
+    let used = given.filter(|address| offered.contains(&address["spec"]["address"])).count();
+    let counts = json!({"total": offered.len(), "used": used, "free": offered.len().saturating_sub(used)});
+    world.api.update(&pool, &merged((*pool).clone(), json!({"status": {"ipAddresses": counts}}))).await
+}
+
 fn ready(claim: &Value, status: &str, reason: &str) -> Value {
     match claim.condition("Ready") {
         same if same["reason"] == reason => same.clone(),

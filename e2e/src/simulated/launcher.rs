@@ -76,7 +76,10 @@ pub fn instance(vm: &Value, instancetype: Option<&Value>) -> Value {
 
 /// The claim behind a volume, and whether it is hotplugged.
 pub(super) fn claim_of(volume: &Value) -> Option<(&str, bool)> {
-    let source = volume.get("persistentVolumeClaim").or(volume.get("dataVolume"))?;
+    let source = volume
+        .get("persistentVolumeClaim")
+        .or(volume.get("dataVolume"))
+        .or(volume.pointer("/ephemeral/persistentVolumeClaim"))?;
     Some((source["claimName"].as_str().or(source["name"].as_str())?, source["hotpluggable"] == true))
 }
 
@@ -122,10 +125,13 @@ pub fn pod(instance: &Value, suffix: &str) -> Value {
             "terminationGracePeriodSeconds": grace_seconds(instance) + 30,
             "nodeSelector": node_selector(spec),
             "volumes": spec.list("/volumes").iter().filter_map(volume).collect::<Vec<_>>(),
-            "initContainers": [{"name": "guest-console-log", "image": "virt-launcher", "restartPolicy": "Always", "resources": {"requests": log}}],
+            "initContainers": [{"name": "guest-console-log", "image": "virt-launcher", "restartPolicy": "Always", "resources": {"requests": log, "limits": {"cpu": "15m", "memory": "60M"}}}],
             "containers": [{"name": "compute", "image": "virt-launcher", "resources": resources(spec)}],
         },
     });
+    for volume in spec.list("/volumes").iter().filter(|volume| volume["containerDisk"].is_object()) {
+        push(&mut pod["spec"]["initContainers"], disk_container(volume, &spec["domain"], "-init"));
+    }
     merge(&mut pod["spec"]["containers"][0], json!({"readinessProbe": spec["readinessProbe"]}));
     for field in ["affinity", "topologySpreadConstraints", "tolerations", "schedulerName", "priorityClassName"] {
         merge(&mut pod["spec"], json!({field: spec[field]}));
@@ -175,15 +181,43 @@ pub(super) fn with_settings(mut pod: Value, instance: &Value, kubevirt: &Value) 
     if lists("featureGates", "ImageVolume") || (minor >= 9 && !lists("disabledFeatureGates", "ImageVolume")) {
         return pod;
     }
-    let is_whole = domain["cpu"]["dedicatedCpuPlacement"] == true || is_guaranteed(domain);
-    let (cpu, memory) = if is_whole { ("10m", "40M") } else { ("1m", "1M") };
     for volume in instance.list("/spec/volumes").iter().filter(|volume| volume["containerDisk"].is_object()) {
-        let sidecar = json!({
-            "name": format!("volume{}", volume.text("/name")),
-            "image": volume["containerDisk"]["image"],
-            "resources": {"requests": {"cpu": cpu, "memory": memory, "ephemeral-storage": "50M"}},
-        });
-        push(&mut pod["spec"]["containers"], sidecar);
+        push(&mut pod["spec"]["containers"], disk_container(volume, domain, ""));
+    }
+    pod
+}
+
+fn disk_container(volume: &Value, domain: &Value, suffix: &str) -> Value {
+    let limits = json!({"cpu": "10m", "memory": "40M"});
+    let is_whole = domain["cpu"]["dedicatedCpuPlacement"] == true || is_guaranteed(domain);
+    let requests = if is_whole { limits.clone() } else { json!({"cpu": "1m", "memory": "1M"}) };
+    json!({
+        "name": format!("volume{}{suffix}", volume.text("/name")),
+        "image": volume["containerDisk"]["image"],
+        "resources": {"requests": merged(requests, json!({"ephemeral-storage": "50M"})), "limits": limits},
+    })
+}
+
+/// `pod` with its limits on CPU and memory: the instance's own, else those that its namespace's `quotas` call for.
+pub fn with_limits<'a>(mut pod: Value, instance: &Value, quotas: impl Iterator<Item = &'a Value> + Clone) -> Value {
+    let domain = &instance["spec"]["domain"];
+    let compute = &mut pod["spec"]["containers"][0]["resources"];
+    let [cpu, memory] = ["cpu", "memory"].map(|name| amount(&compute["requests"][name]));
+    let guest = domain["resources"]["requests"]
+        .get("memory")
+        .or(domain["resources"]["limits"].get("memory"))
+        .unwrap_or(&domain["memory"]["guest"]);
+    for (name, request, overhead, automatic) in
+        [("cpu", cpu, 0.0, vcpus(domain)), ("memory", memory, memory - amount(guest), memory * 2.0)]
+    {
+        let is_counted = quotas.clone().any(|quota| quota["spec"]["hard"].get(format!("limits.{name}")).is_some());
+        let limit = match amount(&domain["resources"]["limits"][name]) {
+            _ if domain["cpu"]["dedicatedCpuPlacement"] == true => request,
+            0.0 if is_counted => automatic,
+            0.0 => continue,
+            given => (given + overhead).max(request),
+        };
+        compute["limits"][name] = limit.to_string().into();
     }
     pod
 }
@@ -213,12 +247,19 @@ fn is_guaranteed(domain: &Value) -> bool {
     })
 }
 
+fn requested(domain: &Value, name: &str) -> f64 {
+    amount(domain["resources"]["requests"].get(name).unwrap_or(&domain["resources"]["limits"][name]))
+}
+
+fn vcpus(domain: &Value) -> f64 {
+    let topology = ["sockets", "cores", "threads"].into_iter().filter_map(|part| domain["cpu"][part].as_f64());
+    topology.reduce(|product, count| product * count).unwrap_or(requested(domain, "cpu").ceil().max(1.0))
+}
+
 fn resources(spec: &Value) -> Value {
     let domain = &spec["domain"];
-    let given =
-        |name: &str| amount(domain["resources"]["requests"].get(name).unwrap_or(&domain["resources"]["limits"][name]));
-    let topology = ["sockets", "cores", "threads"].into_iter().filter_map(|part| domain["cpu"][part].as_f64());
-    let vcpus = topology.reduce(|product, count| product * count).unwrap_or(given("cpu").ceil().max(1.0));
+    let given = |name: &str| requested(domain, name);
+    let vcpus = vcpus(domain);
     let is_dedicated = domain["cpu"]["dedicatedCpuPlacement"] == true;
     let passed = [domain.list("/devices/gpus"), domain.list("/devices/hostDevices")].concat();
 

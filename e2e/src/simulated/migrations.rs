@@ -9,7 +9,6 @@ use super::{
     attachment,
     hotplug::is_running,
     instances::pods_of,
-    launcher,
     meta::{has_ended, now, seconds_since, set_condition, suffix, with_finalizer},
     multus, target,
     world::World,
@@ -126,8 +125,7 @@ async fn schedule(world: &World, migration: &Value, instance: &Value) -> Result<
         }
         ensure!(has_slot(world, migration, host), "its host has no migration slot free");
         let host = world.nodes.get(&format!("/{host}")).context("its host is gone")?;
-        let pod =
-            launcher::with_settings(target::pod(instance, migration, &source, &host), instance, &world.kubevirt());
+        let pod = world.finish_pod(target::pod(instance, migration, &source, &host), instance);
         let created = world.api.create(&multus::with_resources(world, instance, pod).await?).await;
         let is_over_quota = created.as_ref().is_err_and(|error| format!("{error:#}").contains("exceeded quota"));
         if is_over_quota || migration.is(OVER_QUOTA) {

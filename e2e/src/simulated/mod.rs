@@ -80,6 +80,8 @@ pub(crate) async fn start(
     work.on(&[(&w.control_planes, itself), (&w.clusters, control_plane_of)], control_planes::initialize);
     work.on(&[(&w.clusters, |cluster| vec![cluster.uid().into()])], control_planes::retire);
     work.on(&[(&w.address_claims, itself)], ipam::allocate);
+    let pool_of = |address: &Value| named(address, address.text("/spec/poolRef/name"));
+    work.on(&[(&w.address_pools, itself), (&w.given_addresses, pool_of)], ipam::count);
     work.on(&[(&w.capk_clusters, itself)], capk::reconcile_cluster);
     work.on(&[(&w.capk_machines, itself)], capk::reconcile_machine);
     Ok(world)
@@ -121,6 +123,7 @@ async fn observe(
         claims: mirror("PersistentVolumeClaim").await?,
         volumes: mirror("PersistentVolume").await?,
         classes: mirror("StorageClass").await?,
+        quotas: mirror("ResourceQuota").await?,
         data_volumes: mirror("DataVolume").await?,
         vms: mirror("VirtualMachine").await?,
         instances: mirror("VirtualMachineInstance").await?,
@@ -130,6 +133,8 @@ async fn observe(
         machines: mirror("Machine").await?,
         control_planes: mirror("LabControlPlane").await?,
         address_claims: mirror("IPAddressClaim").await?,
+        given_addresses: mirror("IPAddress").await?,
+        address_pools: mirror("InClusterIPPool").await?,
         capk_clusters: mirror("KubevirtCluster").await?,
         capk_machines: mirror("KubevirtMachine").await?,
         allocating: Default::default(),

@@ -14,6 +14,7 @@ use tokio::task::JoinSet;
 use super::{launcher, meta::is_down, mirror::Mirror, vm_operator::supervisor::Supervisor};
 use crate::{
     Api,
+    manifests::Object,
     real::{
         guests::Hypervisor,
         kubernetes::ApiServer,
@@ -48,6 +49,7 @@ pub(crate) struct World {
     pub(super) claims: Mirror,
     pub(super) volumes: Mirror,
     pub(super) classes: Mirror,
+    pub(super) quotas: Mirror,
     pub(super) data_volumes: Mirror,
     pub(super) vms: Mirror,
     pub(super) instances: Mirror,
@@ -57,6 +59,8 @@ pub(crate) struct World {
     pub(super) machines: Mirror,
     pub(super) control_planes: Mirror,
     pub(super) address_claims: Mirror,
+    pub(super) given_addresses: Mirror,
+    pub(super) address_pools: Mirror,
     pub(super) capk_clusters: Mirror,
     pub(super) capk_machines: Mirror,
     /// Held while an address is taken from a pool.
@@ -67,6 +71,13 @@ impl World {
     /// KubeVirt's own object, with its settings and version.
     pub(super) fn kubevirt(&self) -> Arc<Value> {
         self.settings.starting_with("").pop().unwrap_or_default()
+    }
+
+    /// A launcher Pod of `instance`, under its settings and in that namespace.
+    pub(super) fn finish_pod(&self, pod: Value, instance: &Value) -> Value {
+        let quotas = self.quotas.starting_with(&format!("{}/", instance.namespace()));
+        let pod = launcher::with_settings(pod, instance, &self.kubevirt());
+        launcher::with_limits(pod, instance, quotas.iter().map(Arc::as_ref))
     }
 
     /// The minor version that it reports.

@@ -7,6 +7,7 @@ use berth_lab::{
     demo, eventually,
     manifests::{self, Object, merge, merged},
 };
+use fastrand::Rng;
 use serde_json::{Value, json};
 
 use crate::{
@@ -73,6 +74,13 @@ impl Scene {
             self.get("BerthMachineTemplate", holder.text(&format!("{reference}/spec/infrastructureRef/name"))).await
         };
         eventually(&format!("the template of {pool}"), PATIENCE, attempt).await
+    }
+
+    /// Runs `berth` with these objects laid over the lab.
+    async fn berth_on(&self, command: &str, objects: &[Value]) -> Result<(i32, Value)> {
+        let file = self.dir.join(format!("{}.json", self.id));
+        std::fs::write(&file, json!(objects).to_string())?;
+        self.berth(&[command, "-f", file.to_str().unwrap()]).await
     }
 
     async fn machine_spec_of(&self, pool: &str) -> Result<Value> {
@@ -224,7 +232,105 @@ scenario!(a_production_cluster_runs_from_the_class_and_one_tenant_command, "prod
     assert_eq!(vms.names("VirtualMachine").await?.len(), pools.len() + 1);
     assert_eq!(scene.allocated().await?, ["127.8.9.10".to_owned()].into());
     assert_eq!(scene.berth(&["plan"]).await?.0, 0);
+
+    let mut edited = pools.clone();
+    edited[0].1 = json!({"worker": {"memory": "200Gi"}});
+    edited.remove(1);
+    edited.push(("added", json!({})));
+    let (status, plan) = scene.berth_on("plan", &[topology(scene, "berth", &common(scene), 1, &edited)]).await?;
+    let told = |change: &Value| json!([change["new"], change["removed"], change["rollout"]["reason"]]);
+    let changes: Vec<_> = plan.list("/changes").iter().map(told).collect();
+    assert_eq!(
+        (status, json!(changes)),
+        (1, json!([[true, 0, null], [false, 1, null], [false, 0, "NeverFits"]])),
+        "{plan:#}"
+    );
     scene.retire(&scene.id).await?;
     scene.has_none("Cluster").await?;
     assert_eq!(vms.names("PersistentVolumeClaim").await?, ["golden"]);
 });
+
+/// The shipped class, with a patch that uses builtins, a condition and defaults at every depth.
+fn intricate_class(scene: &Scene, prefix: &str) -> Result<Vec<Value>> {
+    let mut objects = class(scene, "berth")?;
+    let class = objects.iter_mut().find(|object| object["kind"] == "ClusterClass").unwrap();
+    let tag = json!({"type": "object", "properties": {"key": {"type": "string"}, "value": {"type": "string", "default": "usual"}}});
+    let tags =
+        json!({"name": "tags", "required": false, "schema": {"openAPIV3Schema": {"type": "array", "items": tag}}});
+    class["spec"]["variables"].as_array_mut().unwrap().push(tags);
+    let template = [
+        "[{operator: Exists},",
+        " {key: PREFIX, value: '{{ .builtin.cluster.name | upper }}-{{ .builtin.machineDeployment.topologyName }}'},",
+        " {key: version, value: '{{ trimPrefix \"v\" .builtin.machineDeployment.version }}'}",
+        " {{ range .tags }}, {key: {{ .key }}, value: {{ .value }} }{{ end }}]",
+    ];
+    let template = template.concat().replace("PREFIX", prefix);
+    let add = |path: &str, source: Value| json!({"op": "add", "path": format!("/spec/template/spec{path}"), "valueFrom": source});
+    let workers = json!({"machineDeploymentClass": {"names": ["work*"]}});
+    let selector = json!({"apiVersion": "infrastructure.cluster.x-k8s.io/v1alpha1", "kind": "BerthMachineTemplate", "matchResources": workers});
+    let operations = [
+        add("/placement/tolerations", json!({"template": template})),
+        add("/placement/tolerations/0/key", json!({"variable": "builtin.cluster.topology.classRef.name"})),
+    ];
+    let patch = json!({
+        "name": "tags",
+        "enabledIf": "{{ if and .tags (ne .builtin.machineDeployment.topologyName \"p0\") }}true{{ end }}",
+        "definitions": [{"selector": selector, "jsonPatches": operations}],
+    });
+    class["spec"]["patches"].as_array_mut().unwrap().push(patch);
+    Ok(objects)
+}
+
+fn random_values(rng: &mut Rng) -> Value {
+    let choices = [
+        json!({"worker": {"memory": format!("{}Gi", rng.u8(2..9))}}),
+        json!({"worker": {"cpus": rng.u8(1..5)}}),
+        json!({"rootDisk": {"size": format!("{}Gi", rng.u8(20..30))}}),
+        json!({"disks": [{"name": "data", "size": format!("{}Gi", rng.u8(1..9))}]}),
+        json!({"gpus": [{"name": "gpu", "deviceName": GPU}]}),
+        json!({"tags": [{"key": "a"}, {"key": "b", "value": format!("v{}", rng.u8(..))}]}),
+    ];
+    choices.into_iter().filter(|_| rng.bool()).fold(json!({}), merged)
+}
+
+scenario!(
+    /// The pools stay empty, and each preview asks for one machine of each. Once Cluster API has taken an edit, the same
+    /// files change nothing else, so the second preview shows its templates and not Berth's.
+    an_edit_of_a_topology_or_its_class_is_expanded_as_cluster_api_does,
+    "expanded",
+    |scene| {
+        let vms = async |objects: &[Value]| {
+            let list = scene.berth_on("render", objects).await?.1;
+            let vms = list.list("/items").iter().filter(|item| item["kind"] == "VirtualMachine");
+            let vms = vms.filter(|vm| vm.label("cluster.x-k8s.io/role") != "control-plane");
+            let disks = |vm: &Value| Vec::from_iter(vm.list("/spec/dataVolumeTemplates").iter().map(|disk| disk["spec"].clone()));
+            let essence = |vm: &Value| json!([vm.pointer("/spec/template/spec/domain"), vm.pointer("/spec/template/spec/tolerations"), disks(vm)]);
+            anyhow::Ok(Vec::from_iter(vms.map(essence)))
+        };
+        scene.host("h1", "east", 64, gpu_host(3)).await?;
+        let rng = &mut Rng::with_seed(25);
+        let mut seen = Vec::new();
+        for round in 0..6 {
+            let class = intricate_class(scene, if round < 3 { "early" } else { "late" })?;
+            let own = json!({"placement": common(scene)["placement"], "image": IMAGE, "controlPlane": {"memory": TOO_LARGE}, "serviceType": "ClusterIP"});
+            let values = merged(random_values(rng), own);
+            let pools: Vec<_> = ["p0", "p1", "p2"].into_iter().take(2 + round / 4).map(|name| (name, random_values(rng))).collect();
+            let preview = [class.clone(), vec![topology(scene, "berth", &values, 1, &pools)]].concat();
+            let foreseen = vms(&preview).await?;
+            assert!(foreseen.len() == pools.len() && !seen.contains(&foreseen), "round {round}: {}", json!(foreseen));
+
+            scene.offer(class).await?;
+            scene.apply([topology(scene, "berth", &values, 0, &pools)]).await?;
+            settles("the topology to be reconciled", true, async || {
+                let cluster = scene.get("Cluster", &scene.id).await?;
+                let condition = cluster.condition("TopologyReconciled");
+                Ok(condition["observedGeneration"] == cluster["metadata"]["generation"] && scene.names("MachineDeployment").await?.len() == pools.len())
+            })
+            .await?;
+            settles(&format!("round {round}"), foreseen.clone(), async || vms(&preview).await).await?;
+            seen.push(foreseen);
+        }
+        assert!(["early", "late", "usual"].iter().all(|word| json!(seen).to_string().contains(word)));
+        scene.retire(&scene.id).await?;
+    }
+);

@@ -1,18 +1,23 @@
-//! `berth explain` against the real scheduler, on random hosts, rules and disks.
+//! `berth explain` against the real scheduler, and admission, on random hosts, rules, disks, priorities and quotas.
 //!
 //! Each host of a case is probed with a launcher Pod that asks for a resource which only that host has. Unlike a
 //! pin, that leaves the Pod's selectors and spread domains as they are.
 
-use anyhow::{Context, Result};
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
 use berth_lab::{
-    Settings, demo, launcher,
+    Api, Settings, demo, eventually, launcher,
     manifests::{Object, merge, merged},
 };
 use fastrand::Rng;
 use futures::{StreamExt, TryStreamExt};
 use serde_json::{Value, json};
 
-use crate::{objects::*, scene::settles};
+use crate::{
+    objects::*,
+    scene::{PATIENCE, settles},
+};
 
 const CASES: u64 = 300;
 const HOSTS: usize = 3;
@@ -26,6 +31,8 @@ struct Case {
     spec: Value,
     /// The claims that a probe must make for itself, as (class, size).
     new_disks: Vec<(String, &'static str)>,
+    /// Quotas and LimitRanges. The API server has them in a namespace of the case's own, so that they bind no other.
+    limits: Vec<Value>,
 }
 
 impl Case {
@@ -33,10 +40,19 @@ impl Case {
         let name = format!("c{seed}");
         let spec =
             machine_spec(json!({"architecture": "amd64", "disks": [], "placement": {"nodeSelector": {SCENE: name}}}));
-        let mut case = Self { name, rng: Rng::with_seed(seed), world: Vec::new(), spec, new_disks: Vec::new() };
+        let mut case = Self {
+            name,
+            rng: Rng::with_seed(seed),
+            world: Vec::new(),
+            spec,
+            new_disks: Vec::new(),
+            limits: Vec::new(),
+        };
         (0..HOSTS).for_each(|host| case.add_host(host));
         case.add_rules();
+        case.add_priorities();
         case.add_disks();
+        case.add_limits();
         case
     }
 
@@ -126,19 +142,113 @@ impl Case {
         );
     }
 
+    fn instance(&mut self) -> &mut Value {
+        &mut self.spec["kubevirt"]["virtualMachineTemplate"]["spec"]["template"]["spec"]
+    }
+
+    /// Not beside a spread constraint, since one probe's victims would change the counts for the next.
+    fn add_priorities(&mut self) {
+        if !self.spec["placement"]["topologySpreadConstraints"].is_null() || !self.one_in(3) {
+            return;
+        }
+        let class = |rank: i32| format!("{}-rank{rank}", self.name);
+        let classes: Vec<_> = (0..3).map(|rank| priority_class(&class(rank), rank * 10 - 10)).collect();
+        let own = merged(
+            priority_class(&class(9), self.pick(&[0, 10, 20])),
+            json!({"preemptionPolicy": self.one_in(4).then_some("Never")}),
+        );
+        if !self.one_in(4) {
+            self.instance()["priorityClassName"] = own.name().into();
+        }
+        self.world.extend(classes.iter().cloned().chain([own]));
+        for host in (0..HOSTS).map(|number| self.host(number)).collect::<Vec<_>>() {
+            let class = classes[self.rng.usize(..classes.len())].name();
+            self.world.push(merged(
+                load(&format!("{host}-ranked"), &host, "13Gi"),
+                json!({"spec": {"priorityClassName": class}}),
+            ));
+        }
+    }
+
+    /// Each amount is just enough for a launcher with no GPU, or just too little.
+    fn add_limits(&mut self) {
+        let compute: u64 = 4372 << 20;
+        let short = self.pick(&[0, 0, 1]);
+        let lines = [
+            json!({"requests.memory": compute + 35_000_000 - short}),
+            json!({"limits.memory": 2 * compute + 60_000_000 - short}),
+            json!({"cpu": format!("{}m", 205 - short), "limits.cpu": "3"}),
+            json!({"limits.cpu": format!("{}m", 2015 - short)}),
+            json!({"pods": 1 - short, "requests.example.com/gpu": 0}),
+            json!({"limits.ephemeral-storage": "1Gi"}),
+        ];
+        if self.one_in(4) {
+            let scopes = self.one_in(4).then(|| [self.pick(&["NotTerminating", "Terminating"])]);
+            let hard = &lines[self.rng.usize(..if scopes.is_some() { 4 } else { lines.len() })];
+            self.limits.push(merged(quota(hard.clone()), json!({"spec": {"scopes": scopes}})));
+        }
+        let ranges = [
+            json!({"type": "Container", "default": {"memory": (compute - short).to_string()}}),
+            json!({"type": "Container", "max": {"cpu": format!("{}m", 200 - short)}}),
+            json!({"type": "Container", "min": {"cpu": format!("{}m", 5 + short)}}),
+            json!({"type": "Container", "maxLimitRequestRatio": {"memory": "2"}}),
+            json!({"type": "Pod", "min": {"memory": (compute + 35_000_000 + short).to_string()}}),
+        ];
+        if self.one_in(6) {
+            let range = &ranges[self.rng.usize(..ranges.len())];
+            self.limits.push(object("v1", "LimitRange", "tenant", json!({"spec": {"limits": [range]}})));
+        }
+    }
+
+    fn add_capacities(&mut self) {
+        let name = self.name.clone();
+        let driver = format!("{name}.example.com");
+        let spec = json!({"storageCapacity": !self.one_in(5), "attachRequired": false});
+        self.world.push(object("storage.k8s.io/v1", "CSIDriver", &driver, json!({"spec": spec})));
+        self.world.push(late_class(&name, json!({"provisioner": driver})));
+        for number in 0..self.rng.usize(1..4) {
+            let labels =
+                if self.one_in(2) { json!({ZONE: self.pick(&ZONES)}) } else { json!({HOSTNAME: self.host(number)}) };
+            let room = json!({
+                "storageClassName": name,
+                "nodeTopology": {"matchLabels": labels},
+                "capacity": self.pick(&["9Gi", "10Gi", "100Gi"]),
+                "maximumVolumeSize": self.one_in(4).then_some("9Gi"),
+            });
+            self.world.push(object("storage.k8s.io/v1", "CSIStorageCapacity", &format!("{name}-{number}"), room));
+        }
+        self.new_disks.push((name, "10Gi"));
+    }
+
     fn add_disks(&mut self) {
         let name = self.name.clone();
         let mut disks = Vec::new();
-        match self.rng.u8(..8) {
-            kind @ (0 | 1) => {
-                let reach = if kind == 0 { self.terms() } else { Value::Null };
-                let [mut volume, claim] = bound_claim("default", &name, "ReadWriteMany", reach);
+        match self.rng.u8(..10) {
+            kind @ (0 | 1 | 5) => {
+                let reach = if kind == 1 { Value::Null } else { self.terms() };
+                let mode = self.pick(&["ReadWriteMany", "ReadOnlyMany", "ReadWriteOnce"]);
+                let [mut volume, claim] = bound_claim("default", &name, mode, reach);
                 if kind == 1 {
                     let key = self.pick(&[ZONE, "failure-domain.beta.kubernetes.io/zone"]);
                     volume["metadata"]["labels"] = json!({key: self.pick(&["a", "a__b", "b____c"])});
                 }
                 self.world.extend([volume, claim]);
-                disks.push(json!({"name": "old", "claimName": name}));
+                let sources = [
+                    json!({"ephemeral": {"persistentVolumeClaim": {"claimName": name}}}),
+                    json!({"dataVolume": {"name": name}}),
+                    json!({"persistentVolumeClaim": {"claimName": name, "readOnly": true}}),
+                ];
+                match sources.get(self.rng.usize(..4)) {
+                    Some(source) => {
+                        let scratch = json!({"name": "scratch", "emptyDisk": {"capacity": "9Ti"}});
+                        self.instance()["volumes"] = json!([merged(json!({"name": "old"}), source.clone()), scratch]);
+                    }
+                    None => disks.push(json!({"name": "old", "claimName": name})),
+                }
+            }
+            6 | 7 => {
+                self.add_capacities();
+                disks.push(json!({"name": "new0", "size": "10Gi", "storageClassName": name}));
             }
             kind @ (2..=4) => {
                 let topology = json!([{"matchLabelExpressions": [{"key": ZONE, "values": [self.pick(&ZONES)]}]}]);
@@ -184,8 +294,9 @@ impl Case {
             .iter()
             .map(Object::name)
             .chain(self.spec.list("/disks").iter().filter_map(|disk| disk["claimName"].as_str()));
+        let own = claims.map(|claim| json!({"name": claim, "persistentVolumeClaim": {"claimName": claim}}));
         let volumes: Vec<_> =
-            claims.map(|claim| json!({"name": claim, "persistentVolumeClaim": {"claimName": claim}})).collect();
+            own.chain(self.spec.list("/kubevirt/virtualMachineTemplate/spec/template/spec/volumes").to_vec()).collect();
         let mut spreads = placement["topologySpreadConstraints"].clone();
         if let Some(spread) = spreads.get_mut(0) {
             let others: Vec<_> = (0..HOSTS).filter(|other| *other != host).map(|other| self.host(other)).collect();
@@ -204,10 +315,9 @@ impl Case {
             self.spec["kubevirt"]["virtualMachineTemplate"].clone(),
             json!({"metadata": {"name": name}, "spec": {"template": template}}),
         );
-        let mut pod = merged(
-            launcher::pod(&launcher::instance(&vm, None), "probe"),
-            json!({"metadata": {"ownerReferences": null}}),
-        );
+        let instance = launcher::instance(&vm, None);
+        let pod = launcher::with_limits(launcher::pod(&instance, "probe"), &instance, self.limits.iter());
+        let mut pod = merged(pod, json!({"metadata": {"ownerReferences": null}}));
         for amounts in ["requests", "limits"] {
             pod["spec"]["containers"][0]["resources"][amounts][format!("example.com/probe{host}")] = "1".into();
         }
@@ -215,12 +325,39 @@ impl Case {
         objects
     }
 
-    async fn berths_answer(&self, dir: &std::path::Path) -> Result<Vec<Value>> {
+    /// Whether the API server would take a launcher under the case's limits, and those as it has stored them.
+    async fn admission(&self, api: &Api) -> Result<(bool, Vec<Value>)> {
+        let mut stored = Vec::new();
+        if self.limits.is_empty() {
+            return Ok((true, stored));
+        }
+        let inside = |object: &Value| merged(object.clone(), json!({"metadata": {"namespace": self.name}}));
+        api.create(&namespace(&self.name)).await?;
+        api.create(&inside(&object("v1", "ServiceAccount", "default", json!({})))).await?;
+        for limit in &self.limits {
+            let bound = async || {
+                let object = api.apply(&inside(limit)).await?;
+                ensure!(object["kind"] == "LimitRange" || object["status"]["used"].is_object(), "it has no status yet");
+                Ok(merged(object, json!({"metadata": {"namespace": "default", "managedFields": null}})))
+            };
+            stored.push(eventually("a quota to bind", PATIENCE, bound).await?);
+        }
+        let pod = inside(&self.probe(0).pop().unwrap());
+        let answer = async || match api.dry_run(&pod).await.map_err(|error| format!("{error:#}")) {
+            Err(why) if why.contains("status unknown") || why.contains("service account") => bail!(why),
+            answer => Ok(answer.is_ok()),
+        };
+        // Admission reads the limits from a cache, which has them a moment after the server does.
+        tokio::time::sleep(Duration::from_secs(2)).await;
+        Ok((eventually("an answer", PATIENCE, answer).await?, stored))
+    }
+
+    async fn berths_answer(&self, dir: &std::path::Path, limits: Vec<Value>) -> Result<Vec<Value>> {
         let demand = cluster("oak", json!({})).into_iter().chain(pool("oak", "web", 1, self.spec.clone()));
         let file = dir.join(format!("{}.json", self.name));
         std::fs::write(
             &file,
-            json!({"apiVersion": "v1", "kind": "List", "items": demand.chain(self.world.clone()).collect::<Vec<_>>()})
+            json!({"apiVersion": "v1", "kind": "List", "items": demand.chain(self.world.clone()).chain(limits).collect::<Vec<_>>()})
                 .to_string(),
         )?;
         let mut berth = tokio::process::Command::new(Settings::from_environment()?.bin_dir.join("berth"));
@@ -241,7 +378,8 @@ scenario!(eligible_always_agrees_with_the_real_scheduler, "differential", alone 
     let create_all = async |sets: Vec<Vec<Value>>| {
         let create = async |objects: Vec<Value>| {
             for object in &objects {
-                scene.api.create(object).await?;
+                // Admission learns of a PriorityClass a moment after it is stored.
+                eventually("an object to be admitted", PATIENCE, async || scene.api.create(object).await).await?;
             }
             anyhow::Ok(())
         };
@@ -262,13 +400,17 @@ scenario!(eligible_always_agrees_with_the_real_scheduler, "differential", alone 
     }
     create_all(cases.iter().flat_map(|case| (0..HOSTS).map(|host| case.probe(host))).collect()).await?;
 
+    let admissions: Vec<_> = futures::stream::iter(&cases).map(|case| case.admission(&scene.api)).buffered(100).try_collect().await?;
     let mut verdicts = Vec::new();
-    for case in &cases {
-        verdicts.extend(case.berths_answer(&scene.dir).await?);
+    let mut refused = Vec::new();
+    for (case, (is_admitted, limits)) in cases.iter().zip(admissions) {
+        verdicts.extend(case.berths_answer(&scene.dir, limits).await?);
+        refused.extend((0..HOSTS).filter(|_| !is_admitted).map(|host| case.host(host)));
     }
+    assert!((30..200).contains(&refused.len()), "admission refuses {} probes", refused.len());
     let eligible = verdicts.iter().filter(|verdict| verdict["eligible"] == true).count();
     assert!(
-        verdicts.len() == cases.len() * HOSTS && (200..700).contains(&eligible),
+        verdicts.len() == cases.len() * HOSTS && (150..700).contains(&eligible),
         "{eligible} of {} hosts are eligible",
         verdicts.len()
     );
@@ -276,8 +418,8 @@ scenario!(eligible_always_agrees_with_the_real_scheduler, "differential", alone 
         let pods = scene.api.list("Pod", "default", "probe").await?;
         let schedulers_answer = |host: &str| {
             let pod = pods.iter().find(|pod| pod.label("probe") == host)?;
-            if pod.text("/spec/nodeName") == host {
-                Some(true)
+            if pod.text("/spec/nodeName") == host || pod.text("/status/nominatedNodeName") == host {
+                Some(!refused.iter().any(|other| other == host))
             } else {
                 (pod.condition("PodScheduled")["reason"] == "Unschedulable").then_some(false)
             }

@@ -111,19 +111,14 @@ scenario!(m8_a_machine_whose_address_does_not_persist_is_replaced, "m8", |scene|
 
 scenario!(a_stuck_migration_is_cancelled_and_the_drain_ends, "stuck", |scene| {
     crowd(scene, persistent_addresses(), &[("web", root_disk())]).await?;
-    // A target Pod needs a second share of quota. No controller keeps a quota's status here.
-    let one = json!({"pods": "1"});
-    scene.apply([object("v1", "ResourceQuota", "full", json!({"spec": {"hard": one}}))]).await?;
-    scene.api.patch_status("ResourceQuota", "stuck/full", json!({"hard": one, "used": one})).await?;
-    let probe = merged(load("probe", "stuck-h2", "1Mi"), json!({"metadata": {"namespace": "stuck"}}));
-    settles("the quota to bind", true, async || Ok(scene.api.dry_run(&probe).await.is_err())).await?;
+    scene.apply([repelling("unseen", &scene.node("h2"))]).await?;
 
     let drain = scene.start_drain("h1")?;
     settles("a migration to be cancelled", true, async || {
         Ok(!answers(scene, "delete", "resource", "virtualmachineinstancemigrations")?.is_empty())
     })
     .await?;
-    scene.api.delete("ResourceQuota", "stuck/full").await?;
+    scene.api.delete("Pod", "stuck/unseen").await?;
     ends(drain).await?;
     scene.runs_as("web", "h2:1").await?;
     // KubeVirt refuses a migration while a cancelled one is still there.

@@ -26,10 +26,13 @@ use super::{
 };
 use crate::{
     Backend, Change, Error, Frontend, SiteIdentity, Stranding, Unavailable,
-    hosts::{Node, Pod},
+    hosts::{Namespace, Node, Pod},
+    limit_ranges::LimitRange,
     ownership::{OwningClient, availability, describe, owner},
+    priorities::PriorityClass,
+    quotas::ResourceQuota,
     service::Service,
-    storage::{PersistentVolume, PersistentVolumeClaim, Storage, StorageClass},
+    storage::{CSIDriver, CSIStorageCapacity, PersistentVolume, PersistentVolumeClaim, Storage, StorageClass},
 };
 
 /// The cluster-wide kinds of one infrastructure cluster, which its connections watch once between them. Their listeners
@@ -44,6 +47,10 @@ pub struct SiteCaches {
     cluster_preferences: Arc<SharedWatch<VirtualMachineClusterPreference>>,
     runtime_classes: Arc<SharedWatch<RuntimeClass>>,
     definitions: Arc<SharedWatch<CustomResourceDefinition>>,
+    namespaces: Arc<SharedWatch<Namespace>>,
+    priority_classes: Arc<SharedWatch<PriorityClass>>,
+    drivers: Arc<SharedWatch<CSIDriver>>,
+    capacities: Arc<SharedWatch<CSIStorageCapacity>>,
     survey: Arc<LastSurvey>,
 }
 
@@ -58,8 +65,12 @@ impl Default for SiteCaches {
             cluster_preferences: Arc::default(),
             runtime_classes: Arc::default(),
             definitions: Arc::default(),
-            // Only the tenant that has the claim can tell whose machine a volume concerns.
+            namespaces: Arc::default(),
+            priority_classes: Arc::default(),
+            drivers: Arc::default(),
+            capacities: Arc::default(),
             survey: Arc::default(),
+            // Only the tenant that has the claim can tell whose machine a volume concerns.
             volumes: SharedWatch::telling_all().into(),
         }
     }
@@ -88,6 +99,12 @@ pub(crate) struct Connection {
     networks: Arc<Cache<NetworkAttachmentDefinition>>,
     runtime_classes: Arc<SharedCache<RuntimeClass>>,
     definitions: Arc<SharedCache<CustomResourceDefinition>>,
+    namespaces: Arc<SharedCache<Namespace>>,
+    priority_classes: Arc<SharedCache<PriorityClass>>,
+    drivers: Arc<SharedCache<CSIDriver>>,
+    capacities: Arc<SharedCache<CSIStorageCapacity>>,
+    quotas: Arc<Cache<ResourceQuota>>,
+    limit_ranges: Arc<Cache<LimitRange>>,
 }
 
 impl Connection {
@@ -162,6 +179,12 @@ impl Connection {
             networks: client.watch(here().optional(), |_| [Change::Capacity]),
             runtime_classes: client.share(everywhere(), &site.runtime_classes, |_| [Change::Capacity]),
             definitions: client.share(CustomResourceDefinition::scope(), &site.definitions, |_| [Change::Capacity]),
+            namespaces: client.share(everywhere(), &site.namespaces, |_| [Change::Capacity]),
+            priority_classes: client.share(everywhere(), &site.priority_classes, |_| [Change::Capacity]),
+            drivers: client.share(everywhere(), &site.drivers, |_| [Change::Capacity]),
+            capacities: client.share(everywhere(), &site.capacities, |_| [Change::Capacity]),
+            quotas: client.watch(here().optional(), |_| [Change::Capacity]),
+            limit_ranges: client.watch(here().optional(), |_| [Change::Capacity]),
             data_volumes: client.watch(ours().optional(), of_data_volume),
             migrations: client.watch(here().optional(), of_migration),
             claims,
@@ -210,6 +233,12 @@ impl Backend for Connection {
             self.networks.access(),
             self.runtime_classes.access(),
             self.definitions.access(),
+            self.namespaces.access(),
+            self.priority_classes.access(),
+            self.drivers.access(),
+            self.capacities.access(),
+            self.quotas.access(),
+            self.limit_ranges.access(),
         ];
         availability(&accesses)?;
         let nodes = self.nodes.store_if_readable();
@@ -221,7 +250,14 @@ impl Backend for Connection {
                 claims: self.claims.store_if_readable(),
                 volumes: self.volumes.store_if_readable(),
                 classes: self.classes.store_if_readable(),
+                drivers: self.drivers.store(),
+                capacities: self.capacities.store_if_readable(),
+                ..Storage::default()
             },
+            namespaces: self.namespaces.store_if_readable(),
+            quotas: self.quotas.store_if_readable(),
+            limit_ranges: self.limit_ranges.store_if_readable(),
+            priority_classes: self.priority_classes.store_if_readable(),
             vms: self.vms.store(),
             instances: self.instances.store(),
             migrations: self.migrations.store(),

@@ -1,16 +1,20 @@
-//! Finds a field of the passthrough that KubeVirt does not have. A misspelt `gpus` would else give VMs with no GPU.
+//! Finds the fields of a passthrough that KubeVirt does not have, or Berth does not count. A misspelt `gpus` would else
+//! give VMs with no GPU.
 
 use std::{
     collections::BTreeMap,
     sync::{Arc, LazyLock},
 };
 
-use berth_api::{BerthMachineSpec, did_you_mean, partial_resource};
+use berth_api::{BerthMachineSpec, Warning, WarningCode, did_you_mean, partial_resource};
 use berth_model::{Cached, Scope, Store, UnknownField};
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{base::passthrough, known_fields};
+use super::{
+    base::passthrough,
+    known_fields::{self, Class},
+};
 
 const DEFINITION: &str = "virtualmachines.kubevirt.io";
 
@@ -101,11 +105,49 @@ pub(super) fn of_vms(definitions: Option<&Store<CustomResourceDefinition>>) -> A
 }
 
 fn known(type_name: &str) -> Fields {
-    let field = |entry: &str| match entry.split_once(':') {
-        Some((name, type_name)) => (name.to_owned(), known(type_name)),
-        None => (entry.to_owned(), Fields::Any),
-    };
-    Fields::Only(known_fields::of(type_name).split_whitespace().map(field).collect())
+    let fields =
+        known_fields::of(type_name).map(|(name, _, inner)| (name.to_owned(), inner.map(known).unwrap_or_default()));
+    Fields::Only(fields.collect())
+}
+
+/// The fields of a passthrough that could stop the VM in a way that Berth does not foresee.
+pub(super) fn uncounted(spec: &BerthMachineSpec) -> Vec<Warning> {
+    let mut found = Vec::new();
+    classify(&passthrough(spec)["spec"], "VirtualMachine", "kubevirt.virtualMachineTemplate.spec", &mut found);
+    found
+}
+
+fn classify(value: &Value, type_name: &str, path: &str, found: &mut Vec<Warning>) {
+    if let Value::Array(items) = value {
+        return items
+            .iter()
+            .enumerate()
+            .for_each(|(at, item)| classify(item, type_name, &format!("{path}[{at}]"), found));
+    }
+    for (key, field) in value.as_object().into_iter().flatten().filter(|(_, field)| is_set(field)) {
+        let path = format!("{path}.{key}");
+        match known_fields::of(type_name).find(|(name, ..)| name == key) {
+            Some((_, Class::NotCounted(why), _)) => {
+                found.push(WarningCode::FieldNotCounted.because(format!("{path} is not counted: {why}")))
+            }
+            Some((_, _, Some(inner))) => classify(field, inner, &path, found),
+            Some(_) => {}
+            None => found.push(
+                WarningCode::FieldUnknown
+                    .because(format!("{path} is newer than Berth, which cannot tell what it needs")),
+            ),
+        }
+    }
+}
+
+/// Whether a field says more than its absence would.
+pub(super) fn is_set(field: &Value) -> bool {
+    match field {
+        Value::Null | Value::Bool(false) => false,
+        Value::String(text) => !matches!(text.as_str(), "" | "default-scheduler"),
+        Value::Array(items) => !items.is_empty(),
+        _ => true,
+    }
 }
 
 pub(super) fn unknown_field(spec: &BerthMachineSpec, of_vms: &Fields) -> Option<UnknownField> {
@@ -180,6 +222,23 @@ mod tests {
     }
 
     #[test]
+    fn a_field_that_is_not_counted_or_has_no_class_is_a_warning() {
+        let gpus = json!([{"deviceName": "example.com/gpu"}, {"claimName": "card"}]);
+        let domain = json!({"devices": {"gpus": gpus, "tpm": {"persistent": false}}, "later": {}});
+        let instance =
+            json!({"schedulerName": "default-scheduler", "resourceClaims": [], "hostname": "a", "domain": domain});
+        let spec = json!({"kubevirt": {"virtualMachineTemplate": {"spec": {"template": {"spec": instance}}}}});
+        let found = uncounted(&serde_json::from_value(spec).unwrap());
+        let fields = found
+            .iter()
+            .map(|one| (one.code, one.message.split(' ').next().unwrap().rsplit("domain.").next().unwrap()));
+        assert_eq!(
+            Vec::from_iter(fields),
+            [(WarningCode::FieldNotCounted, "devices.gpus[1].claimName"), (WarningCode::FieldUnknown, "later")]
+        );
+    }
+
+    #[test]
     fn the_clusters_own_definition_comes_first() {
         let spec = json!({"type": "object", "properties": {"later": {"type": "string"}}});
         let version = json!({"name": "v1", "schema": {"openAPIV3Schema": {"properties": {"spec": spec}}}});
@@ -191,7 +250,7 @@ mod tests {
 
     #[test]
     #[ignore = "needs KubeVirt's CRDs; set KUBEVIRT_CRDS"]
-    fn reference_the_known_fields_are_those_of_the_real_definition() {
+    fn reference_every_field_of_the_real_definition_has_a_class() {
         fn paths(fields: &Fields, path: &str) -> Vec<String> {
             let Fields::Only(known) = fields else { return vec![path.into()] };
             let inner = known.iter().flat_map(|(name, fields)| paths(fields, &format!("{path}.{name}")));

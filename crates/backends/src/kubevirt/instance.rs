@@ -17,6 +17,7 @@ pub(crate) struct Unplaced {
     /// Read here only so that a malformed one is refused by its path.
     pub affinity: Affinity,
     pub node_selector: Labels,
+    pub priority_class_name: String,
     pub tolerations: Vec<Toleration>,
     pub topology_spread_constraints: Vec<SpreadConstraint>,
     pub volumes: Vec<Volume>,
@@ -84,6 +85,13 @@ pub(crate) struct Cpu {
     pub dedicated_cpu_placement: bool,
     pub isolate_emulator_thread: bool,
     pub realtime: Present,
+    pub numa: Numa,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct Numa {
+    pub guest_mapping_passthrough: Present,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Deserialize)]

@@ -5,13 +5,30 @@ use std::collections::BTreeMap;
 use berth_api::{Quantity, partial_resource};
 use berth_model::Cached;
 use berth_placement::Labels;
-use serde::Deserialize;
+use serde::{Deserialize, de::DeserializeOwned};
+use serde_json::Value;
 
 use super::{
     instance::{Cpu, Device, Feature, IoThreads, LaunchSecurity, Memory, Switchable, Unplaced},
     launcher::bytes,
     objects::Template,
 };
+
+/// A spec as Berth reads it, and as it is written, since KubeVirt tells a field that is absent from one that is false.
+#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+#[serde(try_from = "Value", bound = "T: DeserializeOwned")]
+pub(crate) struct Spec<T> {
+    pub read: T,
+    pub written: Value,
+}
+
+impl<T: DeserializeOwned> TryFrom<Value> for Spec<T> {
+    type Error = serde_json::Error;
+
+    fn try_from(written: Value) -> Result<Self, Self::Error> {
+        Ok(Self { read: T::deserialize(&written)?, written })
+    }
+}
 
 #[derive(Debug, Clone, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -40,6 +57,7 @@ impl Instancetype {
         cpu.dedicated_cpu_placement |= self.cpu.dedicated_cpu_placement;
         cpu.isolate_emulator_thread |= self.cpu.isolate_emulator_thread;
         cpu.realtime.0 |= self.cpu.realtime.0;
+        cpu.numa.guest_mapping_passthrough.0 |= self.cpu.numa.guest_mapping_passthrough.0;
 
         domain.memory.guest = self.memory.guest.clone();
         domain.memory.hugepages = self.memory.hugepages.clone().or(domain.memory.hugepages.take());
@@ -134,7 +152,7 @@ impl Preference {
 
 partial_resource! {
     pub(crate) struct VirtualMachineInstancetype("instancetype.kubevirt.io", "v1beta1", "virtualmachineinstancetypes", NamespaceResourceScope) {
-        spec: Instancetype,
+        spec: Spec<Instancetype>,
     }
 }
 
@@ -142,13 +160,13 @@ partial_resource! {
     pub(crate) struct VirtualMachineClusterInstancetype(
         "instancetype.kubevirt.io", "v1beta1", "virtualmachineclusterinstancetypes", ClusterResourceScope
     ) {
-        spec: Instancetype,
+        spec: Spec<Instancetype>,
     }
 }
 
 partial_resource! {
     pub(crate) struct VirtualMachinePreference("instancetype.kubevirt.io", "v1beta1", "virtualmachinepreferences", NamespaceResourceScope) {
-        spec: Preference,
+        spec: Spec<Preference>,
     }
 }
 
@@ -156,7 +174,7 @@ partial_resource! {
     pub(crate) struct VirtualMachineClusterPreference(
         "instancetype.kubevirt.io", "v1beta1", "virtualmachineclusterpreferences", ClusterResourceScope
     ) {
-        spec: Preference,
+        spec: Spec<Preference>,
     }
 }
 

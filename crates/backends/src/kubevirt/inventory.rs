@@ -2,18 +2,18 @@
 
 use std::{collections::BTreeSet, net::IpAddr, sync::Arc};
 
-use berth_api::{Architecture, BerthMachineSpec, Finding, keys};
+use berth_api::{Architecture, BerthMachineSpec, Finding, Warning, keys};
 use berth_model::{
-    Abilities, Blueprint, Hosts, Inventory, Manifests, Needs, Platform, Renderer, RunStrategy, SharedId, Store,
-    UnknownField, Vm, VmId, VmRequest, Vms, has_label,
+    Abilities, Blueprint, Hosts, Inventory, Manifests, Needs, Platform, QuotaBalance, Reference, Renderer, RunStrategy,
+    SharedId, Store, UnknownField, Vm, VmId, VmRequest, Vms, has_label,
 };
-use berth_placement::{FreeVolume, Host, Labels, Rule, Selector, SiteId};
+use berth_placement::{ClassRoom, FreeVolume, Host, Labels, Rule, Selector, SiteId};
 use kube::ResourceExt;
 use serde_json::Value;
 
 use super::{
-    base, cpu_models, fields, needs, objects::Network, observe, render, rules::node_affinity, selectors::SCHEDULABLE,
-    snapshot::Snapshot,
+    base, caveats, cpu_models, edit, fields, needs, objects::Network, observe, references, render,
+    rules::node_affinity, selectors::SCHEDULABLE, snapshot::Snapshot,
 };
 use crate::hosts::{self, Node};
 
@@ -57,8 +57,8 @@ impl Platform for Snapshot {
         self.installation().unsupported_version()
     }
 
-    fn has_network(&self, namespace: &str, name: &str) -> bool {
-        self.network(namespace, name).is_some()
+    fn quotas(&self, namespace: &str) -> Vec<QuotaBalance> {
+        self.quotas_on(namespace).balances(self.pods.as_ref(), self.storage.claims.as_ref())
     }
 
     fn listed_zones(&self, _: &str) -> Option<BTreeSet<String>> {
@@ -72,7 +72,13 @@ impl Renderer for Snapshot {
     }
 
     fn render(&self, request: &VmRequest) -> Manifests {
-        render::manifests(request)
+        let mut manifests = render::manifests(request);
+        if self.fences_node_selector(&request.blueprint.id.namespace, request.blueprint.spec) {
+            edit::at(&mut manifests.vm, "spec.template.spec")
+                .as_object_mut()
+                .map(|instance| instance.remove("nodeSelector"));
+        }
+        manifests
     }
 
     fn foresee(&self, id: &VmId, manifests: &Manifests, host: Option<&str>) -> Vm {
@@ -87,8 +93,18 @@ impl Renderer for Snapshot {
         fields::unknown_field(spec, self.vm_fields.as_ref()?)
     }
 
-    fn affinities(&self, spec: &BerthMachineSpec) -> Result<Vec<Selector>, Finding> {
-        Ok(node_affinity::affinities(spec)?.into_iter().map(|(_, selector)| selector).collect())
+    fn affinities(&self, namespace: &str, spec: &BerthMachineSpec) -> Result<Vec<Selector>, Finding> {
+        let placement = spec.placement.as_ref().filter(|_| self.fences_node_selector(namespace, spec));
+        let moved = placement.map(|placement| Selector::labels(&placement.node_selector));
+        Ok(node_affinity::affinities(spec)?.into_iter().map(|(_, selector)| selector).chain(moved).collect())
+    }
+
+    fn caveats(&self, blueprint: &Blueprint, neighbours: &[Blueprint]) -> Vec<Warning> {
+        caveats::caveats(self, blueprint, neighbours)
+    }
+
+    fn unseen_references(&self, blueprint: &Blueprint) -> Vec<Reference> {
+        references::unseen(self, blueprint)
     }
 
     fn named_claim(&self, spec: &BerthMachineSpec) -> Option<String> {
@@ -155,7 +171,10 @@ impl Hosts for Snapshot {
     }
 
     fn list(&self, site: &SiteId) -> Vec<Host> {
-        self.nodes.as_ref().map(|nodes| hosts::hosts(site, nodes, self.pods.as_ref())).unwrap_or_default()
+        self.nodes
+            .as_ref()
+            .map(|nodes| hosts::hosts(site, nodes, self.pods.as_ref(), self.priority_classes.as_ref()))
+            .unwrap_or_default()
     }
 
     fn labels(&self, node: &str) -> Option<&Labels> {
@@ -176,6 +195,10 @@ impl Hosts for Snapshot {
 
     fn free_volumes(&self, site: &SiteId) -> Vec<FreeVolume> {
         self.storage.free_volumes(site)
+    }
+
+    fn class_rooms(&self, site: &SiteId) -> Vec<ClassRoom> {
+        self.storage.class_rooms(site)
     }
 
     fn counted_on(&self, id: &VmId) -> Option<&str> {

@@ -8,10 +8,15 @@ use super::{
     objects::RuntimeClass,
     settings::{EVEN_PARITY, KubeVirt},
 };
-use crate::hosts::resources;
+use crate::{
+    hosts::resources,
+    pod_size::{Container, PodSize},
+};
 
 const MI: i64 = 1 << 20;
 pub(super) const MEGA: i64 = 1_000_000;
+/// What a container is given of its host's disk.
+pub(super) const SCRATCH_SPACE: i64 = 50 * MEGA;
 const DEFAULT_CPU_RATIO: u32 = 10;
 
 /// All that goes into one launcher Pod.
@@ -24,35 +29,89 @@ pub(super) struct Launcher<'a> {
     pub runtime_class: Option<&'a RuntimeClass>,
     /// The device that each of its Multus networks needs, such as a virtual function.
     pub network_devices: Vec<&'a str>,
+    pub automatic_limits: AutomaticLimits,
+}
+
+/// The limits that KubeVirt sets where the VM has none, because of its namespace.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct AutomaticLimits {
+    pub on_cpu: bool,
+    /// Of the limit to the request.
+    pub memory_ratio: Option<f64>,
 }
 
 impl Launcher<'_> {
-    pub(super) fn request(&self) -> Resources {
+    /// Before any LimitRange has had its say.
+    pub(super) fn pod(&self) -> PodSize {
+        let requests = self.requests();
+        let compute = Container { name: "compute", limits: self.limits(&requests), requests, is_init: false };
+        PodSize {
+            containers: [compute].into_iter().chain(self.sidecars()).collect(),
+            overhead: self
+                .runtime_class
+                .map(|class| resources(&class.overhead.pod_fixed, Rounding::Up))
+                .unwrap_or_default(),
+        }
+    }
+
+    fn requests(&self) -> Resources {
         let domain = &self.instance.domain;
         let given = domain.resources.amounts.requested();
         let mut request: Resources = given.iter().filter(|(name, _)| !matches!(*name, "cpu" | "memory")).collect();
-        request.add("pods", 1);
-        request.add("ephemeral-storage", 50 * MEGA);
+        request.add("ephemeral-storage", SCRATCH_SPACE);
         request.add("cpu", self.cpu(given.get("cpu")));
 
-        let guest = bytes(&domain.memory.guest);
-        let memory = self.memory();
-        let paged = domain.memory.hugepages.as_ref().map_or(0, |pages| {
-            let paged = if guest > 0 { guest.min(memory) } else { memory };
+        let paged = self.paged_memory();
+        if let Some(pages) = &domain.memory.hugepages {
             request.add(&format!("hugepages-{}", pages.page_size), paged);
-            paged
-        });
-        request.add("memory", memory - paged);
+        }
+        request.add("memory", self.memory() - paged);
         if !domain.resources.overcommit_guest_overhead || paged > 0 {
-            request.add("memory", self.overhead());
-            request.add("memory", self.network_overhead());
+            request.add("memory", self.whole_overhead());
         }
-        request.add_all(&self.sidecars());
         self.devices().for_each(|device| request.add(device, 1));
-        if let Some(class) = self.runtime_class {
-            request.add_all(&resources(&class.overhead.pod_fixed, Rounding::Up));
-        }
         request
+    }
+
+    fn limits(&self, requests: &Resources) -> Resources {
+        let domain = &self.instance.domain;
+        let given = resources(&domain.resources.amounts.limits, Rounding::Up);
+        let is_pinned = domain.cpu.dedicated_cpu_placement;
+        let cpu = match given.get("cpu") {
+            _ if is_pinned => requests.get("cpu"),
+            0 if self.automatic_limits.on_cpu => self.threads().saturating_mul(1000),
+            limit => limit,
+        };
+        let memory = match (given.get("memory"), self.automatic_limits.memory_ratio) {
+            _ if is_pinned => requests.get("memory"),
+            (0, ratio) => (requests.get("memory") as f64 * ratio.unwrap_or(0.0)) as i64,
+            (limit, _) => (limit - self.paged_memory()).max(0).saturating_add(self.whole_overhead()),
+        };
+        let scratch = Some(given.get("ephemeral-storage"))
+            .filter(|limit| *limit > 0)
+            .map_or(0, |limit| limit.saturating_add(SCRATCH_SPACE));
+        // Devices and hugepages cannot be overcommitted.
+        let exact = requests.iter().filter(|(name, _)| !matches!(*name, "cpu" | "memory" | "ephemeral-storage"));
+        exact.chain([("cpu", cpu), ("memory", memory), ("ephemeral-storage", scratch)]).collect()
+    }
+
+    /// The bytes that it takes as hugepages.
+    pub(super) fn paged_memory(&self) -> i64 {
+        let memory = &self.instance.domain.memory;
+        match bytes(&memory.guest) {
+            _ if memory.hugepages.is_none() => 0,
+            0 => self.memory(),
+            guest => guest.min(self.memory()),
+        }
+    }
+
+    fn threads(&self) -> i64 {
+        let domain = &self.instance.domain;
+        vcpus(domain).saturating_add(domain.io_threads.supplemental_pool_thread_count.into())
+    }
+
+    fn whole_overhead(&self) -> i64 {
+        self.overhead().saturating_add(self.network_overhead())
     }
 
     fn memory(&self) -> i64 {
@@ -62,6 +121,7 @@ impl Launcher<'_> {
         let overcommit = self.kubevirt.settings().developer_configuration.memory_overcommit;
         match (domain.resources.amounts.requested().get("memory"), overcommit) {
             (0, 0) => guest,
+            (0, _) if domain.memory.hugepages.is_some() && !self.kubevirt.overcommits_hugepages() => guest,
             (0, percent) => guest.saturating_mul(100) / i64::from(percent),
             (given, _) => given,
         }
@@ -70,7 +130,7 @@ impl Launcher<'_> {
     fn cpu(&self, given_millis: i64) -> i64 {
         let domain = &self.instance.domain;
         let io_threads = i64::from(domain.io_threads.supplemental_pool_thread_count);
-        let threads = vcpus(domain).saturating_add(io_threads);
+        let threads = self.threads();
         if domain.cpu.dedicated_cpu_placement {
             // For the parity, KubeVirt counts a supplemental pool a second time.
             let counted =
@@ -165,35 +225,12 @@ impl Launcher<'_> {
     }
 }
 
-/// What the guest itself will see.
-pub(super) fn guest(Unplaced { domain, .. }: &Unplaced) -> Resources {
-    let memory = Some(bytes(&domain.memory.guest)).filter(|guest| *guest > 0);
-    let memory = memory.unwrap_or_else(|| domain.resources.amounts.requested().get("memory"));
-    if memory == 0 {
-        return Resources::default();
-    }
-    let mut guest = Resources::from([("cpu", vcpus(domain).saturating_mul(1000)), ("memory", memory)]);
-    let cards = domain.devices.host_devices.iter().filter(|device| is_gpu(&device.device_name));
-    // A host's resource names the model, and a guest's device plugin only the vendor.
-    let vendors = domain.devices.gpus.iter().chain(cards).filter_map(|gpu| gpu.device_name.split_once('/'));
-    vendors.for_each(|(vendor, _)| guest.add(&format!("{vendor}/gpu"), 1));
-    guest
-}
-
-/// A host device does not say what it is. These makers' are GPUs, but for their network cards and a GPU's side functions.
-fn is_gpu(resource: &str) -> bool {
-    let name = resource.to_lowercase();
-    let others = ["audio", "bluefield", "connectx", "hostdev", "mlnx", "nvswitch", "rdma", "sriov", "usb"];
-    ["nvidia.com/", "amd.com/"].iter().any(|maker| name.starts_with(maker))
-        && !others.iter().any(|word| name.contains(word))
-}
-
 pub(super) fn bytes(amount: &Option<Quantity>) -> i64 {
     amount.as_ref().and_then(|amount| amount.units(Rounding::Up).ok()).unwrap_or(0)
 }
 
 /// Without a topology, KubeVirt takes the count from the CPU limit or request.
-fn vcpus(domain: &Domain) -> i64 {
+pub(super) fn vcpus(domain: &Domain) -> i64 {
     let topology = [domain.cpu.cores, domain.cpu.sockets, domain.cpu.threads].map(i64::from);
     let amounts = &domain.resources.amounts;
     match topology.into_iter().filter(|&count| count > 0).reduce(i64::saturating_mul) {

@@ -20,6 +20,8 @@ use crate::{
 /// KubeVirt moves the VMs that it evacuates itself off a host with this taint, and says nothing of the others.
 const DRAIN_TAINT: &str = "kubevirt.io/drain";
 
+const OVER_QUOTA: &str = "migrationRejectedByResourceQuota";
+
 fn keeps_address(vm: &VirtualMachine) -> bool {
     vm.spec.template.metadata.annotations.contains_key(ALLOW_BRIDGE_MIGRATION)
 }
@@ -94,7 +96,10 @@ fn of_migration(snapshot: &Snapshot, migration: &VirtualMachineInstanceMigration
         "Succeeded" => MigrationState::Succeeded,
         "Failed" => MigrationState::Failed,
         _ if migration.metadata.deletion_timestamp.is_some() => MigrationState::Cancelling,
-        // A condition tells why it has no Pod, such as a quota's refusal. One that only waits for a slot has no state.
+        "" | "Pending" if status.conditions.iter().any(|one| one.r#type == OVER_QUOTA && one.status == "True") => {
+            MigrationState::OverQuota
+        }
+        // A condition tells why it has no Pod. One that only waits for a slot has no state.
         "" | "Pending" if !status.conditions.is_empty() => MigrationState::SeekingTarget,
         "" | "Pending" if !status.migration_state.0 => MigrationState::Queued,
         phase @ ("" | "Pending" | "Scheduling") => {

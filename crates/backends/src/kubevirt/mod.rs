@@ -1,11 +1,15 @@
 //! KubeVirt. A VirtualMachine owns an instance, whose launcher Pod kube-scheduler places.
 
+mod admission;
 mod base;
+mod caveats;
+mod charges;
 mod connection;
 mod cpu_models;
 mod data_disks;
 mod edit;
 mod fields;
+mod guest;
 mod instance;
 mod instancetype;
 mod inventory;
@@ -18,6 +22,7 @@ mod network_data;
 mod networks;
 mod objects;
 mod observe;
+mod references;
 mod render;
 mod rules;
 mod selectors;
@@ -25,6 +30,7 @@ mod settings;
 mod sidecars;
 mod snapshot;
 mod state;
+mod tsc;
 
 pub(crate) use connection::Connection;
 pub use connection::SiteCaches;

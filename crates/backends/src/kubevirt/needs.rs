@@ -4,41 +4,53 @@ use std::collections::BTreeSet;
 
 use berth_api::{BerthMachineSpec, Finding, Reason};
 use berth_model::{Blueprint, Needs, Renderer};
-use berth_placement::Shape;
+use berth_placement::{Labels, Priority, Shape};
 use kube::ResourceExt;
 use serde::Deserialize;
+use serde_json::Value;
 
 use super::{
-    Snapshot, base,
+    Snapshot,
+    admission::Candidate,
+    base,
+    guest::guest,
     instance::Unplaced,
-    launcher::{self, Launcher},
+    launcher::Launcher,
     mobility, networks,
     objects::{Matcher, NETWORK_DEVICE, VmSpec},
     rules::{
         RULES,
         given::{Given, invalid},
     },
+    tsc,
 };
 use crate::storage::ClaimSpec;
 
 const PASSTHROUGH: &str = "kubevirt.virtualMachineTemplate";
+
+/// The VM that a blueprint comes to.
+pub(super) struct Described<'a> {
+    pub written: Value,
+    /// With its instancetype and preference applied.
+    pub read: VmSpec<Unplaced>,
+    /// The specs of those two; null for one that it does not have, or that cannot be read.
+    pub instancetype: &'a Value,
+    pub preference: &'a Value,
+    /// Set if its instancetype cannot be read.
+    missing: Option<Finding>,
+}
 
 pub(super) fn needs(snapshot: &Snapshot, blueprint: &Blueprint) -> Result<Needs, Finding> {
     if blueprint.spec.vm_operator.is_some() {
         return Err(invalid("vmOperator", "the cluster's backend is KubeVirt; give cpus and memory instead"));
     }
     networks::check(blueprint.spec)?;
-    let vm = base::vm(blueprint);
-    let mut vm: VmSpec<Unplaced> = serde_path_to_error::deserialize(&vm["spec"])
-        .map_err(|error| invalid(&format!("{PASSTHROUGH}.spec.{}", error.path()), error.inner()))?;
-    // Sizes do not matter where there are no hosts to hold them against.
-    let missing = snapshot.fill_in(&blueprint.id.namespace, &mut vm).err().filter(|_| snapshot.nodes.is_some());
+    let namespace = &blueprint.id.namespace;
+    let described = snapshot.describe(blueprint)?;
+    let vm = &described.read;
     let placement = blueprint.spec.placement.clone().unwrap_or_default();
     let instance = &vm.template.spec;
     let kubevirt = snapshot.installation();
-    let misspelt = snapshot.unknown_field(blueprint.spec).map(|field| Reason::InvalidSpec.because(field.message));
-    let obstacle = misspelt.or(missing).or(kubevirt.refuses(blueprint.architecture));
-    let mut needs = Needs { obstacle, ..Needs::default() };
     let launcher = Launcher {
         instance,
         annotations: &vm.template.metadata.annotations,
@@ -48,16 +60,38 @@ pub(super) fn needs(snapshot: &Snapshot, blueprint: &Blueprint) -> Result<Needs,
             .runtime_classes
             .get("", &kubevirt.settings().default_runtime_class)
             .map(|class| &**class),
-        network_devices: snapshot.network_devices(&blueprint.id.namespace, instance),
+        network_devices: snapshot.network_devices(namespace, instance),
+        automatic_limits: snapshot.automatic_limits(namespace),
     };
+    let ranked = snapshot.priority(&instance.priority_class_name);
+    let (priority_class, priority) = ranked.unwrap_or((&instance.priority_class_name, Priority::default()));
+    let admitted = snapshot.admit(namespace, vm, &launcher, priority_class);
 
-    needs.guest = launcher::guest(instance);
+    let misspelt = snapshot.unknown_field(blueprint.spec).map(|field| Reason::InvalidSpec.because(field.message));
+    // Sizes do not matter where there are no hosts to hold them against.
+    let missing = described.missing.clone().filter(|_| snapshot.nodes.is_some());
+    let unranked = (ranked.is_none() && snapshot.priority_classes.is_some())
+        .then(|| Reason::ReferenceNotFound.because(format!("PriorityClass {priority_class} does not exist")));
+    let obstacle = (misspelt.or(missing).or(kubevirt.refuses(blueprint.architecture)))
+        .or_else(|| Candidate { vm: &described, launcher: &launcher }.refusal())
+        .or(unranked)
+        .or(admitted.refusal);
+    let mut needs = Needs { obstacle, charges: admitted.charges, ..Needs::default() };
+
+    let no_labels = Labels::new();
+    let own_selector =
+        if snapshot.fences_node_selector(namespace, blueprint.spec) { &no_labels } else { &placement.node_selector };
+    needs.guest = guest(instance);
     needs.shape = Shape {
-        request: launcher.request(),
-        rules: launcher.rules(&placement.node_selector, snapshot.labelling()),
+        request: admitted.request,
+        priority,
+        rules: launcher.rules(own_selector, snapshot.labelling()),
         tolerations: launcher.runtime_class.map(|class| class.scheduling.tolerations.clone()).unwrap_or_default(),
         ..Shape::default()
     };
+    if tsc::is_needed(&instance.domain, blueprint.architecture) {
+        needs.shape.rules.extend(tsc::rule(snapshot));
+    }
     for (filter, _) in RULES {
         filter(&Given { snapshot, blueprint, placement: &placement, instance }, &mut needs)?;
     }
@@ -67,19 +101,46 @@ pub(super) fn needs(snapshot: &Snapshot, blueprint: &Blueprint) -> Result<Needs,
         (model.is_empty() || Some(model) == blueprint.cpu_model) && kubevirt.settings().cpu_model.is_empty();
     needs.takes_cpu_model = is_left_open
         && blueprint.persistent_addresses
-        && mobility::foreseen_obstacle(snapshot, &blueprint.id.namespace, &vm, ClaimSpec::may_be_shareable).is_none();
-    add_disks(snapshot, blueprint, &vm, &mut needs)?;
+        && mobility::foreseen_obstacle(snapshot, namespace, vm, ClaimSpec::may_be_shareable).is_none();
+    add_disks(snapshot, blueprint, vm, &mut needs)?;
     Ok(needs)
 }
 
 impl Snapshot {
+    pub(super) fn describe(&self, blueprint: &Blueprint) -> Result<Described<'_>, Finding> {
+        let namespace = &blueprint.id.namespace;
+        let written = base::vm(blueprint);
+        let mut read: VmSpec<Unplaced> = serde_path_to_error::deserialize(&written["spec"])
+            .map_err(|error| invalid(&format!("{PASSTHROUGH}.spec.{}", error.path()), error.inner()))?;
+        let missing = self.fill_in(namespace, &mut read).err();
+        let instancetype = read.instancetype.as_ref().and_then(|matcher| self.instancetype(namespace, matcher));
+        let preference = read.preference.as_ref().and_then(|matcher| self.preference(namespace, matcher));
+        Ok(Described {
+            instancetype: instancetype.map_or(&Value::Null, |spec| &spec.written),
+            preference: preference.map_or(&Value::Null, |spec| &spec.written),
+            written,
+            read,
+            missing,
+        })
+    }
+
+    /// KubeVirt refuses a VM's node selector beside its instancetype's, so `placement.nodeSelector` then goes into the fence.
+    pub(super) fn fences_node_selector(&self, namespace: &str, spec: &BerthMachineSpec) -> bool {
+        let matcher = Matcher::deserialize(&base::passthrough(spec)["spec"]["instancetype"]).ok();
+        let instancetype = matcher.and_then(|matcher| self.instancetype(namespace, &matcher));
+        instancetype.is_some_and(|found| !found.written["nodeSelector"].is_null())
+    }
+
     /// Applies the VM's instancetype and preference. A preference that cannot be read changes too little to wait for.
     pub(super) fn fill_in(&self, namespace: &str, vm: &mut VmSpec<Unplaced>) -> Result<(), Finding> {
         if let Some(matcher) = &vm.instancetype {
-            self.instancetype(namespace, matcher).ok_or_else(|| missing_instancetype(matcher))?.apply(&mut vm.template);
+            self.instancetype(namespace, matcher)
+                .ok_or_else(|| missing_instancetype(matcher))?
+                .read
+                .apply(&mut vm.template);
         }
         if let Some(preference) = vm.preference.as_ref().and_then(|matcher| self.preference(namespace, matcher)) {
-            preference.apply(&mut vm.template);
+            preference.read.apply(&mut vm.template);
         }
         Ok(())
     }
@@ -124,16 +185,16 @@ fn add_disks(
                 format!("a volume named {} is also given under kubevirt; rename one", volume.name),
             ));
         }
-        let Some(source) = &volume.persistent_volume_claim else { continue };
+        let Some(source) = volume.mounted_claim() else { continue };
         let claim = storage.claim(namespace, &source.claim_name);
         let disk = match vm.data_volume_templates.iter().find(|template| template.metadata.name == source.claim_name) {
             Some(template) => claim
                 .and_then(|_| storage.existing(namespace, &source.claim_name).ok())
                 .map_or_else(|| storage.planned(&volume.name, &template.spec.storage), Ok),
             None => {
-                needs
-                    .exclusive_claims
-                    .extend(claim.filter(|claim| !claim.spec.is_shareable()).map(|_| source.claim_name.clone()));
+                let is_read_only = source.read_only || volume.ephemeral.is_some();
+                let is_for_one = claim.is_some_and(|claim| !claim.spec.serves_many(is_read_only));
+                needs.exclusive_claims.extend(is_for_one.then(|| source.claim_name.clone()));
                 storage.existing(namespace, &source.claim_name)
             }
         };

@@ -10,6 +10,7 @@ use kube::ResourceExt;
 use parking_lot::Mutex;
 use serde::{Deserialize, de::IgnoredAny};
 
+use super::instance::Unplaced;
 use crate::{
     hosts::{Amounts, Condition},
     ownership::keep_identity,
@@ -161,8 +162,15 @@ pub(crate) struct Annotated {
 #[derive(Debug, Clone, Default, PartialEq, Deserialize)]
 #[serde(default)]
 pub(crate) struct Matcher {
-    pub kind: String,
+    kind: String,
     pub name: String,
+}
+
+impl Matcher {
+    /// KubeVirt takes a kind in any case, singular or plural, and the cluster-wide one if none is given.
+    pub(super) fn is_namespaced(&self) -> bool {
+        !self.kind.is_empty() && !self.kind.to_ascii_lowercase().starts_with("virtualmachinecluster")
+    }
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Deserialize)]
@@ -183,6 +191,15 @@ pub(crate) struct Named {
 pub(crate) struct DataVolumeSpec {
     #[serde(alias = "pvc")]
     pub storage: ClaimSpec,
+}
+
+impl VmSpec<Unplaced> {
+    /// The name under which the VM has a disk, which is the same for every replica.
+    pub(super) fn volume_name<'a>(&'a self, template: &'a DataVolumeTemplate) -> &'a str {
+        let is_its =
+            |volume: &&Volume| volume.mounted_claim().is_some_and(|claim| claim.claim_name == template.metadata.name);
+        self.template.spec.volumes.iter().find(is_its).map_or(&template.metadata.name, |volume| &volume.name)
+    }
 }
 
 /// The required node affinity, parsed once for all who look at it.
@@ -300,6 +317,7 @@ pub(crate) struct Volume {
     pub name: String,
     #[serde(alias = "dataVolume")]
     pub persistent_volume_claim: Option<ClaimSource>,
+    pub ephemeral: Option<Box<Ephemeral>>,
     pub container_disk: Present,
     pub container_path: Present,
     pub downward_metrics: Present,
@@ -312,6 +330,23 @@ pub(crate) struct ClaimSource {
     #[serde(alias = "name")]
     pub claim_name: String,
     pub hotpluggable: bool,
+    pub read_only: bool,
+}
+
+/// A claim that the VM only reads, under a layer that takes its writes.
+#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct Ephemeral {
+    persistent_volume_claim: ClaimSource,
+}
+
+impl Volume {
+    /// The claim that the launcher mounts for it.
+    pub(super) fn mounted_claim(&self) -> Option<&ClaimSource> {
+        self.persistent_volume_claim
+            .as_ref()
+            .or(self.ephemeral.as_ref().map(|layered| &layered.persistent_volume_claim))
+    }
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Deserialize)]

@@ -15,7 +15,7 @@ use super::{
     instance::Unplaced,
     mobility,
     objects::{ClaimSource, Placed, VirtualMachine, VirtualMachineInstance, VmSpec},
-    state::{claims, state},
+    state::state,
 };
 use crate::{hosts::Node, storage::ClaimSpec};
 
@@ -57,6 +57,11 @@ pub(super) fn vm(snapshot: &Snapshot, id: &VmId, vm: &VirtualMachine, instance: 
         instance_fence: living.map(|instance| instance.spec.fence.0.clone()),
         disks: disks(snapshot, id, template, living),
         own_disks: own_disks(&vm.spec),
+        awaits_claims: vm
+            .spec
+            .data_volume_templates
+            .iter()
+            .any(|made| snapshot.storage.lacks_claim(&id.namespace, &made.metadata.name)),
         mobility: running.map(|instance| mobility::observe(snapshot, id, vm, instance, node)),
         host,
     }
@@ -75,6 +80,10 @@ fn of_instance(instance: &VirtualMachineInstance) -> Instance {
         uid: instance.uid().unwrap_or_default(),
         host: Some(status.node_name.clone()).filter(|host| !host.is_empty()),
         created: instance.creation_timestamp(),
+        has_pod: !matches!(status.phase.as_str(), "" | "Pending") && !status.has_ended(),
+        refused_since: status
+            .condition("PodScheduled", "False")
+            .and_then(|refusal| refusal.last_transition_time.clone()),
         has_run: status.was_running.0 || status.phase == "Running",
         has_ended: status.has_ended(),
         is_deleting: instance.metadata.deletion_timestamp.is_some(),
@@ -104,8 +113,8 @@ fn disks(
     template: &Placed,
     instance: Option<&VirtualMachineInstance>,
 ) -> Vec<AttachedDisk> {
-    let attached: BTreeMap<_, _> = instance.into_iter().flat_map(|instance| claims(&instance.spec)).collect();
-    let wanted: BTreeMap<_, _> = attached.clone().into_iter().chain(claims(template)).collect();
+    let attached: BTreeMap<_, _> = instance.into_iter().flat_map(|instance| mounted(&instance.spec)).collect();
+    let wanted: BTreeMap<_, _> = attached.clone().into_iter().chain(mounted(template)).collect();
     let disk = |(volume, source): (&str, &ClaimSource)| {
         let disk = snapshot.storage.existing(&id.namespace, &source.claim_name).ok()?;
         let is_moving = attached.get(volume).is_some_and(|held| held.claim_name != source.claim_name)
@@ -115,6 +124,10 @@ fn disks(
         Some(AttachedDisk { disk: Disk { hotplug: source.hotpluggable, ..disk }, is_moving })
     };
     wanted.into_iter().filter_map(disk).collect()
+}
+
+fn mounted(spec: &Placed) -> impl Iterator<Item = (&str, &ClaimSource)> {
+    spec.volumes.iter().filter_map(|volume| Some((volume.name.as_str(), volume.mounted_claim()?)))
 }
 
 /// A guest agent also reports the guest's own bridges and tunnels, which have no name here.

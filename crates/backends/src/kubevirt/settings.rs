@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use berth_api::{Architecture, Finding, Quantity, Reason, partial_resource};
+use berth_api::{Architecture, Finding, LabelSelector, Quantity, Reason, partial_resource};
 use berth_model::Cached;
 use berth_placement::Labels;
 use kube::ResourceExt;
@@ -39,6 +39,16 @@ pub(crate) struct Settings {
     pub developer_configuration: DeveloperSettings,
     pub virtual_machine_options: VmOptions,
     pub support_container_resources: Vec<SupportContainer>,
+    #[serde(rename = "autoCPULimitNamespaceLabelSelector")]
+    pub auto_cpu_limit_namespaces: Option<LabelSelector>,
+    /// Lists of devices, by their sort.
+    permitted_host_devices: Option<BTreeMap<String, Vec<PermittedDevice>>>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct PermittedDevice {
+    resource_name: String,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Deserialize)]
@@ -48,6 +58,8 @@ pub(crate) struct DeveloperSettings {
     pub memory_overcommit: u32,
     pub node_selectors: Labels,
     pub use_emulation: bool,
+    #[serde(rename = "minimumClusterTSCFrequency")]
+    pub minimum_tsc_frequency: Option<i64>,
     feature_gates: Vec<String>,
     disabled_feature_gates: Vec<String>,
 }
@@ -66,8 +78,9 @@ pub(crate) struct SupportContainer {
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 pub(crate) struct NetworkSettings {
+    pub permit_bridge_interface_on_pod_network: Option<bool>,
     pub binding: BTreeMap<String, BindingPlugin>,
 }
 
@@ -144,6 +157,18 @@ impl KubeVirt {
     /// none, and are counted a little too large.
     pub(super) fn defaults_memory_request(&self) -> bool {
         self.version() < Version(1, 7)
+    }
+
+    /// Up to 1.9.0, the cluster's memory overcommit also shrinks a request for hugepages.
+    pub(super) fn overcommits_hugepages(&self) -> bool {
+        let patch = self.status.observed_kube_virt_version.split(['.', '-', '+']).nth(2).unwrap_or("0");
+        self.version() < Version(1, 9) || (self.version() == Version(1, 9) && patch == "0")
+    }
+
+    /// With no list, every device is permitted.
+    pub(super) fn permits_device(&self, resource: &str) -> bool {
+        let lists = self.settings().permitted_host_devices.as_ref();
+        lists.is_none_or(|lists| lists.values().flatten().any(|device| device.resource_name == resource))
     }
 
     pub(super) fn wants_even_parity(&self) -> bool {

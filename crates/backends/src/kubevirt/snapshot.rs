@@ -2,28 +2,32 @@
 
 use std::{
     borrow::Cow,
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap},
     sync::{Arc, OnceLock},
 };
 
-use berth_api::keys;
-use berth_model::{ObjectKey, Scope, Source, Store, VmId, has_label, namespace_of};
-use berth_placement::Labels;
+use berth_api::{LabelSelector, keys};
+use berth_model::{ObjectKey, Scope, Source, Store, VmId, has_label, namespace_of, selects};
+use berth_placement::{Host, Labels, Priority, SiteId};
 use kube::ResourceExt;
 use parking_lot::Mutex;
 
 use super::{
     fields::{self, CustomResourceDefinition, Fields},
     instancetype::{
-        Instancetype, Preference, VirtualMachineClusterInstancetype, VirtualMachineClusterPreference,
+        Instancetype, Preference, Spec, VirtualMachineClusterInstancetype, VirtualMachineClusterPreference,
         VirtualMachineInstancetype, VirtualMachinePreference,
     },
     labelling::Labelling,
     objects::*,
     settings::KubeVirt,
+    tsc,
 };
 use crate::{
-    hosts::{Node, Pod},
+    hosts::{Namespace, Node, Pod, hosts},
+    limit_ranges::LimitRange,
+    priorities::{PriorityClass, priority_of},
+    quotas::ResourceQuota,
     storage::Storage,
 };
 
@@ -33,6 +37,8 @@ type Zones = Arc<BTreeMap<String, bool>>;
 #[derive(Default)]
 pub(super) struct HostSurvey {
     labelling: OnceLock<Labelling>,
+    tsc_frequencies: OnceLock<BTreeSet<i64>>,
+    bare_hosts: OnceLock<Vec<Host>>,
     /// By the label that names them: each zone, and whether all its hosts are down.
     zones: Mutex<HashMap<String, Zones>>,
 }
@@ -57,6 +63,12 @@ pub(crate) struct Snapshot {
     pub(super) nodes: Option<Store<Node>>,
     pub(super) pods: Option<Store<Pod>>,
     pub(super) storage: Storage,
+    pub(super) namespaces: Option<Store<Namespace>>,
+    pub(super) quotas: Option<Store<ResourceQuota>>,
+    pub(super) limit_ranges: Option<Store<LimitRange>>,
+    pub(super) priority_classes: Option<Store<PriorityClass>>,
+    /// It is from files, so a kind that it lacks was not forbidden.
+    pub(super) is_whole: bool,
     pub(super) vms: Store<VirtualMachine>,
     pub(super) instances: Store<VirtualMachineInstance>,
     pub(super) migrations: Store<VirtualMachineInstanceMigration>,
@@ -74,6 +86,8 @@ pub(crate) struct Snapshot {
     pub(super) survey: Arc<HostSurvey>,
     /// By the id of their machine: the launcher Pods that have a host.
     pub(super) launcher_index: OnceLock<HashMap<String, Vec<Arc<Pod>>>>,
+    /// The Pods of others that have a required anti-affinity.
+    pub(super) repelling_index: OnceLock<Vec<Arc<Pod>>>,
     /// By the instance.
     pub(super) migration_index: OnceLock<BTreeMap<ObjectKey, Vec<Arc<VirtualMachineInstanceMigration>>>>,
 }
@@ -90,7 +104,14 @@ impl Snapshot {
                 claims: source.load(here()).await?,
                 volumes: source.load(everywhere()).await?,
                 classes: source.load(everywhere()).await?,
+                drivers: source.load(everywhere()).await?.unwrap_or_default(),
+                capacities: source.load(everywhere()).await?,
+                driver_nodes: source.load(everywhere()).await?.unwrap_or_default(),
             },
+            namespaces: source.load(everywhere()).await?,
+            quotas: source.load(here()).await?,
+            limit_ranges: source.load(here()).await?,
+            priority_classes: source.load(everywhere()).await?,
             vms: source.load(here().labelled(keys::MACHINE)).await?.unwrap_or_default(),
             instances: source.load(here().labelled(keys::MACHINE)).await?.unwrap_or_default(),
             migrations: source.load(here()).await?.unwrap_or_default(),
@@ -114,6 +135,7 @@ impl Snapshot {
         }
         self.storage.claims.get_or_insert_default();
         self.pods.get_or_insert_default();
+        self.is_whole = true;
         // Whoever gives storage classes means disks to be checked.
         if self.storage.classes.is_some() {
             self.storage.volumes.get_or_insert_default();
@@ -173,15 +195,15 @@ impl Snapshot {
         self.installations.iter().next().map_or_else(Cow::default, |kubevirt| Cow::Borrowed(&**kubevirt))
     }
 
-    pub(super) fn instancetype(&self, namespace: &str, matcher: &Matcher) -> Option<&Instancetype> {
-        match matcher.kind.to_ascii_lowercase().starts_with("virtualmachineinstancetype") {
+    pub(super) fn instancetype(&self, namespace: &str, matcher: &Matcher) -> Option<&Spec<Instancetype>> {
+        match matcher.is_namespaced() {
             true => self.instancetypes.get(namespace, &matcher.name).map(|found| &found.spec),
             false => self.cluster_instancetypes.get("", &matcher.name).map(|found| &found.spec),
         }
     }
 
-    pub(super) fn preference(&self, namespace: &str, matcher: &Matcher) -> Option<&Preference> {
-        match matcher.kind.to_ascii_lowercase().starts_with("virtualmachinepreference") {
+    pub(super) fn preference(&self, namespace: &str, matcher: &Matcher) -> Option<&Spec<Preference>> {
+        match matcher.is_namespaced() {
             true => self.preferences.get(namespace, &matcher.name).map(|found| &found.spec),
             false => self.cluster_preferences.get("", &matcher.name).map(|found| &found.spec),
         }
@@ -191,6 +213,43 @@ impl Snapshot {
     pub(super) fn network(&self, namespace: &str, name: &str) -> Option<&NetworkAttachmentDefinition> {
         let (namespace, name) = name.split_once('/').unwrap_or((namespace, name));
         self.networks.get(namespace, name).map(|found| &**found)
+    }
+
+    pub(super) fn namespace(&self, name: &str) -> Option<&Namespace> {
+        self.namespaces.as_ref()?.get("", name).map(|found| &**found)
+    }
+
+    /// A namespace whose labels are not known may be selected.
+    pub(super) fn may_select_namespace(&self, selector: &LabelSelector, name: &str) -> bool {
+        self.namespace(name).is_none_or(|namespace| selects(selector, namespace.labels()))
+    }
+
+    /// The class and the rank of a VM that names `class`, or none. `None` if that is not known.
+    pub(super) fn priority<'a>(&'a self, class: &'a str) -> Option<(&'a str, Priority)> {
+        // A default class that may not be read could have any value.
+        let is_known = !class.is_empty() || self.priority_classes.is_some() || self.is_whole;
+        priority_of(self.priority_classes.as_ref(), class).filter(|_| is_known)
+    }
+
+    pub(super) fn repelling_pods(&self) -> &[Arc<Pod>] {
+        self.repelling_index.get_or_init(|| {
+            let pods = self
+                .pods
+                .iter()
+                .flat_map(Store::iter)
+                .filter(|pod| !pod.spec.repels.is_empty() && pod.host().is_some());
+            pods.filter(|pod| !pod.labels().contains_key(keys::MACHINE)).cloned().collect()
+        })
+    }
+
+    pub(super) fn tsc_frequencies(&self) -> &BTreeSet<i64> {
+        self.survey.tsc_frequencies.get_or_init(|| tsc::frequencies(self.vm_hosts().map(|node| &*node.labels)))
+    }
+
+    /// The hosts, without their loads.
+    pub(super) fn bare_hosts(&self) -> &[Host] {
+        let list = || self.nodes.iter().flat_map(|nodes| hosts(&SiteId::default(), nodes, None, None)).collect();
+        self.survey.bare_hosts.get_or_init(list)
     }
 
     pub(super) fn all_labels(&self) -> impl Iterator<Item = &Labels> {

@@ -2,10 +2,10 @@
 
 use std::{collections::BTreeSet, net::IpAddr, sync::Arc};
 
-use berth_api::{Architecture, BerthMachineSpec, Finding, keys};
+use berth_api::{Architecture, BerthMachineSpec, Finding, Warning, keys};
 use berth_model::{
-    Abilities, Blueprint, Inventory, Manifests, Needs, Platform, Renderer, SharedId, UnknownField, Vm, VmId, VmRequest,
-    VmState, Vms, has_label,
+    Abilities, Blueprint, Inventory, Manifests, Needs, Platform, QuotaBalance, Reference, Renderer, SharedId,
+    UnknownField, Vm, VmId, VmRequest, VmState, Vms, has_label,
 };
 use berth_placement::Selector;
 use kube::{Resource, ResourceExt};
@@ -53,8 +53,8 @@ impl Platform for Snapshot {
         None
     }
 
-    fn has_network(&self, _: &str, _: &str) -> bool {
-        false
+    fn quotas(&self, _: &str) -> Vec<QuotaBalance> {
+        Vec::new()
     }
 }
 
@@ -90,8 +90,16 @@ impl Renderer for Snapshot {
         None
     }
 
-    fn affinities(&self, _: &BerthMachineSpec) -> Result<Vec<Selector>, Finding> {
+    fn affinities(&self, _: &str, _: &BerthMachineSpec) -> Result<Vec<Selector>, Finding> {
         Ok(Vec::new())
+    }
+
+    fn caveats(&self, _: &Blueprint, _: &[Blueprint]) -> Vec<Warning> {
+        Vec::new()
+    }
+
+    fn unseen_references(&self, _: &Blueprint) -> Vec<Reference> {
+        Vec::new()
     }
 
     fn named_claim(&self, _: &BerthMachineSpec) -> Option<String> {

@@ -6,7 +6,7 @@ use berth_fleet::{Mode, More};
 use berth_placement::PoolId;
 use serde::Serialize;
 
-use super::{Answer, survive};
+use super::{Answer, doubts, survive};
 use crate::{
     pools,
     terminal::{self, Format, PLAIN, paragraph},
@@ -55,13 +55,14 @@ struct Entry<'a> {
     message: String,
 }
 
-pub(crate) fn run(world: &World, options: &Options) -> Result<Answer> {
+pub(crate) async fn run(world: &World, options: &Options) -> Result<Answer> {
     let regions = world.plan(Mode::Reconcile);
+    let only = options.pool.as_ref().map(|name| pools::find(&regions, name)).transpose()?.map(|(_, pool)| &pool.id);
+    let is_chosen = |id: &PoolId| only.map_or(world.view.shows(&id.namespace, &id.cluster), |only| only == id);
+    doubts::warn(world, &regions, is_chosen).await;
     if let Some(key) = &options.survive {
         return survive::run(world, &regions, key, options.like.as_deref(), options.output);
     }
-    let only = options.pool.as_ref().map(|name| pools::find(&regions, name)).transpose()?.map(|(_, pool)| &pool.id);
-    let is_chosen = |id: &PoolId| only.map_or(world.view.shows(&id.namespace, &id.cluster), |only| only == id);
     let mut pools = Vec::new();
     let mut are_all_placed = true;
     for region in &regions {

@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
+use berth_api::Reason;
 use berth_fleet::{Mode, PoolOutcome};
 use berth_placement::{Input, Pool, PoolId, Resources, Zoning, explain};
 use serde::Serialize;
 
-use super::Answer;
+use super::{Answer, doubts};
 use crate::{
     pools::{self, Summary, zone_name},
     terminal::{self, BAD, BOLD, Format, GOOD, PLAIN, counted, paragraph},
@@ -47,11 +48,12 @@ struct HostVerdict<'a> {
     zone: &'a str,
 }
 
-pub(crate) fn run(world: &World, options: &Options) -> Result<Answer> {
+pub(crate) async fn run(world: &World, options: &Options) -> Result<Answer> {
     let regions = world.plan(Mode::Reconcile);
     let (region, outcome) = pools::find(&regions, &options.pool)?;
     let (input, pool) = region.question(&outcome.id).context("the pool was not planned")?;
-    let summary = Summary::of(outcome);
+    doubts::warn(world, &regions, |id| *id == outcome.id).await;
+    let summary = Summary::as_it_runs(outcome);
     let zones: BTreeMap<_, _> = input.hosts.iter().flatten().map(|host| (&host.id, pool.zone_key.of(host))).collect();
     let mut hosts: Vec<_> = explain(input, &pool.id)
         .into_iter()
@@ -62,7 +64,7 @@ pub(crate) fn run(world: &World, options: &Options) -> Result<Answer> {
             reasons: verdict.objections.iter().map(ToString::to_string).collect(),
         })
         .collect();
-    if hosts.is_empty() && !summary.is_placed() {
+    if hosts.is_empty() && outcome.finding.reason != Reason::Placed {
         // The machine cannot even be sized, which rules out every host alike.
         let ruled_out = |(host, zone)| HostVerdict {
             name: outcome.host_names.show(host).into(),

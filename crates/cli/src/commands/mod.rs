@@ -2,6 +2,7 @@
 
 pub(crate) mod adopt;
 pub(crate) mod capacity;
+mod doubts;
 pub(crate) mod explain;
 pub(crate) mod import;
 mod management;

@@ -16,14 +16,17 @@ use crate::{
 };
 
 #[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
 struct Report {
     survives: bool,
     add: BTreeMap<String, u32>,
     /// The first loss that is not survived, in each region.
     shortfalls: Vec<Entry>,
+    /// With `--like`, what no number of such hosts would mend. Those under `add` are for all else.
+    beyond_help: Vec<Entry>,
 }
 
-#[derive(Serialize)]
+#[derive(PartialEq, Serialize)]
 struct Entry {
     lost: Option<String>,
     namespace: String,
@@ -55,6 +58,7 @@ pub(super) fn run(world: &World, regions: &[Region], key: &str, like: Option<&st
     let threat = Threat { key, is_asked_about: &|id| world.view.shows(&id.namespace, &id.cluster) };
     let mut shortfalls = Vec::new();
     let mut additions = Vec::new();
+    let mut beyond_help = Vec::new();
     for region in regions {
         warn_of_quorum(region, key);
         let (Some(input), Some(cluster)) =
@@ -64,19 +68,20 @@ pub(super) fn run(world: &World, regions: &[Region], key: &str, like: Option<&st
         };
         if let Some(Shortfall { lost, pool, refusal }) = threat.shortfall(input) {
             shortfalls.push(Entry::new(lost, pool, of_refusal(&refusal)));
-            additions.push(model.and_then(|model| threat.hosts_to_add(input, model, cluster.tenant.zone_key())));
+            additions.extend(model.map(|model| threat.hosts_to_add(input, model, cluster.tenant.zone_key())));
         } else if let Some(pool) = region.pools().find(|pool| pool.finding.reason != Reason::Placed) {
             // Room is not what it waits for.
             shortfalls.push(Entry::new(None, pool.id.clone(), pool.finding.clone()));
-            additions.push(None);
+            beyond_help.extend(model.map(|_| Entry::new(None, pool.id.clone(), pool.finding.clone())));
         }
     }
     drop(searching);
-    let additions: Vec<_> = additions.into_iter().collect::<Option<_>>().unwrap_or_default();
+    let hopeless = additions.iter_mut().flat_map(|addition| std::mem::take(&mut addition.beyond_help));
+    beyond_help.extend(hopeless.map(|Shortfall { lost, pool, refusal }| Entry::new(lost, pool, of_refusal(&refusal))));
     if additions.iter().any(|addition| !addition.is_fewest) {
         warn("these hosts are enough, but there were too many ways to try to be sure that no fewer would do");
     }
-    let mut report = Report { survives: shortfalls.is_empty(), add: BTreeMap::new(), shortfalls };
+    let mut report = Report { survives: shortfalls.is_empty(), add: BTreeMap::new(), shortfalls, beyond_help };
     for (zone, count) in additions.into_iter().flat_map(|addition| addition.hosts) {
         *report.add.entry(zone).or_default() += count;
     }
@@ -115,5 +120,9 @@ fn text(report: &Report, key: &str, like: Option<&str>) -> String {
             format!("Add {hosts} like {like}: {}.", by_zone.join(", "))
         }
     };
-    report.shortfalls.iter().map(line).collect::<String>() + &paragraph(PLAIN, &advice, 2)
+    let is_told = |entry: &&Entry| by_zone.is_empty() && report.shortfalls.contains(entry);
+    let hopeless: String = report.beyond_help.iter().filter(|entry| !is_told(entry)).map(line).collect();
+    let heading = if hopeless.is_empty() { String::new() } else { paragraph(PLAIN, "Such hosts cannot mend this:", 2) };
+    let mendable = report.shortfalls.iter().filter(|entry| by_zone.is_empty() || !report.beyond_help.contains(entry));
+    mendable.map(line).collect::<String>() + &paragraph(PLAIN, &advice, 2) + &heading + &hopeless
 }

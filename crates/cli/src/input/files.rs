@@ -1,23 +1,30 @@
 //! The objects that `-f` names, by kind.
 
-use std::{collections::BTreeMap, path::PathBuf, rc::Rc};
+use std::{
+    borrow::Cow,
+    collections::{BTreeMap, BTreeSet},
+    rc::Rc,
+};
 
 use anyhow::{Context, Error, Result, anyhow, bail, ensure};
-use berth_api::did_you_mean;
+use berth_api::{WarningCode, did_you_mean};
 use berth_manifest::{Node, Problem, Schemas, Value, decode, parse};
-use berth_model::{Cached, ObjectKey, Scope, Source, Store};
+use berth_model::{Cached, ObjectKey, Reference, Scope, Source, Store};
 use serde::de::DeserializeOwned;
 
 use super::{
-    for_each_file,
-    kinds::{BERTH_GROUP, CLUSTER_SCOPED, check_spelling, namesake, shelf, shelf_of},
+    Paths,
+    kinds::{
+        BERTH_GROUP, CLUSTER_SCOPED, NAMED_BY_VMS, check_spelling, is_template_of_class, namesake, needs_name, shelf,
+        shelf_of,
+    },
 };
 use crate::terminal::{self, Warnings};
 
 /// One object of a file.
 pub(crate) struct Object {
     file: Rc<str>,
-    kind: &'static str,
+    kind: Cow<'static, str>,
     pub tree: Node,
 }
 
@@ -42,15 +49,18 @@ impl Object {
     }
 }
 
-/// Objects by kind, then by key.
 #[derive(Default)]
-pub(crate) struct Files(BTreeMap<String, BTreeMap<ObjectKey, Object>>);
+pub(crate) struct Files {
+    by_kind: BTreeMap<String, BTreeMap<ObjectKey, Object>>,
+    /// Every object that a VM could name.
+    pub names: Rc<BTreeSet<Reference>>,
+}
 
 impl Files {
     /// Objects that need a namespace and have none get `namespace`.
-    pub(crate) fn read(paths: &[PathBuf], namespace: &str, warnings: &Warnings) -> Result<Self> {
+    pub(crate) fn read(paths: Paths, namespace: &str, warnings: &Warnings) -> Result<Self> {
         let mut reader = Reader { files: Self::default(), schemas: Schemas::default(), namespace, warnings };
-        for_each_file(paths, |name, bytes| {
+        paths.for_each_file(warnings, |name, bytes| {
             let _progress = terminal::progress(&format!("reading {name}"));
             let file = Rc::from(name);
             let documents = decode(bytes)
@@ -68,16 +78,24 @@ impl Files {
         for document in parse(&objects.to_string())? {
             reader.add(&origin, document.without_nulls(), None)?;
         }
-        reader.files.0.into_iter().for_each(|(kind, objects)| self.0.entry(kind).or_default().extend(objects));
+        reader
+            .files
+            .by_kind
+            .into_iter()
+            .for_each(|(kind, objects)| self.by_kind.entry(kind).or_default().extend(objects));
         Ok(())
     }
 
     pub(crate) fn get(&self, kind: &str, key: &ObjectKey) -> Option<&Object> {
-        self.0.get(kind)?.get(key)
+        self.by_kind.get(kind)?.get(key)
+    }
+
+    pub(crate) fn kinds(&self) -> impl Iterator<Item = &str> {
+        self.by_kind.keys().map(String::as_str)
     }
 
     pub(crate) fn all(&self) -> impl Iterator<Item = &Object> {
-        self.0.values().flat_map(BTreeMap::values)
+        self.by_kind.values().flat_map(BTreeMap::values)
     }
 
     /// Field selectors but that of a name are not applied: they only spare a server from sending what Berth ignores.
@@ -86,7 +104,7 @@ impl Files {
         kind: &str,
         scope: &'a Scope,
     ) -> impl Iterator<Item = (&'a ObjectKey, &'a Object)> + use<'a> {
-        self.0.get(kind).into_iter().flatten().filter(|(key, object)| {
+        self.by_kind.get(kind).into_iter().flatten().filter(|(key, object)| {
             let name = scope.fields.as_ref().and_then(|fields| fields.strip_prefix("metadata.name="));
             name.is_none_or(|name| name == key.name)
                 && scope.namespace.as_deref().is_none_or(|namespace| object.namespace() == Some(namespace))
@@ -137,13 +155,27 @@ impl Reader<'_> {
             // Other tools keep their settings beside manifests.
             let is_object = !api_version.is_empty() || tree.get("metadata").is_some();
             ensure!(!is_object, "{file}:{line}: kind: this field is required");
-            self.warnings.add(format!("{file}:{line}: skipped a document that has no apiVersion or kind"));
+            self.warnings.add(
+                WarningCode::SkippedDocument
+                    .because(format!("{file}:{line}: skipped a document that has no apiVersion or kind")),
+            );
             return Ok(());
         }
+        let is_nameless =
+            tree.text_at("metadata/name").is_none() && !api_version.is_empty() && needs_name(group, &kind);
+        ensure!(
+            !is_nameless,
+            "{file}:{}: {kind}: metadata.name: this field is required",
+            tree.get("metadata").unwrap_or(&tree).line
+        );
+        self.note_name(group, &kind, &tree);
         match namesake(group, &kind) {
             Some(_) if api_version.is_empty() => bail!("{file}:{line}: {kind}: apiVersion: this field is required"),
             Some((its_group, kind)) if its_group == group => {
-                self.keep(Object { file: file.clone(), kind, tree }, &shelf(group, kind), version)
+                self.keep(Object { file: file.clone(), kind: kind.into(), tree }, &shelf(group, kind), version)
+            }
+            None if is_template_of_class(group, &kind) => {
+                self.keep(Object { file: file.clone(), kind: kind.clone().into(), tree }, &kind, version)
             }
             Some(_) if kind.starts_with("Berth") => {
                 bail!("{file}:{line}: apiVersion: {kind} is in the group {BERTH_GROUP}")
@@ -155,17 +187,19 @@ impl Reader<'_> {
         }
     }
 
+    fn note_name(&mut self, group: &str, kind: &str, tree: &Node) {
+        // A DataVolume makes a claim of its own name.
+        let (group, kind) = if kind == "DataVolume" { ("", "PersistentVolumeClaim") } else { (group, kind) };
+        if let Some(name) = tree.text_at("metadata/name").filter(|_| NAMED_BY_VMS.contains(&kind)) {
+            let namespace = tree.text_at("metadata/namespace").unwrap_or(self.namespace);
+            Rc::make_mut(&mut self.files.names).insert(Reference::new(group, kind, namespace, name));
+        }
+    }
+
     fn keep(&mut self, mut object: Object, shelf: &str, version: &str) -> Result<()> {
-        let kind = object.kind;
+        let kind = &*object.kind.clone();
         let line = object.tree.line;
-        let Some(name) = object.tree.text_at("metadata/name").map(String::from) else {
-            ensure!(
-                ["Secret", "Pod", "Service", "DataVolume"].contains(&kind),
-                "{}: {kind}: metadata.name: this field is required",
-                object.place("metadata")
-            );
-            return Ok(());
-        };
+        let Some(name) = object.tree.text_at("metadata/name").map(String::from) else { return Ok(()) };
         let namespace =
             if CLUSTER_SCOPED.contains(&kind) { "" } else { object.namespace().unwrap_or(self.namespace) }.to_owned();
         object.tree.put("metadata/namespace", Node { line, ..namespace.as_str().into() });
@@ -175,12 +209,12 @@ impl Reader<'_> {
         checked.map_err(|problem| anyhow!("{}:{}: {kind} {name}: {problem}", object.file, problem.line))?;
         object.tree.take("apiVersion");
 
-        let objects = self.files.0.entry(shelf.into()).or_default();
+        let objects = self.files.by_kind.entry(shelf.into()).or_default();
         let key = ObjectKey::new(&namespace, &name);
         match objects.get(&key) {
             Some(earlier) if earlier.tree == object.tree => {}
             // Few of these matter to Berth, so a clash among them is not its business.
-            Some(earlier) if !["CustomResourceDefinition", "Secret", "Service"].contains(&kind) => {
+            Some(earlier) if !["CustomResourceDefinition", "Namespace", "Secret", "Service"].contains(&kind) => {
                 let hint = if kind == "Node" { ", or give each site's with --site" } else { "" };
                 bail!(
                     "{}: {kind} {name} differs from the one at {}; keep one{hint}",
@@ -188,6 +222,9 @@ impl Reader<'_> {
                     earlier.place("")
                 )
             }
+            // Many a bundle declares its namespace again, with less to say of it.
+            Some(earlier)
+                if kind == "Namespace" && earlier.tree.descendants().len() > object.tree.descendants().len() => {}
             _ => drop(objects.insert(key, object)),
         }
         Ok(())

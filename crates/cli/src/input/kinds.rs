@@ -7,14 +7,29 @@ use berth_model::{Cached, Scope};
 pub(super) const BERTH_GROUP: &str = "infrastructure.cluster.x-k8s.io";
 const VM_OPERATOR_GROUP: &str = "vmoperator.vmware.com";
 /// The kinds that Berth reads, by API group. Only VM Operator's share names with others.
-const NEEDED: [(&str, &[&str]); 13] = [
+const NEEDED: [(&str, &[&str]); 15] = [
     ("apiextensions.k8s.io", &["CustomResourceDefinition"]),
-    ("", &["Node", "Pod", "PersistentVolume", "PersistentVolumeClaim", "Secret", "Service"]),
+    (
+        "",
+        &[
+            "LimitRange",
+            "Namespace",
+            "Node",
+            "Pod",
+            "PersistentVolume",
+            "PersistentVolumeClaim",
+            "ResourceQuota",
+            "Secret",
+            "Service",
+        ],
+    ),
+    ("ipam.cluster.x-k8s.io", &["GlobalInClusterIPPool", "InClusterIPPool", "IPAddressClaim"]),
+    ("scheduling.k8s.io", &["PriorityClass"]),
     ("cdi.kubevirt.io", &["DataVolume"]),
     ("topology.tanzu.vmware.com", &["Zone", "AvailabilityZone"]),
     ("k8s.cni.cncf.io", &["NetworkAttachmentDefinition"]),
     ("node.k8s.io", &["RuntimeClass"]),
-    ("storage.k8s.io", &["StorageClass"]),
+    ("storage.k8s.io", &["CSIDriver", "CSINode", "CSIStorageCapacity", "StorageClass"]),
     (
         "cluster.x-k8s.io",
         &["Cluster", "ClusterClass", "Machine", "MachinePool", "MachineSet", "MachineDeployment", "MachineHealthCheck"],
@@ -45,16 +60,30 @@ const NEEDED: [(&str, &[&str]); 13] = [
         ],
     ),
 ];
-pub(super) const CLUSTER_SCOPED: [&str; 8] = [
+pub(super) const CLUSTER_SCOPED: [&str; 13] = [
     "AvailabilityZone",
+    "CSIDriver",
+    "CSINode",
     "CustomResourceDefinition",
+    "GlobalInClusterIPPool",
+    "Namespace",
     "Node",
     "PersistentVolume",
+    "PriorityClass",
     "RuntimeClass",
     "StorageClass",
     "VirtualMachineClusterInstancetype",
     "VirtualMachineClusterPreference",
 ];
+
+/// Kinds that a VM can name, and of which only the existence matters.
+pub(super) const NAMED_BY_VMS: [&str; 6] =
+    ["ConfigMap", "DataSource", "PersistentVolumeClaim", "Secret", "ServiceAccount", "VolumeSnapshot"];
+
+/// Whether a ClusterClass makes its control plane or its machines' bootstrap from this kind.
+pub(super) fn is_template_of_class(group: &str, kind: &str) -> bool {
+    [GROUP, "bootstrap.cluster.x-k8s.io"].contains(&group) && kind.ends_with("Template")
+}
 
 /// What a kind is filed under.
 pub(super) fn shelf(group: &str, kind: &str) -> String {
@@ -75,7 +104,7 @@ pub(super) fn namesake(group: &str, kind: &str) -> Option<(&'static str, &'stati
 }
 
 /// A misspelt kind would be skipped as one that is not needed, and the plan would quietly lack its objects.
-pub(super) fn check_spelling(group: &str, kind: &str) -> Result<()> {
+pub(crate) fn check_spelling(group: &str, kind: &str) -> Result<()> {
     let is_word = kind.len() < 64 && kind.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-');
     ensure!(is_word, "kind: expected up to 63 ASCII letters and digits, such as Node");
     let kinds = || NEEDED.iter().filter(|(its_group, _)| *its_group == group).flat_map(|(_, kinds)| kinds.iter());
@@ -89,4 +118,11 @@ pub(super) fn check_spelling(group: &str, kind: &str) -> Result<()> {
         Some(known) => bail!("kind: there is no {kind}; did you mean {known}?"),
         None => Ok(()),
     }
+}
+
+/// Berth does without a nameless object of a few kinds, which are often written with `generateName`.
+pub(crate) fn needs_name(group: &str, kind: &str) -> bool {
+    let is_read =
+        namesake(group, kind).is_some_and(|(its_group, _)| its_group == group) || is_template_of_class(group, kind);
+    is_read && !["Secret", "Pod", "Service", "DataVolume"].contains(&kind)
 }

@@ -5,5 +5,5 @@ mod kinds;
 mod paths;
 
 pub(crate) use files::{Files, Object};
-pub(crate) use kinds::shelf_of;
-pub(crate) use paths::for_each_file;
+pub(crate) use kinds::{check_spelling, needs_name, shelf_of};
+pub(crate) use paths::Paths;

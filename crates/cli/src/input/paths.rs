@@ -7,34 +7,79 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
+use berth_api::WarningCode;
+use walkdir::{DirEntry, WalkDir};
+
+use crate::terminal::Warnings;
 
 const LARGEST_FILE: u64 = 1 << 30;
 
-/// Gives `take` each file's name and contents, in order.
-pub(crate) fn for_each_file(paths: &[PathBuf], mut take: impl FnMut(&str, &[u8]) -> Result<()>) -> Result<()> {
-    for given in paths {
-        for path in expand(given).with_context(|| format!("cannot read {}", given.display()))? {
-            let name = if path == Path::new("-") { "<stdin>".into() } else { path.to_string_lossy() };
-            take(&name, &contents(&path).with_context(|| format!("cannot read {name}"))?)?;
-        }
-    }
-    Ok(())
+/// What `-f` and `-R` say.
+#[derive(Clone, Copy)]
+pub(crate) struct Paths<'a> {
+    pub given: &'a [PathBuf],
+    pub is_recursive: bool,
 }
 
-/// As with kubectl, a directory stands for its own manifests and not those of its subdirectories.
-fn expand(path: &Path) -> Result<Vec<PathBuf>> {
-    if path == Path::new("-") || !path.is_dir() {
-        return Ok(vec![path.into()]);
+impl Paths<'_> {
+    /// Gives `take` each file's name and contents, in order.
+    pub(crate) fn for_each_file(
+        self,
+        warnings: &Warnings,
+        mut take: impl FnMut(&str, &[u8]) -> Result<()>,
+    ) -> Result<()> {
+        for given in self.given {
+            for path in self.expand(given, warnings).with_context(|| format!("cannot read {}", given.display()))? {
+                let name = if path == Path::new("-") { "<stdin>".into() } else { path.to_string_lossy() };
+                take(&name, &contents(&path).with_context(|| format!("cannot read {name}"))?)?;
+            }
+        }
+        Ok(())
     }
-    let mut paths = fs::read_dir(path)?.map(|entry| Ok(entry?.path())).collect::<Result<Vec<_>>>()?;
-    let has_ending = |path: &Path, ending: &str| path.extension().is_some_and(|own| own.eq_ignore_ascii_case(ending));
-    let is_hidden = |path: &Path| path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
-    paths.retain(|path| {
-        !path.is_dir() && !is_hidden(path) && ["yaml", "yml", "json"].iter().any(|ending| has_ending(path, ending))
-    });
-    ensure!(!paths.is_empty(), "it has no .yaml, .yml or .json file");
-    paths.sort();
-    Ok(paths)
+
+    /// As with kubectl, a directory stands for its own manifests, and only with `-R` for those of its subdirectories.
+    fn expand(self, path: &Path, warnings: &Warnings) -> Result<Vec<PathBuf>> {
+        if path == Path::new("-") || !path.is_dir() {
+            return Ok(vec![path.into()]);
+        }
+        if self.is_recursive {
+            let all: Vec<_> = manifests_under(path).collect::<Result<_, _>>()?;
+            ensure!(!all.is_empty(), "it has no .yaml, .yml or .json file");
+            return Ok(all);
+        }
+        let mut own = Vec::new();
+        let mut has_skipped = false;
+        for entry in WalkDir::new(path).min_depth(1).max_depth(1).sort_by_file_name() {
+            let entry = entry?.into_path();
+            if !entry.is_dir() {
+                own.extend(is_manifest(&entry).then_some(entry));
+            } else if !is_hidden(&entry) && manifests_under(&entry).next().is_some() && !self.given.contains(&entry) {
+                warnings.add(WarningCode::SkippedDirectory.because(format!("{} is not read; add -R", entry.display())));
+                has_skipped = true;
+            }
+        }
+        ensure!(
+            !own.is_empty(),
+            "it has no .yaml, .yml or .json file{}",
+            if has_skipped { " of its own; add -R" } else { "" }
+        );
+        Ok(own)
+    }
+}
+
+fn manifests_under(directory: &Path) -> impl Iterator<Item = walkdir::Result<PathBuf>> {
+    let walk = WalkDir::new(directory).min_depth(1).follow_links(true).sort_by_file_name().into_iter();
+    let paths = walk.filter_entry(|entry| !is_hidden(entry.path())).map(|entry| entry.map(DirEntry::into_path));
+    paths.filter(|path| path.as_ref().map_or(true, |path| !path.is_dir() && is_manifest(path)))
+}
+
+fn is_hidden(path: &Path) -> bool {
+    path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."))
+}
+
+fn is_manifest(path: &Path) -> bool {
+    let has_ending = |ending: &str| path.extension().is_some_and(|own| own.eq_ignore_ascii_case(ending));
+    !is_hidden(path) && ["yaml", "yml", "json"].into_iter().any(has_ending)
 }
 
 fn contents(path: &Path) -> Result<Vec<u8>> {

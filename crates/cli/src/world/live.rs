@@ -62,12 +62,6 @@ impl Source for Live<'_> {
 }
 
 impl Live<'_> {
-    /// An object as the server has it, whatever the files say.
-    pub(super) async fn unedited<K: Cached>(&self, key: &ObjectKey) -> Result<Option<Node>> {
-        let Some(whole) = self.server.get::<Whole<K>>(&key.namespace, &key.name).await? else { return Ok(None) };
-        Ok(parse(whole.json.get())?.pop().map(Node::without_nulls))
-    }
-
     /// The kubeconfig in a Secret. No error quotes the Secret's data.
     pub(super) async fn tenancy(&self, namespace: &str, name: &str) -> Result<Tenancy> {
         if let Some(secret) = self.files.get("Secret", &ObjectKey::new(namespace, name)) {

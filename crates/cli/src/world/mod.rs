@@ -2,7 +2,7 @@
 
 mod holdings;
 mod live;
-mod live_topology;
+mod lookup;
 mod passthrough;
 mod references;
 mod regions;
@@ -14,8 +14,8 @@ mod uncounted;
 use std::borrow::Cow;
 
 use anyhow::Result;
-use berth_api::capi::MachineHealthCheck;
-use berth_fleet::{ClusterOutcome, Management, Mode, Outcome, Policy, PoolOutcome, Tenant, plan_region};
+use berth_api::{WarningCode, capi::MachineHealthCheck};
+use berth_fleet::{ClusterOutcome, Debts, Management, Mode, Outcome, Policy, PoolOutcome, Tenant, plan_region};
 use berth_model::{ObjectKey, Scope, Source, Store};
 use berth_placement::{Host, Input, Pool, PoolId};
 use berth_runtime::{RequestError, Server, server_identity};
@@ -27,6 +27,7 @@ use serde_json::Value;
 
 use self::{
     live::Live,
+    lookup::Lookup,
     regions::{LiveSites, Regions},
 };
 use crate::{
@@ -39,6 +40,7 @@ pub(crate) struct World {
     pub health_checks: Store<MachineHealthCheck>,
     /// The tenants of each region, shown or not.
     pub regions: Regions,
+    pub lookup: Lookup,
     pub view: View,
     /// The management cluster, if it is live.
     pub server: Option<Server>,
@@ -51,7 +53,8 @@ impl World {
     pub(crate) async fn load(selection: &Selection) -> Result<Self> {
         let warnings = Warnings::default();
         let (config, namespace, mut files) = selection.open(&warnings).await?;
-        topology::expand(&mut files, config.clone().map(Server::new).transpose()?.as_ref(), &warnings).await?;
+        topology::expand(&mut files, config.clone().map(Server::new).transpose()?.as_ref(), &namespace, &warnings)
+            .await?;
         let world = match config {
             Some(config) => Self::from_cluster(selection, config, &namespace, &files, warnings).await?,
             None => Self::from_files(selection, &namespace, &files, warnings).await?,
@@ -74,13 +77,14 @@ impl World {
                 let label = tenant.berth_cluster.spec.site_label(&site.name);
                 let place = if tenant.sites().len() > 1 { format!("site {label}: ") } else { String::new() };
                 if let Some(outdated) = site.inventory.platform.unsupported_version() {
-                    self.warnings.add(format!("{place}{}", outdated.message));
+                    self.warnings.add(WarningCode::UnsupportedVersion.because(format!("{place}{}", outdated.message)));
                 }
                 if site.inventory.hosts.is_none() {
                     let has_hosts = site.inventory.platform.abilities().has_hosts;
                     let why =
                         if has_hosts { "no Nodes were given or could be read" } else { "this backend shows no hosts" };
-                    self.warnings.add(format!("capacity not checked: {place}{why}"));
+                    self.warnings
+                        .add(WarningCode::CapacityNotChecked.because(format!("capacity not checked: {place}{why}")));
                 }
             }
         }
@@ -94,9 +98,9 @@ impl World {
         uncounted::warn(&management, &machine_pools, files, &view, &warnings);
         let pairs = references::berth_clusters(&management, files, &view)?;
         let own = selection.site_files(&management, namespace, &warnings)?;
-        let regions = regions::from_files(&management, pairs, files, &own).await?;
+        let (regions, lookup) = regions::from_files(&management, pairs, files, &own).await?;
         let health_checks = files.load(Scope::default()).await?.unwrap_or_default();
-        Ok(Self { regions, management, health_checks, view, server: None, readable: None, warnings })
+        Ok(Self { regions, lookup, management, health_checks, view, server: None, readable: None, warnings })
     }
 
     async fn from_cluster(
@@ -110,8 +114,7 @@ impl World {
         let view = selection.view(Some(named.map(String::from).collect()));
         let identity = server_identity(&config);
         let live = Live { server: Server::new(config)?, files };
-        let (mut management, readable) = read_management(&live, &view, namespace).await?;
-        live_topology::apply(&mut management, &live, &warnings).await?;
+        let (management, readable) = read_management(&live, &view, namespace).await?;
         let machine_pools = live.load(Scope::of(readable).optional()).await?.unwrap_or_default();
         uncounted::warn(&management, &machine_pools, files, &view, &warnings);
 
@@ -126,10 +129,10 @@ impl World {
             view: &view,
             warnings: &warnings,
         };
-        let regions = sites.read(pairs).await?;
+        let (regions, lookup) = sites.read(pairs).await?;
         let health_checks = live.load(Scope::of(readable).optional()).await?.unwrap_or_default();
         let readable = readable.map(Into::into);
-        Ok(Self { management, health_checks, regions, view, server: Some(live.server), readable, warnings })
+        Ok(Self { management, health_checks, regions, lookup, view, server: Some(live.server), readable, warnings })
     }
 
     /// The tenants that are shown.
@@ -153,9 +156,14 @@ impl World {
         let _progress = progress("planning");
         // The same files give the same plan on any day.
         let now = self.server.is_some().then(Timestamp::now);
+        // Regions share no hosts, but they may share an address pool.
+        let mut debts = Debts::default();
         let plan = |tenants: &Vec<Tenant>| {
-            let policy = adjust(Policy { now, ..Policy::published(&self.management, tenants) });
-            Region { outcome: plan_region(&self.management, tenants, mode, &policy), view: &self.view }
+            let policy =
+                adjust(Policy { now, debts_elsewhere: debts.clone(), ..Policy::published(&self.management, tenants) });
+            let outcome = plan_region(&self.management, tenants, mode, &policy);
+            outcome.pools().for_each(|(_, pool)| debts.add_all(&pool.debts));
+            Region { outcome, view: &self.view }
         };
         self.regions.iter().map(plan).collect()
     }
@@ -189,6 +197,11 @@ impl Region<'_> {
             .clusters
             .iter()
             .filter(|cluster| self.view.shows(cluster.tenant.namespace(), cluster.tenant.name()))
+    }
+
+    /// Those Clusters' pools, each with its Cluster.
+    pub(crate) fn pools_by_cluster(&self) -> impl Iterator<Item = (&ClusterOutcome, &PoolOutcome)> {
+        self.clusters().flat_map(|cluster| cluster.pools.iter().map(move |pool| (cluster, pool)))
     }
 
     /// The pools that are shown.

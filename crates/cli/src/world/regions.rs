@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, btree_map::Entry};
 
 use anyhow::{Error, Result};
-use berth_api::{BackendKind, Reason, SiteName};
+use berth_api::{BackendKind, Reason, SiteName, WarningCode};
 use berth_backends::load;
 use berth_fleet::{Management, Site, Tenant, region_leaders, vm_namespace};
 use berth_model::{key_of, name_of, namespace_of};
@@ -11,6 +11,7 @@ use berth_runtime::server_identity;
 
 use super::{
     live::Live,
+    lookup::Lookup,
     references::Pair,
     route::{Route, SiteFiles, Snapshot, records_of, sites_of},
     selection::View,
@@ -28,7 +29,8 @@ pub(super) async fn from_files(
     pairs: Vec<Pair>,
     files: &Files,
     own: &SiteFiles,
-) -> Result<Regions> {
+) -> Result<(Regions, Lookup)> {
+    let mut lookup = Lookup::default();
     let mut inventories = BTreeMap::new();
     let mut tenants = Vec::new();
     for pair in pairs {
@@ -37,19 +39,20 @@ pub(super) async fn from_files(
         let mut sites = Vec::new();
         for name in sites_of(management, &pair.1).into_iter().filter(|name| !records.is_declared_gone(&pair.1, name)) {
             let given = own.get_key_value(spec.site_label(&name));
-            let (id, files) = given.map_or((FROM_FILES, files), |(secret, files)| (secret, files));
+            let (id, own_files) = given.map_or((FROM_FILES, files), |(secret, files)| (secret, files));
             let inventory = match inventories.entry((spec.backend, id)) {
                 Entry::Occupied(known) => known.into_mut(),
-                Entry::Vacant(new) => new.insert(load(spec.backend, files, None, true).await?),
+                Entry::Vacant(new) => new.insert(load(spec.backend, own_files, None, true).await?),
             };
             let vm_namespace = vm_namespace(&pair.1, &name, None);
-            sites.push(Site::new(name, id, vm_namespace, inventory.clone()));
+            lookup.add(sites.push_mut(Site::new(name, id, vm_namespace, inventory.clone())), [files, own_files], None);
         }
         tenants.extend(Tenant::new(management, pair, sites, BTreeMap::new()));
     }
-    Ok(by_region(tenants, |tenant| {
+    let regions = by_region(tenants, |tenant| {
         tenant.sites().iter().map(|site| (tenant.berth_cluster.spec.backend, site.id.name.clone())).collect()
-    }))
+    });
+    Ok((regions, lookup))
 }
 
 fn by_region<T, Id: Ord + Clone>(clusters: Vec<T>, sites: impl Fn(&T) -> Vec<Id>) -> Vec<Vec<T>> {
@@ -84,10 +87,11 @@ struct Read {
     snapshots: BTreeMap<Credentials, Result<Snapshot, String>>,
     /// Each server's id.
     ids: BTreeMap<String, String>,
+    lookup: Lookup,
 }
 
 impl LiveSites<'_> {
-    pub(super) async fn read(&self, pairs: Vec<Pair>) -> Result<Regions> {
+    pub(super) async fn read(&self, pairs: Vec<Pair>) -> Result<(Regions, Lookup)> {
         let mut routed: Vec<Routed> = Vec::new();
         for pair in pairs {
             let mut routes = Vec::new();
@@ -124,9 +128,12 @@ impl LiveSites<'_> {
         let withheld = read.snapshots.values().flatten().flat_map(|snapshot| snapshot.inventory.platform.unreadable());
         let withheld = Vec::from_iter(withheld.filter(|kind| *kind != "Nodes").collect::<BTreeSet<_>>());
         if !withheld.is_empty() {
-            self.warnings.add(format!("may not read {}, so the plan takes no account of them", withheld.join(", ")));
+            self.warnings.add(
+                WarningCode::KindUnreadable
+                    .because(format!("may not read {}, so the plan takes no account of them", withheld.join(", "))),
+            );
         }
-        Ok(regions)
+        Ok((regions, read.lookup))
     }
 
     fn shows(&self, (cluster, _): &Pair) -> bool {
@@ -150,9 +157,14 @@ impl LiveSites<'_> {
                 .map_err(|why| Reason::InfrastructureUnavailable.because(why))
                 .and_then(|found| records.check(&pair.1, &name, found.2.identity.as_deref()).map(|()| found));
             match found {
-                Ok((route, address, Snapshot { inventory, .. })) => {
+                Ok((route, address, Snapshot { inventory, server, .. })) => {
                     let id = read.id_of(address, label);
-                    sites.push(Site::new(name, &id, route.vm_namespace, inventory));
+                    let files = [self.live.files, self.own.get(label).unwrap_or(self.live.files)];
+                    read.lookup.add(
+                        sites.push_mut(Site::new(name.clone(), &id, route.vm_namespace, inventory)),
+                        files,
+                        Some(server),
+                    );
                 }
                 Err(_) if records.is_declared_gone(&pair.1, &name) => {
                     _ = unreachable.insert(name.clone(), pair.1.gone(&name))
@@ -163,10 +175,14 @@ impl LiveSites<'_> {
         for (name, why) in &unreachable {
             match (self.shows(&pair), sites.is_empty()) {
                 (true, true) => return Err(Error::msg(why.message.clone()).context(format!("Cluster {key}"))),
-                (true, false) => self.warnings.add(format!("Cluster {key}: {}", pair.1.outage(name, why).message)),
-                (false, true) if has_route => {
-                    self.warnings.add(format!("Cluster {key}: {}; its planned machines are not counted", why.message))
-                }
+                (true, false) => self.warnings.add(
+                    WarningCode::SiteUnavailable
+                        .because(format!("Cluster {key}: {}", pair.1.outage(name, why).message)),
+                ),
+                (false, true) if has_route => self.warnings.add(
+                    WarningCode::SiteUnavailable
+                        .because(format!("Cluster {key}: {}; its planned machines are not counted", why.message)),
+                ),
                 (false, _) => {}
             }
         }

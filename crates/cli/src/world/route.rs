@@ -79,7 +79,7 @@ impl Route {
             Some(_) => load_identity(&live, &self.vm_namespace).await?,
             None => None,
         };
-        Ok(Snapshot { inventory, identity })
+        Ok(Snapshot { inventory, identity, server: live.server })
     }
 }
 
@@ -88,4 +88,5 @@ impl Route {
 pub(super) struct Snapshot {
     pub inventory: Inventory,
     pub identity: Option<String>,
+    pub server: Server,
 }

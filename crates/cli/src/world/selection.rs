@@ -16,7 +16,10 @@ use kube::{
 };
 
 use super::route::{SiteFiles, sites_of};
-use crate::{input::Files, terminal::Warnings};
+use crate::{
+    input::{Files, Paths},
+    terminal::Warnings,
+};
 
 #[derive(Debug, Default, clap::Args)]
 #[command(next_help_heading = "Input")]
@@ -24,6 +27,9 @@ pub(crate) struct Selection {
     /// Read YAML or JSON from a file, a directory, or - for stdin. Repeatable
     #[arg(short = 'f', long = "filename", value_name = "FILE|DIR|-", value_hint = clap::ValueHint::AnyPath)]
     pub files: Vec<PathBuf>,
+    /// Read the subdirectories of each directory too
+    #[arg(short = 'R', long)]
+    recursive: bool,
     /// Read the hosts, disks and VMs of the site with this kubeconfig Secret from here, not from -f. Repeatable
     #[arg(long = "site", value_name = "SECRET=FILE|DIR", value_parser = site_files)]
     sites: Vec<(String, PathBuf)>,
@@ -67,7 +73,7 @@ impl Selection {
         };
         let usual = config.as_ref().map_or("default", |config| &config.default_namespace);
         let namespace = self.namespace.as_deref().unwrap_or(usual).to_owned();
-        let files = Files::read(&self.files, &namespace, warnings)?;
+        let files = Files::read(Paths { given: &self.files, is_recursive: self.recursive }, &namespace, warnings)?;
         Ok((config, namespace, files))
     }
 
@@ -91,7 +97,10 @@ impl Selection {
                 known.contains(secret),
                 "--site: no BerthCluster has a site with the kubeconfig Secret {secret}{guess}"
             );
-            Ok((secret.clone(), Files::read(&paths, namespace, warnings)?))
+            Ok((
+                secret.clone(),
+                Files::read(Paths { given: &paths, is_recursive: self.recursive }, namespace, warnings)?,
+            ))
         };
         paths.into_iter().map(read).collect()
     }

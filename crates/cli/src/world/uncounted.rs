@@ -1,6 +1,7 @@
 //! Machines in the input that no plan counts.
 
 use berth_api::{
+    WarningCode,
     capi::{Cluster, MachinePool, Reference},
     control_plane::{HOSTED_KINDS, KINDS},
     keys,
@@ -25,7 +26,11 @@ pub(super) fn warn(
         audit.cluster(cluster);
     }
     for pool in machine_pools.iter().filter(|pool| audit.concerns(&***pool, &pool.spec.cluster_name)) {
-        audit.add(&**pool, "Berth does not serve MachinePools, so it is not counted; use a MachineDeployment");
+        audit.add(
+            &**pool,
+            WarningCode::MachinesNotCounted,
+            "Berth does not serve MachinePools, so it is not counted; use a MachineDeployment",
+        );
     }
     for pool in management.deployments.iter().filter(|pool| audit.concerns(&***pool, &pool.spec.cluster_name)) {
         audit.reference(&**pool, &pool.spec.template.spec.infrastructure_ref, "BerthMachineTemplate");
@@ -57,14 +62,15 @@ impl Audit<'_> {
             && (is_berths || self.files.get(&K::kind(&()), &key_of(object)).is_some())
     }
 
-    fn add<K: Resource<DynamicType = ()>>(&self, object: &K, message: &str) {
-        self.warnings.add(format!("{} {}: {message}", K::kind(&()), key_of(object)));
+    fn add<K: Resource<DynamicType = ()>>(&self, object: &K, code: WarningCode, message: &str) {
+        self.warnings.add(code.because(format!("{} {}: {message}", K::kind(&()), key_of(object))));
     }
 
     fn reference(&self, object: &impl Resource<DynamicType = ()>, reference: &Reference, wanted: &str) {
         if reference.kind != wanted {
             self.add(
                 object,
+                WarningCode::MachinesNotCounted,
                 &format!("it is not counted, since its machines are of {}, not {wanted}", kind_of(reference)),
             );
         }
@@ -80,14 +86,18 @@ impl Audit<'_> {
             && reference.kind.is_empty()
             && !deployments.any(|pool| pool.spec.cluster_name == name_of(cluster))
         {
-            return self.add(cluster, "spec.topology is not expanded; add its ClusterClass and templates");
+            return self.add(
+                cluster,
+                WarningCode::TopologyNotExpanded,
+                "spec.topology is not expanded; add its ClusterClass and templates",
+            );
         }
         if infrastructure.kind != "BerthCluster" {
             let why = format!(
                 "it is not counted, since its infrastructure is of {}, not BerthCluster",
                 kind_of(infrastructure)
             );
-            return self.add(cluster, &why);
+            return self.add(cluster, WarningCode::MachinesNotCounted, &why);
         }
         let Reference { kind, name } = reference;
         let why = match self.management.control_planes.of(cluster) {
@@ -97,7 +107,7 @@ impl Audit<'_> {
             None if KINDS.iter().any(|(known, _)| known == kind) => format!("found no {kind} {name}"),
             None => format!("Berth cannot read the control plane {kind} {name}"),
         };
-        self.add(cluster, &format!("{why}, so no room is kept for it"));
+        self.add(cluster, WarningCode::ControlPlaneNotCounted, &format!("{why}, so no room is kept for it"));
     }
 }
 

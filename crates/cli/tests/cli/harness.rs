@@ -116,3 +116,39 @@ spec:
 pub(crate) fn small_fleet() -> String {
     pool("oak", "web", 2, "8Gi", "") + &cluster("oak") + &host("h1", "east", "32Gi")
 }
+
+/// One object, with the rest of its fields in YAML's flow style.
+pub(crate) fn object(api_version: &str, kind: &str, name: &str, rest: &str) -> String {
+    format!("---\n{{apiVersion: {api_version}, kind: {kind}, metadata: {{name: {name}}}, {rest}}}\n")
+}
+
+/// The line of a machine's spec that gives its instance these fields.
+pub(crate) fn instance(fields: &str) -> String {
+    format!("kubevirt: {{virtualMachineTemplate: {{spec: {{template: {{spec: {{{fields}}}}}}}}}}}")
+}
+
+/// Three machines of 8Gi, with one more line in their spec, and `more` objects. Nothing else said, they go to east.
+pub(crate) fn two_zones(extra: &str, more: &str) -> String {
+    [
+        pool("oak", "web", 3, "8Gi", extra),
+        cluster("oak"),
+        host("e1", "east", "128Gi"),
+        host("w1", "west", "64Gi"),
+        more.into(),
+    ]
+    .concat()
+}
+
+/// What a strict plan says of its first pool: the exit status, the machines by zone, the reason and the warnings' codes.
+pub(crate) fn verdict(input: &str) -> String {
+    let run = berth("plan --strict -o json", input);
+    let plan = run.json();
+    let pool = &plan["pools"][0];
+    format!("{} {} {} {}", run.status, pool["zones"], pool["reason"], plan["warningCodes"])
+        .replace('"', "")
+        .replace("null", "[]")
+}
+
+pub(crate) fn vms(run: &Run) -> Vec<Value> {
+    run.json()["items"].as_array().unwrap().iter().filter(|item| item["kind"] == "VirtualMachine").cloned().collect()
+}

@@ -171,7 +171,7 @@ fn a_control_plane_rolls_for_its_settings_in_either_spelling_and_for_its_topolog
         (control_plane("{extraArgs: {v: '2'}, files: []}"), json!(null), 0),
         (control_plane("{extraArgs: {v: '3'}}"), json!(["bootstrap settings"]), 0),
         (control_plane("{}"), json!(["bootstrap settings"]), 0),
-        (topology("version: v1.35.0"), json!(["version v1.34.0 to v1.35.0"]), 0),
+        (topology("version: v1.35.0"), json!(["version v1.34.0 to v1.35.0"]), 1),
         (topology("version: v1.34.0, variables: [{name: a, value: 1}]"), json!(null), 1),
     ] {
         let run = plan(&kubeconfig, &edit);

@@ -2,7 +2,9 @@
 #![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
 
 mod capacity;
+mod classes;
 mod errors;
+mod findings;
 mod forms;
 mod harness;
 mod import;
@@ -14,3 +16,5 @@ mod rehearsals;
 mod replicas;
 mod scenarios;
 mod sites;
+mod supplies;
+mod warnings;

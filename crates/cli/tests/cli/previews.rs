@@ -45,7 +45,7 @@ fn what_is_not_checked_or_counted_is_a_warning_and_fails_a_strict_plan() {
         (with_control_plane("TalosControlPlane", "{infrastructureTemplate: {kind: M, name: m}}"), "the kind M,"),
         (
             small_fleet() + &pool("oak", "db", 1, "1Gi", "networks: [{name: a, multus: vlan}]"),
-            "NetworkAttachmentDefinition vlan",
+            "NetworkAttachmentDefinition default/vlan",
         ),
         (
             small_fleet().replace(
@@ -69,7 +69,10 @@ fn what_is_not_checked_or_counted_is_a_warning_and_fails_a_strict_plan() {
             with_network_data("{networkDataBase64: eyJuZXR3b3JrcyI6W3siaXBfYWRkcmVzcyI6IjEyNy4wLjUuMyJ9XX0=}"),
             "address 127.0.5.3",
         ),
-        (with_network_data("{networkDataSecretRef: {name: net}}"), "Secret net, which is not checked"),
+        (
+            with_network_data("{networkDataSecretRef: {name: net}}") + &object("v1", "Secret", "net", "data: {}"),
+            "Secret net, which is not checked",
+        ),
     ] {
         let lenient = berth("plan -o json", &input);
         let strict = berth("plan --strict", &input);

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use berth_api::{Finding, Reason, names};
 use berth_model::name_of;
-use berth_placement::{self as placement, Assignment, BatchPlan, HardSpread, Purpose, Slot, Steering};
+use berth_placement::{self as placement, Assignment, BatchPlan, HardSpread, Purpose, Refusal, Slot, Steering};
 
 use super::{answer::Answer, findings};
 use crate::{
@@ -159,7 +159,7 @@ fn shortfall(batch: &BatchRequest, plan: &BatchPlan, zones: &ZoneSearch) -> Opti
         }
         (_, Some(refusal), None) => {
             let mut finding = findings::of_refusal(refusal);
-            if let Some(zones) = batch.spec.zones_with_addresses() {
+            if let Some(zones) = batch.spec.zones_with_addresses().filter(|_| !matches!(refusal, Refusal::Spent(_))) {
                 let zones = Vec::from_iter(zones).join(", ");
                 finding.message += &format!(". Its networks have address pools only in these zones: [{zones}]");
             }

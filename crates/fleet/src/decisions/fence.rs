@@ -44,7 +44,7 @@ pub fn refence(tenant: &Tenant, site: &Site, member: &Member, decision: &Decisio
     // With no sight of its host, a VM that the scheduler placed freely has no known zone to be held to.
     let fenced_to = Some(zone.as_str()).filter(|zone| !zone.is_empty() || !decision.is_for_any_zone);
     let architecture = vm.architecture.unwrap_or(decision.architecture);
-    let affinities = site.inventory.renderer.affinities(&member.machine.spec);
+    let affinities = site.inventory.renderer.affinities(&site.vm_namespace, &member.machine.spec);
     match affinities.and_then(|user| tenant.fence(site, fenced_to, architecture, &user, &disks, None)) {
         Ok(fence) if fence != *vm.fence => Refence { zone, change: Some(fence), problem: stray },
         Ok(fence) => {

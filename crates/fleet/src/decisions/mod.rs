@@ -3,6 +3,7 @@
 mod answer;
 mod assign;
 pub(crate) mod capacity;
+pub(crate) mod doubts;
 pub(crate) mod fence;
 pub(crate) mod findings;
 pub(crate) mod membership;

@@ -6,15 +6,17 @@ use std::{
 };
 
 use berth_api::{
-    BerthMachineSpec, BerthMachineTemplateStatus, Finding, PoolDecision, PoolKind, PoolStatus, Reason, ZoneCount,
+    Architecture, BerthMachineSpec, BerthMachineTemplateStatus, Finding, PoolDecision, PoolKind, PoolStatus, Reason,
+    ZoneCount,
 };
-use berth_placement::{Headroom, Input, Plan, PoolId, Reservation};
+use berth_placement::{Allowances, Headroom, HostId, Input, Plan, PoolId, Reservation};
 use k8s_openapi::jiff::Timestamp;
 
 use crate::{
     planning::{
         host_names::HostNames,
         place::{Place, PlaceState},
+        supplies::Debts,
     },
     pools::{
         member::Member,
@@ -90,6 +92,14 @@ pub struct PoolOutcome {
     pub host_names: Arc<HostNames>,
     /// All room that is spoken for on its behalf, with that of the machines which this plan has placed.
     pub reservations: Vec<Reservation>,
+    /// The hosts on which the scheduler will remove Pods for its new machines.
+    pub preempts_on: BTreeSet<HostId>,
+    /// What its machines take of quotas and address pools, the planned ones included.
+    pub debts: Debts,
+    /// What is left of those after the whole plan.
+    pub(crate) allowances_left: Arc<Allowances>,
+    /// That of its next machines.
+    pub(crate) architecture: Architecture,
     /// Some machine could start if others made way.
     pub(crate) lacks_room: bool,
     /// Its VMs wait to be listed in one batch.

@@ -19,6 +19,7 @@ use crate::{
         host_names::HostNames,
         pool::PoolState,
         request::{PlanRequest, zone_rivals},
+        supplies::Debts,
         yielding::Planned,
         zone_search::GroupPlacement,
     },
@@ -27,16 +28,20 @@ use crate::{
 
 pub(crate) fn add_outcomes(outcome: &mut Outcome, tenants: &[&Tenant], Planned { request, plan }: Planned) {
     let rivals = zone_rivals(&request);
-    let PlanRequest { pools, input, mode, cpus_differ, ref names, ref sites_that_pin } = request;
+    let PlanRequest { pools, input, mut debts, mode, cpus_differ, ref names, ref sites_that_pin } = request;
     let mut planned_room: BTreeMap<usize, Vec<Reservation>> = BTreeMap::new();
     plan.reservations(&input).for_each(|(position, reserved)| planned_room.entry(position).or_default().push(reserved));
 
+    let allowances_left = Arc::new(plan.allowances_left(&input));
     let mut by_cluster: BTreeMap<(&str, &str), Vec<PoolOutcome>> = BTreeMap::new();
     for (position, ((batched, pool), zone_rivals)) in pools.into_iter().zip(&input.pools).zip(rivals).enumerate() {
+        debts[position].promise(&plan.drawn_by(pool));
         let Some(plan) = plan.pool(&pool.id) else { continue };
         let answer = Answer { input: &input, pool, plan, mode, cpus_differ, sites_that_pin, zone_rivals };
         let mut of_pool = of_pool(batched, &answer, position, names);
         of_pool.reservations.extend(planned_room.remove(&position).into_iter().flatten());
+        of_pool.debts = std::mem::take(&mut debts[position]);
+        of_pool.allowances_left = allowances_left.clone();
         by_cluster.entry(pool.id.cluster_key()).or_default().push(of_pool);
     }
     for &tenant in tenants {
@@ -83,6 +88,10 @@ fn of_pool(mut batched: BatchedPool, answer: &Answer, position: usize, names: &A
         template_fault: spec.template.clone().err().or_else(|| needs?.as_ref().err().cloned()),
         exclusive_claim: needs.and_then(|needs| needs.as_ref().ok()?.exclusive_claims.first().cloned()),
         host_names: names.clone(),
+        architecture: batches.first().map(|batch| batch.architecture).unwrap_or_default(),
+        preempts_on: answer.plan.batches.iter().flat_map(|batch| batch.preempts_on.iter().cloned()).collect(),
+        debts: Debts::default(),
+        allowances_left: Arc::default(),
         position,
         reservations,
         record,

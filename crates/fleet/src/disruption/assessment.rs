@@ -1,10 +1,13 @@
 //! What follows from a plan for machines that already run: drains, and what could go wrong next.
 
-use std::{cell::OnceCell, collections::BTreeMap};
+use std::{
+    cell::{OnceCell, RefCell},
+    collections::BTreeMap,
+};
 
 use berth_api::{Finding, PoolKind, Reason, keys};
 use berth_model::{ObjectKey, key_of};
-use berth_placement::{Headroom, Settled};
+use berth_placement::{Allowances, Headroom, Settled};
 use kube::ResourceExt;
 
 use super::{
@@ -121,9 +124,10 @@ pub(crate) fn direct(outcome: &Outcome) -> Assessment {
     }
     let settled: Vec<_> = outcome.inputs.iter().map(|_| OnceCell::new()).collect();
     let mut headrooms = outcome.headrooms();
+    let promised = RefCell::default();
     for (ClusterOutcome { tenant, input, .. }, pool) in concerned {
         let settled = settled[*input].get_or_init(|| Settled::new(&outcome.inputs[*input], &outcome.plans[*input]));
-        let mut drain = PoolDrain::new(tenant, pool, &outcome.inputs[*input], settled);
+        let mut drain = PoolDrain::new(tenant, pool, &outcome.inputs[*input], settled, &promised);
         for (running, order) in drain.orders(headrooms[*input].as_mut()) {
             if let Order::Begin(evacuation) | Order::Confirm(evacuation) | Order::Amend(evacuation) = &order {
                 assessment.advise(running.member).confirmed = Some(evacuation.purpose());
@@ -146,7 +150,9 @@ impl Assessment {
 }
 
 fn migration<'a>(running: RunningMachine<'a>, moves: &mut Moves<'a>, headroom: Option<&Headroom>) -> Finding {
-    match (moves.migrating_shape(running), headroom.filter(|_| running.sees_hosts())) {
+    let shape = moves.migrating_shape(running);
+    let shape = shape.and_then(|shape| moves.afford_migration(running, &Allowances::default()).map(|_| shape));
+    match (shape, headroom.filter(|_| running.sees_hosts())) {
         (Err(finding), _) => finding,
         (Ok(_), None) => Reason::Ready.because("hosts cannot be read, so no target was looked for"),
         (Ok(shape), Some(headroom)) if moves.targets(headroom, running.at, &shape).next().is_some() => {

@@ -1,8 +1,10 @@
 //! Which of a pool's VMs leave their drained hosts now, by which way, and what the others wait for.
 
+use std::cell::RefCell;
+
 use berth_api::{Finding, PoolKind, Reason, keys};
 use berth_model::Eviction;
-use berth_placement::{Headroom, Host, HostId, Input, Settled, Shape, Steering, admits};
+use berth_placement::{Allowances, Headroom, Host, HostId, Input, Settled, Shape, Steering, admits};
 use kube::ResourceExt;
 
 use super::{
@@ -38,11 +40,26 @@ pub(crate) struct PoolDrain<'a> {
     settled: &'a Settled,
     moves: Moves<'a>,
     availability: Availability<'a>,
+    /// What the migrations that this run has ordered will take of the quotas.
+    promised: &'a RefCell<Allowances>,
 }
 
 impl<'a> PoolDrain<'a> {
-    pub(crate) fn new(tenant: &'a Tenant, pool: &'a PoolOutcome, input: &Input, settled: &'a Settled) -> Self {
-        Self { tenant, pool, settled, moves: Moves::new(tenant, pool, input), availability: Availability::of(pool) }
+    pub(crate) fn new(
+        tenant: &'a Tenant,
+        pool: &'a PoolOutcome,
+        input: &Input,
+        settled: &'a Settled,
+        promised: &'a RefCell<Allowances>,
+    ) -> Self {
+        Self {
+            tenant,
+            pool,
+            settled,
+            promised,
+            moves: Moves::new(tenant, pool, input),
+            availability: Availability::of(pool),
+        }
     }
 
     pub(crate) fn orders(&mut self, mut headroom: Option<&mut Headroom>) -> Vec<(RunningMachine<'a>, Order)> {
@@ -83,6 +100,7 @@ impl<'a> PoolDrain<'a> {
             _ if !is_evicted => return None,
             _ if running.is_migrating() => Order::Wait(Reason::Migrating.because("a migration is under way")),
             failed => match self.migrate(running, failed, headroom.as_deref_mut()) {
+                Some(Order::Wait(why)) if why.reason == Reason::QuotaExceeded && !is_drained => Order::Dismiss,
                 Some(order) => order,
                 None if !is_drained => Order::Dismiss,
                 None => self.take_down(running, risk, headroom).unwrap_or_else(Order::Wait),
@@ -143,10 +161,19 @@ impl<'a> PoolDrain<'a> {
             return Some(Order::Wait(Reason::Migrating.because("its pin is being lifted")));
         }
         let shape = self.moves.migrating_shape(running).ok().filter(|_| attempt <= MIGRATION_ATTEMPTS)?;
-        let Some(headroom) = headroom else {
+        let target = match &headroom {
+            Some(headroom) => Some(self.moves.best_target(headroom, running.at, &shape)?),
+            None => None,
+        };
+        // A quota is soon raised, so it is no reason to take down a VM that could migrate.
+        let mut promised = self.promised.borrow_mut();
+        match self.moves.afford_migration(running, &promised) {
+            Ok(drawn) => promised.add_all(&drawn, 1),
+            Err(lack) => return Some(Order::Wait(lack)),
+        }
+        let Some((headroom, target)) = headroom.zip(target) else {
             return Some(begin(running, Way::Migrate { target: None, attempt, failed: false }, None));
         };
-        let target = self.moves.best_target(headroom, running.at, &shape)?;
         self.moves.commit(headroom, running.at, &shape, &target);
         // The first failure may come from a rule that Berth does not see, so the scheduler then gets the choice.
         let room = RoomOn { host: target.node.to_string(), site: running.decision.site.clone() };

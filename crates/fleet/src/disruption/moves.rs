@@ -1,8 +1,8 @@
 //! Where a running VM could go. Drains, rebalancing and the Migratable condition all ask here.
 
 use berth_api::{BerthMachineSpec, Finding, Reason, Record};
-use berth_model::{Migration, Mobility, Vm};
-use berth_placement::{self as placement, Headroom, Host, HostId, Input, Pool, Shape, ZoneKey};
+use berth_model::{Migration, Mobility, Needs, Part, Vm};
+use berth_placement::{self as placement, Allowances, Headroom, Host, HostId, Input, Pool, Purpose, Shape, ZoneKey};
 
 use super::quorum::Quorum;
 use crate::{
@@ -69,16 +69,17 @@ impl PoolOutcome {
 pub(crate) struct Moves<'a> {
     tenant: &'a Tenant,
     places: &'a [Place],
+    allowances: &'a Allowances,
     pool: Pool,
     /// Working out a shape is slow, and a pool's machines have few.
-    shapes: Vec<(BerthMachineSpec, &'a Decision, Result<Shape, Finding>)>,
+    shapes: Vec<(BerthMachineSpec, &'a Decision, Result<Needs, Finding>)>,
 }
 
 impl<'a> Moves<'a> {
     pub(crate) fn new(tenant: &'a Tenant, outcome: &'a PoolOutcome, input: &Input) -> Self {
         let members = outcome.places.iter().map(Place::to_member).collect();
         let pool = Pool { zone_key: input.pools[outcome.position].zone_key.clone(), members, ..Pool::default() };
-        Self { tenant, places: &outcome.places, pool, shapes: Vec::new() }
+        Self { tenant, places: &outcome.places, allowances: &outcome.allowances_left, pool, shapes: Vec::new() }
     }
 
     /// Counts each VM that is migrating on its target, or on no host if that is not known.
@@ -99,19 +100,52 @@ impl<'a> Moves<'a> {
         &self.pool.members[at]
     }
 
-    /// What the VM needs from a host on which it starts afresh, with the disks that it has now.
-    pub(crate) fn shape(&mut self, member: &'a Member, decision: &'a Decision, vm: &Vm) -> Result<Shape, Finding> {
+    fn needs(&mut self, member: &'a Member, decision: &'a Decision) -> Result<&Needs, Finding> {
         let spec = BerthMachineSpec { provider_id: None, ..member.machine.spec.clone() };
         let site = self.tenant.site(&decision.site)?;
         let is_alike = |other: &Decision| (&other.cpu_model, &other.site) == (&decision.cpu_model, &decision.site);
         let known = self.shapes.iter().position(|(other, decided, _)| *other == spec && is_alike(decided));
         let at = known.unwrap_or_else(|| {
             let needs = self.tenant.needs_of(member, decision);
-            self.shapes.push((spec, decision, needs.map(|needs| site.localise(needs.shape))));
+            self.shapes.push((spec, decision, needs.map(|needs| Needs { shape: site.localise(needs.shape), ..needs })));
             self.shapes.len() - 1
         });
+        self.shapes[at].2.as_ref().map_err(Clone::clone)
+    }
+
+    /// What the VM needs from a host on which it starts afresh, with the disks that it has now.
+    pub(crate) fn shape(&mut self, member: &'a Member, decision: &'a Decision, vm: &Vm) -> Result<Shape, Finding> {
         let disks = vm.disks.iter().map(|attached| attached.disk.clone()).collect();
-        Ok(Shape { disks, ..self.shapes[at].2.clone()? })
+        Ok(Shape { disks, ..self.needs(member, decision)?.shape.clone() })
+    }
+
+    /// What the Pods of a migration's target would take of the quotas, or why those refuse them. `promised` has just gone
+    /// to other migrations.
+    pub(crate) fn afford_migration(
+        &mut self,
+        running: RunningMachine<'a>,
+        promised: &Allowances,
+    ) -> Result<Allowances, Finding> {
+        let mut drawn = Allowances::default();
+        if self.allowances.is_empty() {
+            return Ok(drawn);
+        }
+        let site = self.tenant.site(&running.decision.site)?;
+        for charge in
+            self.needs(running.member, running.decision)?.charges.iter().filter(|charge| charge.part == Part::Pods)
+        {
+            drawn.add(&site.allowance(&charge.line), charge.amount);
+        }
+        let mut left = self.allowances.limits_on(&drawn);
+        left.take(promised, 1);
+        if self.places[running.at].destination.as_ref().is_some_and(|to| to.reservation.purpose == Purpose::Migration) {
+            left.take(&drawn, -1);
+        }
+        match left.lack_of(&drawn) {
+            Some(lack) => Err(Reason::QuotaExceeded
+                .because(format!("to migrate, the VM has a second Pod, which {lack}; raise the quota"))),
+            None => Ok(drawn),
+        }
     }
 
     /// What it needs from the target of a migration, or why the VM cannot migrate at all.
@@ -130,13 +164,15 @@ impl<'a> Moves<'a> {
     }
 
     /// The shape for a migration that no drain forces, or why there must be none. A migration can fail, so a control
-    /// plane's machine moves only if the others would keep `quorum`, and never joins one of them.
+    /// plane's machine moves only if the others would keep `quorum`, and never joins one of them. It costs no Pod its place.
     pub(crate) fn voluntary_shape(
         &mut self,
         running: RunningMachine<'a>,
         quorum: Option<&Quorum>,
     ) -> Result<Shape, Finding> {
-        let shape = self.migrating_shape(running)?;
+        let mut shape = self.migrating_shape(running)?;
+        self.afford_migration(running, &Allowances::default())?;
+        shape.priority.preempts = false;
         let Some(quorum) = quorum else { return Ok(shape) };
         match quorum.without(|place| place.id == self.places[running.at].id) {
             Some(risk) => Err(Reason::QuorumAtRisk.because(format!("if the migration failed, {risk}"))),
@@ -189,10 +225,12 @@ impl<'a> Moves<'a> {
         self.pool.members.iter().filter(|peer| peer.host.as_ref() == Some(host) && peer.revision == revision).count()
     }
 
-    /// The target with the fewest peers.
+    /// The target with the fewest peers, among those on which no Pod would be preempted if there are any.
     pub(crate) fn best_target(&self, headroom: &Headroom, at: usize, shape: &Shape) -> Option<HostId> {
         let peers = self.pool.peers_by_host(&self.member(at).revision);
-        self.targets(headroom, at, shape).min_by_key(|host| peers.get(&host.id)).map(|host| host.id.clone())
+        self.targets(headroom, at, shape)
+            .min_by_key(|host| (headroom.must_preempt(host, shape), peers.get(&host.id)))
+            .map(|host| host.id.clone())
     }
 
     /// Reserves room on `target`, and counts the machine there.

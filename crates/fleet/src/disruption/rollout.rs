@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use berth_api::{Finding, PoolKind, Reason};
-use berth_placement::{Headroom, Input, Pool, PoolId, Rollout};
+use berth_placement::{Allowances, Headroom, Input, Pool, PoolId, Rollout};
 
 use crate::{
     decisions::outcome::{ClusterOutcome, Outcome, PoolOutcome},
@@ -60,6 +60,11 @@ pub(crate) fn outlook(
         return blocked(format!("a new machine would wait for claim {claim}, which is not ReadWriteMany"), "");
     }
     let asked = &input.pools[outcome.position];
+    let draws = asked.batches.first().map_or(&[][..], |batch| &batch.draws);
+    let mut zones = outcome.places.iter().map(|place| &place.zone).filter(|_| !draws.is_empty());
+    if let Some(lack) = zones.find_map(|zone| outcome.allowances_left.lack_of(&Allowances::drawn_by(draws, zone))) {
+        return blocked(format!("a surge machine would wait: {lack}"), "enlarge that, or ");
+    }
     let zoning = outcome
         .record
         .as_ref()

@@ -3,11 +3,14 @@
 use std::collections::BTreeMap;
 
 use berth_api::{Finding, PoolKind};
-use berth_placement::{Batch, Headroom, Host, Pool, Refusal, Settled, Shape, admits};
+use berth_placement::{Allowances, Batch, Headroom, Host, Pool, Refusal, Settled, Shape, admits};
 
 use super::moves::{Moves, RunningMachine};
 use crate::{
-    decisions::{findings::of_refusal, outcome::PoolOutcome},
+    decisions::{
+        findings::{of_lack, of_refusal},
+        outcome::PoolOutcome,
+    },
     pools::tenant::Tenant,
 };
 
@@ -39,6 +42,11 @@ impl Succession<'_, '_> {
         let pool =
             Pool { members, control_plane: asked.control_plane, zone_key: asked.zone_key.clone(), ..Pool::default() };
         let place_in = |zone: &str| {
+            // It takes over the share of the machine before it, which is not enough if a supply has been cut since.
+            let drawn = Allowances::drawn_by(asked.batches.first().map_or(&[], |batch| &batch.draws), zone);
+            let mut left = self.pool.allowances_left.limits_on(&drawn);
+            left.take(&drawn, -1);
+            left.lack_of(&drawn).map_or(Ok(()), |lack| Err(of_lack(&lack)))?;
             if asked.may_go_unseen(Some(zone)) {
                 return Ok(None);
             }
@@ -86,6 +94,7 @@ impl Succession<'_, '_> {
             revision: spec.revision_after(member).into(),
             zone: zone.map(Into::into),
             shape: needs.shape,
+            draws: Vec::new(),
         })
     }
 

@@ -1,10 +1,10 @@
 //! The third stage: groups the machines that need a place into batches of one shape.
 
-use std::collections::BTreeMap;
+use std::{cell::RefCell, collections::BTreeMap};
 
 use berth_api::{Architecture, BerthMachineSpec, Finding, PoolKind, SuccessorRoom, ZonePolicy};
 use berth_model::Needs;
-use berth_placement::{Batch, Host, Pool, Zoning, admits};
+use berth_placement::{Batch, Draw, Host, Pool, Zoning, admits};
 
 use super::{
     policy::Policy,
@@ -41,6 +41,8 @@ pub(crate) struct BatchRequest {
     /// That, or else the zone that its pool can no longer leave.
     pub settled_zone: Option<String>,
     pub needs: Result<Needs, Finding>,
+    /// What each takes of quotas and address pools.
+    pub draws: Vec<Draw>,
     pub members: Vec<Unplaced>,
     /// Those that have room reserved. They are not among `members` or `future`.
     pub held: Vec<Held>,
@@ -112,8 +114,10 @@ impl BatchedPool<'_> {
         }
         let architecture = self.architecture(region, spec, zone.as_deref());
         let settled_zone = zone.clone().or_else(|| self.settled_zone());
+        let draws = RefCell::new(self.state.tenant.address_draws(spec));
         let needs = self.state.tenant.needs_anywhere(settled_zone.as_deref(), |site| {
             let needs = self.needs(region, site, spec, revision, architecture)?;
+            draws.borrow_mut().extend(self.state.tenant.quota_draws(site, &needs.charges));
             needs.obstacle.clone().map_or(Ok(needs), Err)
         });
         let spec = spec.clone();
@@ -126,6 +130,7 @@ impl BatchedPool<'_> {
             zone,
             settled_zone,
             needs,
+            draws: draws.into_inner(),
             members: Vec::new(),
             held: Vec::new(),
             future: 0,
@@ -233,6 +238,7 @@ impl BatchedPool<'_> {
             revision: batch.revision.clone(),
             zone: batch.zone.clone(),
             shape: needs.shape.clone(),
+            draws: batch.draws.clone(),
         };
         Pool {
             id: self.state.id(),

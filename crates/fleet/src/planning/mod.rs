@@ -24,6 +24,7 @@ pub(crate) mod reservations;
 pub(crate) mod reviewed;
 pub(crate) mod site_needs;
 pub(crate) mod sorted;
+pub(crate) mod supplies;
 pub(crate) mod surplus;
 pub(crate) mod vm_names;
 pub(crate) mod yielding;

@@ -26,17 +26,25 @@ impl Promises {
         let promised = |resource| self.resources.get(&host.id).map_or(0, |promised| promised.get(resource));
         let peers = || *self.peers.get(&(pool, revision.into(), host.id.clone())).unwrap_or(&0);
         shape.request.iter().all(|(resource, needed)| {
-            host.used.get(resource) + promised(resource) + needed <= host.allocatable.get(resource)
+            host.held_against(shape.priority_on(host), resource) + promised(resource) + needed
+                <= host.allocatable.get(resource)
         }) && shape.max_per_host.is_none_or(|limit| peers() < limit)
             && admits(shape, host)
     }
+}
+
+/// The disks that were made with it have gone where its planned host cannot reach them.
+fn is_parted_from_its_disks(placed: &Placed, hosts: &BTreeMap<&HostId, &Host>) -> bool {
+    let host = placed.place.host.as_ref().and_then(|id| hosts.get(id));
+    let Some((vm, host)) = placed.place.vm.as_ref().zip(host) else { return false };
+    !vm.own_disks.is_empty() && vm.disks.iter().any(|attached| !attached.disk.is_usable_from(host))
 }
 
 /// Deals with each pending machine whose planned host can no longer take it.
 ///
 /// If it was left to the scheduler, that host was only a guess, so it is counted on another: counted where it cannot
 /// be, it would make room appear elsewhere. If the scheduler has refused it, it is planned again. One that is refused
-/// for a reason that Berth cannot see keeps its place, or it would be replaced for ever.
+/// for a reason that a new plan would not see keeps its place, and is left to the search for a zone.
 pub(crate) fn review(hosts: &[Host], pools: &mut [&mut SortedPool]) {
     if hosts.is_empty() || !pools.iter().flat_map(|sorted| &sorted.state.placed).any(|placed| placed.is_pending) {
         return;
@@ -49,13 +57,9 @@ pub(crate) fn review(hosts: &[Host], pools: &mut [&mut SortedPool]) {
     let mut displaced = Vec::new();
     for is_steered in [true, false] {
         for (pool, sorted) in pools.iter().enumerate() {
-            for (at, placed) in sorted
-                .state
-                .placed
-                .iter()
-                .enumerate()
-                .filter(|(_, placed)| placed.is_pending && placed.is_steered() == is_steered)
-            {
+            for (at, placed) in sorted.state.placed.iter().enumerate().filter(|(_, placed)| {
+                placed.is_pending && !placed.is_provisional() && placed.is_steered() == is_steered
+            }) {
                 let host = placed.place.host.as_ref().and_then(|name| by_name.get(name));
                 match host.zip(placed.shape.as_ref()) {
                     Some((host, shape)) if promises.can_take(host, pool, &placed.place.revision, shape) => {
@@ -77,7 +81,7 @@ pub(crate) fn review(hosts: &[Host], pools: &mut [&mut SortedPool]) {
             .filter(|host| !placed.is_steered() && sorted.state.tenant.zone_key().of(host) == placed.place.zone);
         match in_zone.find(|host| promises.can_take(host, pool, &placed.place.revision, shape)) {
             Some(host) => placed.place.host = Some(host.id.clone()),
-            None if placed.is_refused => {
+            None if placed.is_refused && !is_parted_from_its_disks(placed, &by_name) => {
                 sorted.unplaced.extend(
                     sorted.state.placed.remove(at).place.machine.map(|(member, decision)| (member, decision.vm)),
                 );

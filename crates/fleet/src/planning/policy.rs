@@ -4,10 +4,11 @@ use std::{collections::BTreeSet, time::Duration};
 
 use berth_api::{Record, keys};
 use berth_model::key_of;
-use berth_placement::SiteId;
+use berth_placement::{Allowances, SiteId};
 use k8s_openapi::jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::supplies::Debts;
 use crate::pools::{management::Management, tenant::Tenant};
 
 /// A zone of one site.
@@ -49,6 +50,10 @@ pub struct Policy {
     pub zone_retry_interval: Duration,
     /// How long the platform may take to choose the zones of a batch.
     pub batch_timeout: Duration,
+    /// What the machines of other regions take of the address pools.
+    pub debts_elsewhere: Debts,
+    /// What would be left with none of the region's machines. A rehearsal gives this, since no figure follows its changes.
+    pub allowances_without_machines: Allowances,
 }
 
 impl Default for Policy {
@@ -61,6 +66,8 @@ impl Default for Policy {
             now: None,
             zone_retry_interval: Duration::from_secs(300),
             batch_timeout: Duration::from_secs(120),
+            debts_elsewhere: Debts::default(),
+            allowances_without_machines: Allowances::default(),
         }
     }
 }
@@ -97,15 +104,14 @@ impl Policy {
         let names = |zones: &BTreeSet<ZoneId>| {
             zones.iter().filter(|_| tenant.sees_hosts()).filter(is_its).map(|zone| zone.name.clone()).collect()
         };
-        // Only a backend that has no hosts tries zones in turn.
-        let tries_zones = !tenant.backend().platform.abilities().has_hosts;
-        let seconds = |own: Duration, usual: Duration| (tries_zones && own != usual).then_some(own.as_secs());
+        let has_groups = tenant.backend().platform.abilities().has_groups;
+        let seconds = |own: Duration, usual: Duration| (own != usual).then_some(own.as_secs());
         let published = PublishedPolicy {
             leaves_zones_to_platform: !self.chooses_zones,
             unstable_zones: names(&self.unstable_zones),
             withdrawn_zones: names(&self.withdrawn_zones),
             zone_retry_seconds: seconds(self.zone_retry_interval, usual.zone_retry_interval),
-            batch_seconds: seconds(self.batch_timeout, usual.batch_timeout),
+            batch_seconds: seconds(self.batch_timeout, usual.batch_timeout).filter(|_| has_groups),
         };
         (published != PublishedPolicy::default()).then_some(published)
     }

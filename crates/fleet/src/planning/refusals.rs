@@ -1,4 +1,4 @@
-//! The zones that have refused a pool, on a backend that shows no hosts.
+//! The zones that have refused a pool.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -74,9 +74,20 @@ fn has_a_future(pool: &PoolState, placed: &Placed) -> bool {
 }
 
 fn has_no_zone_left(member: &Member) -> bool {
-    use Reason::{DisksOutOfReach, NoEligibleHost, UnknownZone, ZoneConflict};
-    let reasons = [DisksOutOfReach, NoEligibleHost, UnknownZone, ZoneConflict];
-    of_machine(member, None).is_some_and(|finding| reasons.contains(&finding.reason))
+    use Reason::*;
+    let of_rules =
+        [DisksOutOfReach, NoEligibleHost, NoHostOfArchitecture, SpreadUnsatisfiable, UnknownZone, ZoneConflict];
+    let of_room = [
+        AddressPoolExhausted,
+        HostLimitReached,
+        InsufficientCapacity,
+        InsufficientStorage,
+        NeverFits,
+        NoFreeVolume,
+        QuotaExceeded,
+    ];
+    of_machine(member, None)
+        .is_some_and(|finding| of_rules.contains(&finding.reason) || of_room.contains(&finding.reason))
 }
 
 fn may_move(pool: &PoolState) -> bool {

@@ -7,7 +7,7 @@ use std::{
 
 use berth_api::{Architecture, SiteName};
 use berth_model::{Hosts, Inventory, VmId};
-use berth_placement::{FreeVolume, Host, SiteId};
+use berth_placement::{ClassRoom, FreeVolume, Host, SiteId};
 
 use super::{
     host_names::HostNames,
@@ -108,6 +108,10 @@ impl<'a> Region<'a> {
 
     pub(crate) fn free_volumes(&self) -> Vec<FreeVolume> {
         self.views().flat_map(|(id, hosts)| hosts.free_volumes(id)).collect()
+    }
+
+    pub(crate) fn class_rooms(&self) -> Vec<ClassRoom> {
+        self.views().flat_map(|(id, hosts)| hosts.class_rooms(id)).collect()
     }
 
     /// The sites on which a pin can be lifted. A pin to a host whose load is unknown would be a guess.

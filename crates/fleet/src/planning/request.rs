@@ -11,13 +11,17 @@ use super::{
     host_names::HostNames,
     region::{Mode, Region},
     relations,
+    supplies::{Balances, Debts},
     zone_search::GroupPlacement,
 };
+use crate::pools::management::Management;
 
 pub(crate) struct PlanRequest<'a> {
     /// In the order of the input's.
     pub pools: Vec<BatchedPool<'a>>,
     pub input: Input,
+    /// Those of each pool's machines that have a place, in the same order.
+    pub debts: Vec<Debts>,
     pub mode: Mode,
     /// Whether a CPU model must be chosen for some new machine.
     pub cpus_differ: bool,
@@ -25,21 +29,44 @@ pub(crate) struct PlanRequest<'a> {
     pub sites_that_pin: BTreeSet<SiteId>,
 }
 
-/// `others` are the reservations of the region's tenants that are not planned this time.
-pub(crate) fn request<'a>(region: Region, mut pools: Vec<BatchedPool<'a>>, others: &[Reservation]) -> PlanRequest<'a> {
+/// What a plan must know of the machines that it leaves out.
+#[derive(Default)]
+pub(crate) struct Bystanders {
+    pub reservations: Vec<Reservation>,
+    pub debts: Debts,
+}
+
+pub(crate) fn request<'a>(
+    region: Region,
+    management: &Management,
+    mut pools: Vec<BatchedPool<'a>>,
+    others: &Bystanders,
+) -> PlanRequest<'a> {
     claims::share_out(&mut pools);
     let sites_that_pin = region.sites_that_pin();
     let takes_cpu_model =
         |pool: &BatchedPool| pool.asked_batches().any(|(_, batch, needs)| needs.takes_cpu_model && batch.wanted() > 0);
     let cpus_differ = pools.iter().any(takes_cpu_model) && region.cpus_differ();
+    let balances = Balances::read(management, &pools);
+    let debts_of =
+        |pool: &BatchedPool| if balances.is_empty() { Debts::default() } else { pool.debts(&region, management) };
+    let debts: Vec<_> = pools.iter().map(debts_of).collect();
+    let mut all_debts = region.policy.debts_elsewhere.clone();
+    debts.iter().chain([&others.debts]).for_each(|debts| all_debts.add_all(debts));
     let input = Input {
-        reservations: pools.iter().flat_map(BatchedPool::reservations).chain(others.iter().cloned()).collect(),
+        allowances: balances.less(&all_debts, &region.policy.allowances_without_machines),
+        class_rooms: region.class_rooms(),
+        reservations: pools
+            .iter()
+            .flat_map(BatchedPool::reservations)
+            .chain(others.reservations.iter().cloned())
+            .collect(),
         pools: relations::link_pools(&mut pools, region.policy),
         free_volumes: region.free_volumes(),
         hosts: region.hosts,
         can_pin: !sites_that_pin.is_empty(),
     };
-    PlanRequest { pools, input, mode: region.mode, cpus_differ, names: region.names, sites_that_pin }
+    PlanRequest { pools, input, debts, mode: region.mode, cpus_differ, names: region.names, sites_that_pin }
 }
 
 /// On a backend with groups, a pool that keeps to one zone names the others that do, pinned ones included.

@@ -190,11 +190,13 @@ impl BatchedPool<'_> {
         let zoning = self.zoning(region.policy);
         let can_take = |batch: &BatchRequest| {
             // Another tenant's Pod may have come first.
-            let has_room = |(name, needed): (&str, i64)| host.used.get(name) + needed <= host.allocatable.get(name);
+            let has_room = |shape: &Shape| {
+                shape.request.iter().all(|(name, needed)| {
+                    host.held_against(shape.priority, name) + needed <= host.allocatable.get(name)
+                })
+            };
             let shape = batch.needs.as_ref().ok().and_then(|needs| needs.shape.on(&host.id.site));
-            batch.allowed() > 0
-                && self.suits(batch, &zoning, host)
-                && shape.is_some_and(|shape| shape.request.iter().all(has_room))
+            batch.allowed() > 0 && self.suits(batch, &zoning, host) && shape.is_some_and(has_room)
         };
         let with_machine = self.batches.iter().position(|batch| !batch.members.is_empty() && can_take(batch));
         let Some(at) = with_machine.or(self.batches.iter().position(can_take)) else { return false };

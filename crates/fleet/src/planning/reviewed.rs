@@ -18,7 +18,7 @@ pub(crate) struct ReviewedPool<'a> {
 pub(crate) fn review<'a>(region: &Region, mut tenants: Vec<Vec<SortedPool<'a>>>) -> Vec<ReviewedPool<'a>> {
     pending::review(region.hosts(), &mut Vec::from_iter(tenants.iter_mut().flatten()));
     let of_tenant = |mut pools: Vec<SortedPool<'a>>| {
-        let searches = if pools.is_empty() { Vec::new() } else { zone_search::review(&mut pools, region.policy) };
+        let searches = if pools.is_empty() { Vec::new() } else { zone_search::review(&mut pools, region) };
         pools.into_iter().zip(searches).map(|(SortedPool { state, unplaced }, zones)| ReviewedPool {
             state,
             unplaced,

@@ -60,6 +60,7 @@ impl Tenant {
             if let Some(sibling) = by_site.remove(&site.id) {
                 shape.request.raise_to(&sibling.request);
                 shape.tolerations.retain(|toleration| sibling.tolerations.contains(toleration));
+                shape.priority = shape.priority.min(sibling.priority);
                 shape.rules.extend(sibling.rules);
                 shape.disks.extend(sibling.disks);
             }
@@ -93,8 +94,8 @@ impl Tenant {
 }
 
 /// The part of a shape that can differ between sites.
-fn bare(Shape { request, rules, tolerations, disks, .. }: Shape) -> Shape {
-    Shape { request, rules, tolerations, disks, ..Shape::default() }
+fn bare(Shape { request, rules, tolerations, disks, priority, .. }: Shape) -> Shape {
+    Shape { request, rules, tolerations, disks, priority, ..Shape::default() }
 }
 
 /// For a site on which the VM cannot be made.

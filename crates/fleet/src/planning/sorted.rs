@@ -176,7 +176,7 @@ impl<'a> PoolState<'a> {
         let zone_of_vm = match &vm {
             // Where zones are tried, a VM may still be in the last one.
             Some(vm) if !site.inventory.platform.abilities().has_hosts => Some(vm.zone.as_deref().unwrap_or_default()),
-            Some(vm) if has_run || decision.is_for_any_zone => vm.zone.as_deref(),
+            Some(vm) if has_run || decision.is_for_any_zone || decision.is_provisional => vm.zone.as_deref(),
             _ => None,
         };
         let zone = tenant.zone_of(site, actual.as_deref()).or(zone_of_vm).unwrap_or(&decision.zone).to_owned();

@@ -1,5 +1,5 @@
-//! Finding zones on a backend that shows no hosts. Only the platform knows whether a pool fits, so Berth either
-//! tries one zone after another, or hands it the first pools as one batch.
+//! Finding a zone where the platform has the last word. A pool that is refused tries one zone after another. On a backend
+//! that shows no hosts, Berth can also hand over the first pools as one batch.
 //!
 //! A refused VM can come up at any moment until it is gone. So a pool leaves a zone in two steps: its machines get
 //! provisional decisions, under which the old VMs are deleted, and the new ones are made only when none is left.
@@ -11,14 +11,18 @@ use std::{
 
 use berth_api::{Finding, PoolKind, Reason};
 use berth_model::{Anchor, VmState};
+use berth_placement::{Host, Steering};
 use k8s_openapi::jiff::Timestamp;
 
-use super::{place::Placed, policy::Policy, pool::PoolState, refusals::Refusals, sorted::SortedPool};
+use super::{place::Placed, policy::Policy, pool::PoolState, refusals::Refusals, region::Region, sorted::SortedPool};
 
 /// A VM that waits for the platform longer than this needs someone's attention.
 const LONG_WAIT: Duration = Duration::from_secs(600);
 
-/// How far a pool is in its search for a zone. Where there are hosts, only the first two fields are ever set.
+/// The scheduler refuses many a Pod for a moment, as while the one before it ends.
+const LONGEST_HESITATION: Duration = Duration::from_secs(30);
+
+/// How far a pool is in its search for a zone.
 #[derive(Debug, Default)]
 pub(crate) struct ZoneSearch {
     /// The zones that it may use; `None` for all.
@@ -72,7 +76,8 @@ pub(crate) enum GroupPlacement {
 }
 
 /// Reviews the pools of one Cluster.
-pub(crate) fn review(pools: &mut [SortedPool], policy: &Policy) -> Vec<ZoneSearch> {
+pub(crate) fn review(pools: &mut [SortedPool], region: &Region) -> Vec<ZoneSearch> {
+    let policy = region.policy;
     let start = |sorted @ SortedPool { state: pool, .. }: &SortedPool| {
         let has_zone = pool.spec.failure_domain.is_some() || pool.recorded.is_some_and(|record| record.zone.is_some());
         let offered = open_zones(sorted);
@@ -81,6 +86,7 @@ pub(crate) fn review(pools: &mut [SortedPool], policy: &Policy) -> Vec<ZoneSearc
     };
     let mut searches: Vec<_> = pools.iter().map(start).collect();
     if pools.iter().any(|pool| pool.state.tenant.backend().platform.abilities().has_hosts) {
+        pools.iter_mut().zip(&mut searches).for_each(|(pool, search)| heed_scheduler(pool, search, region));
         return searches;
     }
     for (pool, search) in pools.iter_mut().zip(&mut searches) {
@@ -91,16 +97,77 @@ pub(crate) fn review(pools: &mut [SortedPool], policy: &Policy) -> Vec<ZoneSearc
         if open.contains(&at) && stage != GroupPlacement::Outside {
             (search.group_placement, search.is_for_any_zone) = (stage, true);
         }
-        search.refusals = Refusals::of(pool, &search.offered.clone().unwrap_or_default(), policy);
-        let since = search.refusals.since.as_ref().map(|since| since.0);
-        search.has_run_out(since, policy.zone_retry_interval, policy);
-        leave(pool, search);
+        heed_refusals(pool, search, policy);
         if search.group_placement == GroupPlacement::Submitted {
             search.hold =
                 Some(Reason::WaitingForPlan.because("DRS is choosing the zones of the cluster's first pools"));
         }
     }
     searches
+}
+
+fn heed_refusals(pool: &mut SortedPool, search: &mut ZoneSearch, policy: &Policy) {
+    search.refusals = Refusals::of(pool, &search.offered.clone().unwrap_or_default(), policy);
+    let since = search.refusals.since.as_ref().map(|since| since.0);
+    search.has_run_out(since, policy.zone_retry_interval, policy);
+    leave(pool, search);
+}
+
+/// For the refusals that Berth cannot account for. The others have had their machines planned again.
+fn heed_scheduler(pool: &mut SortedPool, search: &mut ZoneSearch, region: &Region) {
+    let state = &mut pool.state;
+    let has_record = state.recorded.is_some_and(|record| !record.refused_zones.is_empty());
+    if !has_record && !state.placed.iter().any(|placed| placed.is_refused || placed.is_provisional()) {
+        return;
+    }
+    for placed in state.placed.iter_mut().filter(|placed| placed.is_refused && !placed.is_provisional()) {
+        let instance = placed.place.vm.as_ref().and_then(|vm| vm.instance.as_ref());
+        let since = instance.and_then(|instance| instance.refused_since.as_ref().or(instance.created.as_ref()));
+        let patience = match is_preempting(placed, region.hosts()) {
+            true => LONG_WAIT,
+            false => LONGEST_HESITATION.min(region.policy.zone_retry_interval / 2),
+        };
+        let has_lasted =
+            region.policy.now.is_none() || search.has_run_out(since.map(|since| since.0), patience, region.policy);
+        placed.is_refused = has_lasted && !unpin(placed);
+    }
+    let tenant = state.tenant;
+    let all_zones = || {
+        tenant
+            .sites()
+            .iter()
+            .flat_map(|site| &site.inventory.hosts)
+            .flat_map(|hosts| hosts.zones(tenant.zone_label()))
+            .collect()
+    };
+    let usual = search.offered.clone();
+    search.offered.get_or_insert_with(all_zones);
+    heed_refusals(pool, search, region.policy);
+    if search.refusals.zones.is_empty() {
+        search.offered = usual;
+    }
+}
+
+/// Whether it is refused only until Pods of a lower priority have left its host.
+fn is_preempting(placed: &Placed, hosts: &[Host]) -> bool {
+    let host = hosts.iter().find(|host| Some(&host.id) == placed.place.host.as_ref());
+    host.zip(placed.shape.as_ref()).is_some_and(|(host, shape)| {
+        let is_short =
+            shape.request.iter().any(|(name, needed)| host.used.get(name) + needed > host.allocatable.get(name));
+        is_short && host.preemptible(shape.priority_on(host)).next().is_some()
+    })
+}
+
+/// The fault may be that host's alone, so the scheduler first gets the whole zone. Returns whether there was a pin.
+fn unpin(placed: &mut Placed) -> bool {
+    let Some((_, decision)) = &mut placed.place.machine else { return false };
+    let is_pinned = decision.assignment.steering == Steering::Pin;
+    if is_pinned {
+        decision.assignment.steering = Steering::Free;
+        placed.place.is_new = true;
+    }
+    // The VM that still has the pin says nothing of the zone.
+    is_pinned || placed.place.vm.as_ref().is_some_and(|vm| decision.supersedes(vm))
 }
 
 /// The pool's zones, less those on sites that do not answer.
@@ -176,6 +243,8 @@ fn stay(placed: &mut Placed) {
     if let Some((_, decision)) = place.machine.as_mut().filter(|(member, _)| !member.is_deleting) {
         (decision.zone, decision.is_for_any_zone) = (place.zone.clone(), place.zone.is_empty());
         (decision.is_provisional, place.is_new) = (false, true);
+        decision.assignment.host = None;
+        decision.assignment.steering = Steering::Free;
     }
 }
 

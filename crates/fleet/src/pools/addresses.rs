@@ -24,7 +24,7 @@ pub struct WantedAddress<'a> {
     /// The name of its IPAddressClaim.
     pub claim: String,
     network: &'a MachineNetwork,
-    pool: &'a AddressPool,
+    pub(crate) pool: &'a AddressPool,
 }
 
 impl<'a> WantedAddress<'a> {

@@ -5,12 +5,13 @@ use std::collections::BTreeSet;
 use berth_api::{
     BerthCluster, BerthMachine, BerthMachineTemplate, Finding, SiteRecords, VirtualMachineGroup,
     capi::{Cluster, Machine, MachineDeployment, MachineSet},
+    ipam::IPAddressClaim,
     keys,
 };
 use berth_model::{ObjectKey, Scope, Source, Store};
 use kube::{Resource, ResourceExt};
 
-use super::control_planes::ControlPlanes;
+use super::{address_pools::AddressPools, control_planes::ControlPlanes};
 
 /// A snapshot of the management cluster.
 #[derive(Clone, Default)]
@@ -25,6 +26,8 @@ pub struct Management {
     pub berth_machines: Store<BerthMachine>,
     pub templates: Store<BerthMachineTemplate>,
     pub groups: Store<VirtualMachineGroup>,
+    pub address_pools: AddressPools,
+    pub address_claims: Store<IPAddressClaim>,
 }
 
 impl Management {
@@ -47,6 +50,11 @@ impl Management {
             berth_machines: source.load(scope()).await?.unwrap_or_default(),
             templates: source.load(scope()).await?.unwrap_or_default(),
             groups: source.load(scope()).await?.unwrap_or_default(),
+            address_pools: AddressPools {
+                local: source.load(scope().optional()).await?.unwrap_or_default(),
+                global: source.load(Scope::default().optional()).await?.unwrap_or_default(),
+            },
+            address_claims: source.load(scope().labelled(keys::MACHINE).optional()).await?.unwrap_or_default(),
         })
     }
 

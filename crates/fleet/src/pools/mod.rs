@@ -1,5 +1,6 @@
 //! Reads Cluster API's objects as pools of machines, and says which VM each machine becomes.
 
+pub(crate) mod address_pools;
 pub(crate) mod addresses;
 pub(crate) mod control_planes;
 pub(crate) mod drain_policy;

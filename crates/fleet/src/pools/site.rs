@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use berth_api::{BerthCluster, BerthMachine, SiteName, keys, names};
-use berth_model::{Inventory, Vm, VmId, key_of, name_of, namespace_of};
-use berth_placement::{Labels, SiteId};
+use berth_model::{Inventory, QuotaLine, Vm, VmId, key_of, name_of, namespace_of};
+use berth_placement::{AllowanceId, Labels, SiteId};
 use kube::ResourceExt;
 
 /// A site that answers.
@@ -29,6 +29,11 @@ impl Site {
     /// The labels of one of its Nodes, if those can be read.
     pub(crate) fn host_labels(&self, node: &str) -> Option<&Labels> {
         self.inventory.hosts.as_ref()?.labels(node)
+    }
+
+    /// The planner's name for a line of one of its quotas.
+    pub(crate) fn allowance(&self, line: &QuotaLine) -> AllowanceId {
+        AllowanceId::Quota { site: self.id.name.clone(), quota: line.quota.clone(), resource: line.resource.clone() }
     }
 
     /// The machine's VM of this name.

@@ -50,7 +50,7 @@ pub fn problem(vm: &Vm, has_run: bool, unplaced: Option<&Finding>) -> Option<Fin
 }
 
 /// Whether another instance of a VM that shows as stopped is about to be made, or has just been.
-fn is_restarting(vm: &Vm) -> bool {
+pub(crate) fn is_restarting(vm: &Vm) -> bool {
     let is_removed = vm.instance.as_ref().is_none_or(|instance| instance.is_deleting);
     let is_new = vm.instance.as_ref().is_some_and(|instance| !instance.has_run && !instance.has_ended);
     match vm.run_strategy {

@@ -150,7 +150,7 @@ impl Tenant {
             ));
         }
         let needs = site.inventory.renderer.needs(&blueprint)?;
-        let mut affinities = site.inventory.renderer.affinities(blueprint.spec)?;
+        let mut affinities = site.inventory.renderer.affinities(&site.vm_namespace, blueprint.spec)?;
         needs.obstacle.clone().map_or(Ok(()), Err)?;
         let assignment = &decision.assignment;
         let pin = if assignment.steering == Steering::Pin { assignment.host.as_deref() } else { None };

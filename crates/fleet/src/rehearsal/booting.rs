@@ -2,9 +2,9 @@
 
 use berth_api::BerthMachineSpec;
 use berth_model::{Vm, VmState};
-use berth_placement::{HostId, Resources};
+use berth_placement::{HostId, VolumeRequest};
 
-use super::inventory::ImaginedVm;
+use super::inventory::{ImaginedVm, Load};
 use crate::{
     decisions::fence::refence,
     pools::{
@@ -24,7 +24,9 @@ pub(super) struct Booter<'a> {
 struct Model {
     spec: BerthMachineSpec,
     decision: Decision,
-    request: Option<Resources>,
+    load: Option<Load>,
+    /// Those that are made with each machine.
+    volumes: Vec<VolumeRequest>,
     has_unbound_disk: bool,
     /// By zone. Only a VM with no disks is kept, since their names are its own.
     vms: Vec<(String, Vm)>,
@@ -47,18 +49,25 @@ impl<'a> Booter<'a> {
             return &mut self.models[at];
         }
         let shape = self.tenant.needs_of(member, decision).ok().map(|needs| needs.shape);
+        let site = self.tenant.site(&decision.site).ok();
+        let blueprint = site.map(|site| {
+            self.tenant.blueprint(site, (member.kind, &member.pool), &member.revision, &spec, decision.architecture)
+        });
+        let afresh = site.zip(blueprint).and_then(|(site, blueprint)| site.inventory.renderer.needs(&blueprint).ok());
         self.models.push_mut(Model {
+            volumes: afresh.into_iter().flat_map(|needs| needs.shape.disks).filter_map(|disk| disk.unbound).collect(),
             spec,
             decision: decision.clone(),
             has_unbound_disk: shape.iter().flat_map(|shape| &shape.disks).any(|disk| disk.unbound.is_some()),
-            request: shape.map(|shape| shape.request),
+            load: shape.map(|shape| Load { request: shape.request, priority: shape.priority.value }),
             vms: Vec::new(),
         })
     }
 
-    /// What the machine's launcher requests.
-    pub(super) fn request(&mut self, member: &Member, decision: &Decision) -> Option<Resources> {
-        self.model(member, decision).request.clone()
+    /// What a machine that runs already takes of its host and of its storage.
+    pub(super) fn holdings(&mut self, member: &Member, decision: &Decision) -> (Option<Load>, Vec<VolumeRequest>) {
+        let model = self.model(member, decision);
+        (model.load.clone(), model.volumes.clone())
     }
 
     /// `None` if its site does not answer.
@@ -83,7 +92,12 @@ impl<'a> Booter<'a> {
                 vm
             }
         };
-        Some(ImaginedVm { vm, site: site.id.clone(), load: model.request.clone().filter(|_| !model.has_unbound_disk) })
+        Some(ImaginedVm {
+            vm,
+            site: site.id.clone(),
+            load: model.load.clone().filter(|_| !model.has_unbound_disk),
+            volumes: Vec::new(),
+        })
     }
 }
 

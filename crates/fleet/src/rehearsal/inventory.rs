@@ -7,8 +7,8 @@ use std::{
 };
 
 use berth_model::{Hosts, Inventory, ObjectKey, Vm, VmId, Vms};
-use berth_placement::{FreeVolume, Host, HostId, Labels, Resources, Rule, SiteId};
-use imbl::OrdMap;
+use berth_placement::{ClassRoom, FreeVolume, Host, HostId, Labels, Resources, Rule, SiteId, VolumeRequest};
+use imbl::{OrdMap, Vector};
 
 use crate::pools::{site::Site, tenant::Tenant};
 
@@ -16,8 +16,17 @@ use crate::pools::{site::Site, tenant::Tenant};
 pub(super) struct ImaginedVm {
     pub vm: Vm,
     pub site: SiteId,
-    /// What it requests. With `None`, it is left for planning to count, with its volumes.
-    pub load: Option<Resources>,
+    /// With `None`, it is left for planning to count, with its volumes.
+    pub load: Option<Load>,
+    /// The volumes that it had before the rehearsal, whose room comes back when it goes.
+    pub volumes: Vec<VolumeRequest>,
+}
+
+/// What a VM's Pod takes of its host.
+#[derive(Clone)]
+pub(super) struct Load {
+    pub request: Resources,
+    pub priority: i32,
 }
 
 impl ImaginedVm {
@@ -33,12 +42,14 @@ pub(super) struct Imagined {
     hosts: OrdMap<HostId, Arc<Host>>,
     /// By BerthMachine.
     vms: OrdMap<ObjectKey, Arc<ImaginedVm>>,
+    /// The volumes that have been deleted, each with a host that reached it.
+    freed: Vector<(HostId, VolumeRequest)>,
 }
 
 impl Imagined {
     /// The hosts' load must leave out the VMs that will be added.
     pub(super) fn new(hosts: impl IntoIterator<Item = Host>) -> Self {
-        Self { hosts: hosts.into_iter().map(|host| (host.id.clone(), Arc::new(host))).collect(), vms: OrdMap::new() }
+        Self { hosts: hosts.into_iter().map(|host| (host.id.clone(), Arc::new(host))).collect(), ..Self::default() }
     }
 
     pub(super) fn vm(&self, machine: &ObjectKey) -> Option<&ImaginedVm> {
@@ -49,6 +60,9 @@ impl Imagined {
     pub(super) fn set_vm(&mut self, machine: &ObjectKey, vm: Option<ImaginedVm>) {
         if let Some(old) = self.vms.remove(machine) {
             self.count(&old, -1);
+            if let Some(host) = old.host().filter(|_| vm.is_none()) {
+                self.freed.extend(old.volumes.iter().map(|volume| (host.clone(), volume.clone())));
+            }
         }
         if let Some(new) = vm {
             self.count(&new, 1);
@@ -66,8 +80,10 @@ impl Imagined {
     /// Adds the VM's load to its host, so many times.
     pub(super) fn count(&mut self, vm: &ImaginedVm, times: i64) {
         if let Some((host, load)) = vm.host().and_then(|host| self.hosts.get_mut(&host)).zip(vm.load.as_ref()) {
-            let used = &mut Arc::make_mut(host).used;
-            load.iter().for_each(|(name, amount)| used.add(name, amount * times));
+            let Host { used, used_by_priority, .. } = Arc::make_mut(host);
+            for total in [used, used_by_priority.entry(load.priority).or_default()] {
+                load.request.iter().for_each(|(name, amount)| total.add(name, amount * times));
+            }
         }
     }
 
@@ -176,6 +192,26 @@ impl Hosts for ImaginedHosts {
 
     fn free_volumes(&self, site: &SiteId) -> Vec<FreeVolume> {
         self.real.free_volumes(site)
+    }
+
+    fn class_rooms(&self, site: &SiteId) -> Vec<ClassRoom> {
+        let mut rooms = self.real.class_rooms(site);
+        for (host, volume) in self.all.freed.iter().filter(|(host, _)| host.site == self.site) {
+            let segments = rooms
+                .iter_mut()
+                .filter(|room| room.is_reclaimed && room.class == volume.class)
+                .flat_map(|room| &mut room.segments);
+            let own = self
+                .all
+                .hosts
+                .get(host)
+                .and_then(|host| segments.into_iter().find(|segment| segment.reach.matches(host)));
+            if let Some(segment) = own {
+                segment.free = segment.free.saturating_add(volume.size);
+                segment.largest = segment.largest.max(volume.size);
+            }
+        }
+        rooms
     }
 
     fn migration_rules(&self, vm: &Vm) -> Vec<Rule> {

@@ -17,7 +17,7 @@ use std::{
 
 use berth_api::{Finding, PoolKind, capi::MachineSet, keys};
 use berth_model::{AttachedDisk, Eviction, ObjectKey, Vm, key_of, name_of};
-use berth_placement::{Disk, Host, HostId, PoolId, Purpose};
+use berth_placement::{Allowances, Disk, Host, HostId, PoolId, Purpose};
 use booting::Booter;
 use forecast::{Blockage, Forecast, Step, ZoneChange, blockages};
 use inventory::{Imagined, ImaginedVm};
@@ -62,6 +62,17 @@ pub struct Rehearsal {
     serial: u32,
 }
 
+/// What would be left of the quotas and address pools if none of the outcome's machines existed.
+fn without_machines(outcome: &Outcome) -> Allowances {
+    // A later input's figures have the earlier one's machines deducted too.
+    let left = outcome.inputs.iter().zip(&outcome.plans).map(|(input, plan)| plan.allowances_left(input));
+    let left: Vec<_> = left.collect();
+    let mut left: Allowances =
+        left.iter().flat_map(Allowances::iter).map(|(allowance, amount)| (allowance.clone(), amount)).collect();
+    outcome.pools().for_each(|(_, pool)| left.take(&pool.debts.whole, -1));
+    left
+}
+
 impl Rehearsal {
     /// Starts from the `tenants` of one region, with every machine that has a place running and
     /// whatever is under way finished.
@@ -72,7 +83,11 @@ impl Rehearsal {
         let mut rehearsal = Self {
             management: management.clone(),
             tenants: tenants.to_vec(),
-            policy: Policy { chooses_zones: published.chooses_zones, ..Policy::default() },
+            policy: Policy {
+                chooses_zones: published.chooses_zones,
+                allowances_without_machines: without_machines(&outcome),
+                ..Policy::default()
+            },
             imagined: Imagined::new(outcome.inputs.iter().flat_map(|input| input.hosts.iter().flatten().cloned())),
             resting: BTreeSet::new(),
             kept: KeptPlan::default(),
@@ -115,10 +130,10 @@ impl Rehearsal {
             let Some((member, decision)) = &place.machine else { continue };
             let Ok(site) = tenant.site(&decision.site) else { continue };
             let is_counted = place.host.is_some() && !uncounted.contains(&place.id);
-            let load = is_counted.then(|| booter.request(member, decision)).flatten();
+            let (load, volumes) = if is_counted { booter.holdings(member, decision) } else { Default::default() };
             let node = place.host.as_ref().map(|host| host.node.to_string());
             // The host's load has it already, and gets it again with its VM.
-            let counted = ImaginedVm { vm: Vm { host: node, ..Vm::default() }, site: site.id.clone(), load };
+            let counted = ImaginedVm { vm: Vm { host: node, ..Vm::default() }, site: site.id.clone(), load, volumes };
             self.imagined.count(&counted, -1);
             match place.vm.clone().filter(|_| member.has_run()) {
                 Some(vm) => {

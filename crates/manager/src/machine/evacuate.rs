@@ -1,6 +1,6 @@
 //! Carries out a stored evacuation, and cancels migrations that are stuck.
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
 use berth_api::{Finding, Reason, Record, keys, records};
 use berth_fleet::{Evacuation, Stage, Task};
@@ -94,6 +94,12 @@ impl MachineVm<'_> {
                     started => started?,
                 }
             }
+            Task::FollowMigration if let Some(quotas) = self.refusing_quotas() => {
+                return say(
+                    Reason::QuotaExceeded,
+                    &format!("{quotas} refuses the second Pod that the VM needs to migrate; raise it"),
+                );
+            }
             Task::FollowMigration => {}
             Task::ReportFailure => self.report_failure(&stored, "the migration failed", progress).await?,
             Task::Restart(Stage::Stopping) => {
@@ -111,6 +117,15 @@ impl MachineVm<'_> {
             }
         }
         say(Reason::Migrating, "the VM is migrating")
+    }
+
+    /// Set while a quota holds up a migration. KubeVirt does not say which, so all of the namespace's are named.
+    fn refusing_quotas(&self) -> Option<String> {
+        self.vm.mobility.as_ref()?.migrations.iter().find(|migration| migration.state == MigrationState::OverQuota)?;
+        let namespace = &self.vm.id.namespace;
+        let lines = self.tenant.sites().iter().flat_map(|site| site.inventory.platform.quotas(namespace));
+        let names = Vec::from_iter(BTreeSet::from_iter(lines.map(|balance| balance.line.quota)));
+        Some(if names.is_empty() { format!("a ResourceQuota of namespace {namespace}") } else { names.join(" or ") })
     }
 
     /// A Node that Berth has stopped is not unhealthy, unless it stays away for as long as a new one might.

@@ -57,7 +57,7 @@ pub(crate) struct Options {
     /// How long a zone must be dead to stop being a failure domain, and up again to get new machines
     #[arg(long, value_name = "DURATION", default_value = "1m", value_parser = duration)]
     pub zone_damping: Duration,
-    /// How long a pool that no zone takes waits before it tries again those that have refused it, on vSphere
+    /// How long a pool that no zone takes waits before it tries again those that have refused it
     #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = duration)]
     pub zone_retry_interval: Duration,
     /// How long DRS may take to choose the zones of a cluster's first pools before Berth does

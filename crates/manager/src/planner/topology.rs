@@ -20,6 +20,7 @@ pub(super) fn policy(handles: &Handles, region: &RegionId) -> Policy {
         now: Some(Timestamp::now()),
         zone_retry_interval: handles.options.zone_retry_interval,
         batch_timeout: handles.options.drs_timeout,
+        ..Policy::default()
     })
 }
 

@@ -14,6 +14,7 @@ use berth_runtime::{Access, Cache};
 use kube::{Resource, ResourceExt};
 
 use super::{
+    address_pools::AddressPoolCaches,
     control_planes::ControlPlaneCaches,
     links::{ClusterLinks, SiteState},
 };
@@ -28,6 +29,7 @@ pub(crate) struct Caches {
     pub berth_machines: Arc<Cache<BerthMachine>>,
     pub templates: Arc<Cache<BerthMachineTemplate>>,
     pub groups: Arc<Cache<VirtualMachineGroup>>,
+    pub address_pools: AddressPoolCaches,
     /// Berth's own.
     pub address_claims: Arc<Cache<IPAddressClaim>>,
 }
@@ -62,6 +64,8 @@ impl Caches {
             berth_machines: self.berth_machines.store(),
             templates: self.templates.store(),
             groups: self.groups.store(),
+            address_pools: self.address_pools.store(),
+            address_claims: self.address_claims.store(),
         }
     }
 

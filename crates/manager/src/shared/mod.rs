@@ -1,5 +1,6 @@
 //! What the reconcilers share. Nothing here reconciles.
 
+pub(crate) mod address_pools;
 pub(crate) mod agenda;
 pub(crate) mod caches;
 pub(crate) mod control_planes;

@@ -11,9 +11,10 @@ use std::{
 use zone_room::ZoneRoom;
 
 use crate::{
+    allowance::Allowances,
     eligibility::{Objection, RuleSet, admits, rule_set},
     headroom::Headroom,
-    host::Host,
+    host::{Host, Priority},
     input::{Batch, HardSpread, Input, Pool, Zoning},
     ledger::Ledger,
     output::Plan,
@@ -29,6 +30,7 @@ pub struct Capacity<'a> {
     plan: &'a Plan,
     settled: Settled,
     ledger: Ledger<'a>,
+    allowances: Allowances,
     /// By zone key, then zone: positions in the ledger.
     zones: BTreeMap<&'a ZoneKey, BTreeMap<&'a str, Vec<usize>>>,
     spaces: BTreeMap<Likeness<'a>, Rc<[Option<u32>]>>,
@@ -36,7 +38,7 @@ pub struct Capacity<'a> {
 }
 
 /// Shapes that agree in these have the same space on every host.
-type Likeness<'a> = (Vec<i64>, RuleSet<'a>);
+type Likeness<'a> = (Vec<i64>, RuleSet<'a>, Priority);
 
 /// Pools that agree in these lack the same: a machine's row, its zone, and how many go to each host.
 type Filling = (Vec<i64>, Option<String>, Vec<(usize, u32)>);
@@ -55,6 +57,7 @@ impl<'a> Capacity<'a> {
             plan,
             settled: Settled::new(input, plan),
             ledger,
+            allowances: plan.allowances_left(input),
             zones,
             spaces: BTreeMap::new(),
             shortages: BTreeMap::new(),
@@ -63,16 +66,51 @@ impl<'a> Capacity<'a> {
 
     /// For the pool at this position of the input, with every planned machine staying on its planned host.
     pub fn count(&mut self, at: usize) -> u32 {
-        self.rooms(at).map_or(0, |rooms| total(self.settled.pool(at), &rooms))
+        self.rooms(at).map_or(0, |rooms| self.within_supplies(at, &rooms).0)
     }
 
     /// How many more fit if planned machines may change hosts. Also says what stops the next machine. `None`
     /// for a pool with no template.
     pub fn more(&mut self, at: usize) -> Option<(u32, Refusal)> {
         let rooms = self.rooms(at)?;
-        let count = total(self.settled.pool(at), &rooms);
+        let (count, shortage) = self.within_supplies(at, &rooms);
         let (count, refusal) = replan::raise(self.input, self.plan, &self.settled, at, count);
-        Some((count, refusal.unwrap_or_else(|| self.obstacle(at, &rooms))))
+        Some((count, refusal.or(shortage).unwrap_or_else(|| self.obstacle(at, &rooms))))
+    }
+
+    /// How many more the hosts and the supplies allow, with a refusal if an allowance runs out first.
+    fn within_supplies(&self, at: usize, rooms: &[ZoneRoom]) -> (u32, Option<Refusal>) {
+        let pool = self.settled.pool(at);
+        let batch = &pool.batches[0];
+        let allowances = self.allowances.bearing_on(&batch.draws);
+        let row = self.ledger.row(&batch.shape);
+        let on_hosts = total(pool, rooms);
+        if allowances.is_empty() && !self.ledger.draws_on_shared_storage(&row) {
+            return (on_hosts, None);
+        }
+        let stored = |rooms: &[ZoneRoom]| {
+            let hosts: Vec<_> = rooms.iter().flat_map(|room| &room.hosts).map(|host| (host.at, host.room)).collect();
+            self.ledger.within_shared_storage(&hosts, &row)
+        };
+        let drawn = |room: &ZoneRoom| Allowances::drawn_by(&batch.draws, room.zone);
+        let alone =
+            |room: &ZoneRoom| room.more.min(allowances.room_for(&drawn(room))).min(stored(std::slice::from_ref(room)));
+        let mut capped: Vec<_> = rooms.iter().map(|room| ZoneRoom { more: alone(room), ..room.clone() }).collect();
+        if pool.zoning != Zoning::Spread {
+            capped = Vec::from_iter(capped.into_iter().rev().max_by_key(|room| room.more));
+        }
+        let most = total(pool, &capped).min(stored(&capped));
+
+        // Zones can draw on one allowance, so they take turns.
+        let mut left = allowances.clone();
+        let mut count = 0;
+        for room in &capped {
+            let taken = room.more.min(left.room_for(&drawn(room))).min(most - count);
+            left.take(&drawn(room), taken.into());
+            count += taken;
+        }
+        let lack = capped.iter().find_map(|room| left.lack_of(&drawn(room)));
+        (count, lack.filter(|_| count < on_hosts).map(Refusal::Spent))
     }
 
     /// For each zone that the pool may use and in which a host passes its rules.
@@ -82,8 +120,10 @@ impl<'a> Capacity<'a> {
         let batch @ Batch { shape, .. } = asked.batches.first()?;
         let ledger = &self.ledger;
         let row = ledger.row(shape);
-        let spaces = self.spaces.entry((row.clone(), rule_set(shape))).or_insert_with(|| {
-            let space = |(at, host): (usize, &&Host)| admits(shape, host).then(|| ledger.space(at, &row));
+        let spaces = self.spaces.entry((row.clone(), rule_set(shape), shape.priority)).or_insert_with(|| {
+            let space = |(at, host): (usize, &&Host)| {
+                admits(shape, host).then(|| ledger.space(at, &row, shape.priority_on(host)))
+            };
             ledger.hosts.iter().enumerate().map(space).collect()
         });
         let open = self.zones[&asked.zone_key].iter().filter(|(zone, _)| self.settled.allows(at, batch, zone));
@@ -123,7 +163,13 @@ impl<'a> Capacity<'a> {
             for &(host, count) in counts {
                 ledger.take(host, &row.iter().map(|amount| amount * i64::from(count)).collect::<Vec<_>>());
             }
-            no_room_or_volume(&ledger, batch, &counts.iter().map(|(host, _)| *host).collect::<Vec<_>>(), zone.clone())
+            no_room_or_volume(
+                &ledger,
+                pool,
+                batch,
+                &counts.iter().map(|(host, _)| *host).collect::<Vec<_>>(),
+                zone.clone(),
+            )
         };
         self.shortages.entry(filling).or_insert_with_key(once_full).clone()
     }
@@ -141,7 +187,7 @@ impl<'a> Capacity<'a> {
             (Some(conflict), _) if hosts.is_empty() => conflict,
             (_, Some(zone)) if hosts.is_empty() => Refusal::UnknownZone { zone },
             (_, zone) if eligible.is_empty() => no_eligible_host(&self.ledger, false, pool, batch, &hosts, zone),
-            (_, zone) => no_room(&self.ledger, batch, &eligible, zone),
+            (_, zone) => no_room(&self.ledger, pool, batch, &eligible, zone),
         }
     }
 }

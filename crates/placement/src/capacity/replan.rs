@@ -18,7 +18,7 @@ const BUDGET: Budget = Budget { steps: 400_000 };
 /// The most that the pool at `at` can grow by, when `known` fit already. No other machine changes zone. If it is more,
 /// the next machine's refusal may come with it.
 pub(super) fn raise(input: &Input, plan: &Plan, settled: &Settled, at: usize, known: u32) -> (u32, Option<Refusal>) {
-    let planned: usize = plan.pools.iter().flat_map(|pool| &pool.batches).map(|batch| batch.slots.len()).sum();
+    let planned = plan.machines();
     let size = input.pools.len() * (planned + known as usize + input.hosts.as_ref().map_or(0, Vec::len));
     if planned == 0 || size > MAX_SIZE || input.pools[at].control_plane {
         return (known, None);

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use crate::{input::Pool, ledger::Ledger, skew::Skew};
 
+#[derive(Clone)]
 pub(super) struct HostRoom {
     /// In the ledger.
     pub at: usize,
@@ -12,6 +13,7 @@ pub(super) struct HostRoom {
     pub room: u32,
 }
 
+#[derive(Clone)]
 pub(super) struct ZoneRoom<'a> {
     pub zone: &'a str,
     /// Those that pass the rules.

@@ -18,7 +18,16 @@ pub(crate) struct Admission {
     pub some_yield: bool,
     /// The hosts on which room is reserved for a machine that must get that very one.
     pub awaited: BTreeSet<usize>,
+    /// Only for batches that draw on a supply which the search does not see.
+    pub caps: BTreeMap<(usize, usize), Cap>,
     by_batch: BTreeMap<(usize, usize), Rc<[bool]>>,
+}
+
+/// At most so many of a batch's machines get a place.
+#[derive(Debug, Default)]
+pub(crate) struct Cap {
+    pub in_all: u32,
+    pub by_zone: BTreeMap<String, u32>,
 }
 
 impl Admission {
@@ -46,12 +55,17 @@ impl Admission {
             hosts_are_unknown,
             awaited,
             some_yield: pools.iter().any(|pool| pool.yields && pool.wanted() > 0),
+            caps: BTreeMap::new(),
             by_batch,
         }
     }
 
     pub(crate) fn of(&self, batch: (usize, usize)) -> &Rc<[bool]> {
         &self.by_batch[&batch]
+    }
+
+    pub(crate) fn cap_in(&self, batch: (usize, usize), zone: &str) -> u32 {
+        self.caps.get(&batch).map_or(u32::MAX, |cap| cap.in_all.min(*cap.by_zone.get(zone).unwrap_or(&u32::MAX)))
     }
 
     pub(crate) fn batches_of(&self, pool: usize) -> impl Iterator<Item = (usize, &Rc<[bool]>)> {

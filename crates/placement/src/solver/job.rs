@@ -82,7 +82,7 @@ impl Job {
             pool: at.0,
             batch: at.1,
             tally,
-            count: batch.count,
+            count: admission.caps.get(&at).map_or(batch.count, |cap| cap.in_all),
             weight: weight(pool, admission.some_yield),
             surge: if at.1 == 0 { pool.surge } else { 0 },
             request: ledger.row(&batch.shape),

@@ -24,7 +24,7 @@ mod tightness;
 
 use std::collections::BTreeMap;
 
-pub(crate) use admission::Admission;
+pub(crate) use admission::{Admission, Cap};
 pub(crate) use job::host_limit;
 use problem::Problem;
 pub use steps::Budget;

@@ -73,7 +73,7 @@ impl<'a> Problem<'a> {
                 pools[pool].members.iter().filter_map(|member| problem.zone_named(&member.zone)).collect();
             problem.occupied.extend(zones.into_iter().map(|zone| (pool, zone)));
         }
-        problem.measure_jobs();
+        problem.measure_jobs(admission);
         problem.list_choices(chosen);
         problem
     }
@@ -123,10 +123,13 @@ impl<'a> Problem<'a> {
         (0..columns).map(|column| load.iter().map(|machines| amount(machines, column)).sum()).collect()
     }
 
-    fn measure_jobs(&mut self) {
+    fn measure_jobs(&mut self, admission: &Admission) {
         let empty: Vec<_> = (0..self.zones.len()).map(|zone| self.empty(zone)).collect();
         let capacity = |job: usize, zone: usize| match self.is_open_to(job, zone) {
-            true => empty[zone].upper_bound(job, self.jobs[job].count.max(1)),
+            true => {
+                let Job { pool, batch, count, .. } = self.jobs[job];
+                empty[zone].upper_bound(job, count.max(1)).min(admission.cap_in((pool, batch), &self.zones[zone].name))
+            }
             false => 0,
         };
         self.capacity =

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::{
+    allowance::Allowances,
     headroom::Headroom,
     host::Host,
     input::{Batch, Input, Pool, PoolId, Zoning},
@@ -29,14 +30,15 @@ pub struct Shortfall {
 /// A lost machine, as its pool's position and its zone.
 type Displaced<'a> = (usize, &'a str);
 
+/// `counts` says whether a pool matters after the loss of a value, or before any.
 pub(super) fn first_shortfall(
     input: &Input,
     key: &str,
-    is_asked_about: &dyn Fn(&PoolId) -> bool,
+    counts: &dyn Fn(Option<&str>, &PoolId) -> bool,
     budget: Budget,
 ) -> Option<Shortfall> {
     let first = plan_within(input, budget);
-    if let Some(shortfall) = shortfall_in(&first, None, is_asked_about) {
+    if let Some(shortfall) = shortfall_in(&first, None, counts) {
         return Some(shortfall);
     }
     let mut headroom = Headroom::after(input, &first)?;
@@ -50,17 +52,18 @@ pub(super) fn first_shortfall(
             }
         }
     }
-    losses.into_iter().find_map(|(value, displaced)| {
+    losses.into_iter().find_map(|(value, mut displaced)| {
+        displaced.retain(|&(at, _)| counts(Some(value), &pools[at].id));
         let is_lost = |host: &Host| host.label(key) == Some(value);
         if plainly_fit(&mut headroom, &pools, &displaced, &is_lost) {
             return None;
         }
-        shortfall_in(&plan_within(&after_loss(input, &first, &pools, &is_lost), budget), Some(value), &|_| true)
+        shortfall_in(&plan_within(&after_loss(input, &first, &pools, &is_lost), budget), Some(value), counts)
     })
 }
 
-fn shortfall_in(plan: &Plan, lost: Option<&str>, counts: &dyn Fn(&PoolId) -> bool) -> Option<Shortfall> {
-    plan.pools.iter().filter(|pool| counts(&pool.id)).find_map(|pool| {
+fn shortfall_in(plan: &Plan, lost: Option<&str>, counts: &dyn Fn(Option<&str>, &PoolId) -> bool) -> Option<Shortfall> {
+    plan.pools.iter().filter(|pool| counts(lost, &pool.id)).find_map(|pool| {
         let refusal = pool.batches.iter().find_map(|batch| batch.refusal.clone())?;
         Some(Shortfall { lost: lost.map(Into::into), pool: pool.id.clone(), refusal })
     })
@@ -132,5 +135,14 @@ fn after_loss(input: &Input, plan: &Plan, pools: &[Pool], is_lost: &dyn Fn(&Host
     let pools = pools.iter().map(replace).collect();
     let planned = plan.reservations(input).map(|(_, reserved)| Reservation { steered: false, ..reserved });
     let reservations = input.reservations.iter().cloned().chain(planned).collect();
-    Input { hosts: Some(hosts), pools, reservations, free_volumes: input.free_volumes.clone(), can_pin: input.can_pin }
+    Input {
+        hosts: Some(hosts),
+        pools,
+        reservations,
+        free_volumes: input.free_volumes.clone(),
+        class_rooms: input.class_rooms.clone(),
+        // A lost machine gives back all that its successor takes.
+        allowances: Allowances::default(),
+        can_pin: input.can_pin,
+    }
 }

@@ -7,6 +7,7 @@ use std::{cell::Cell, collections::BTreeMap};
 pub use loss::Shortfall;
 
 use crate::{
+    eligibility::admits,
     host::{HOSTNAME, Host, Labels, UNNAMED_ZONE},
     ids::SiteId,
     input::{Input, PoolId},
@@ -37,41 +38,66 @@ pub struct Addition {
     pub hosts: BTreeMap<String, u32>,
     /// Every way to do with one fewer was tried. If not, the search has ended before that.
     pub is_fewest: bool,
+    /// What no number of such hosts would mend: the first loss for each pool. The hosts are for all else.
+    pub beyond_help: Vec<Shortfall>,
 }
 
 impl Threat<'_> {
     /// The first loss, by the label's value, after which a machine would have no place.
     pub fn shortfall(&self, input: &Input) -> Option<Shortfall> {
-        loss::first_shortfall(input, self.key, self.is_asked_about, Budget::default())
+        loss::first_shortfall(input, self.key, &|lost, pool| self.counts(lost, pool), Budget::default())
     }
 
-    /// The fewest empty copies of `like` with which there is none. `None` if no number of them would do.
-    pub fn hosts_to_add(&self, input: &Input, like: &Host, zone_key: &ZoneKey) -> Option<Addition> {
+    fn counts(&self, lost: Option<&str>, pool: &PoolId) -> bool {
+        lost.is_some() || (self.is_asked_about)(pool)
+    }
+
+    /// The fewest empty copies of `like` with which there is none that such hosts could mend.
+    pub fn hosts_to_add(&self, input: &Input, like: &Host, zone_key: &ZoneKey) -> Addition {
         // A new host is on the site of its zone's first.
         let zones: BTreeMap<_, _> =
             input.hosts.iter().flatten().rev().map(|host| (zone_key.of(host), &host.id.site)).collect();
+        let copies = |counts: &[u32]| {
+            let numbered =
+                zones.iter().zip(counts).flat_map(|(zone, &count)| (0..count).map(move |number| (zone, number)));
+            numbered
+                .map(|((zone, site), number)| self.copy(like, site, (&zone_key.label, zone), number))
+                .collect::<Vec<_>>()
+        };
+        let shortfall_with = |counts: &[u32], excused: &Excused| {
+            let mut input = input.clone();
+            input.hosts.get_or_insert_default().extend(copies(counts));
+            let counts = |lost: Option<&str>, pool: &PoolId| self.counts(lost, pool) && !excused.covers(lost, pool);
+            loss::first_shortfall(&input, self.key, &counts, TRIAL)
+        };
+
+        // No machine needs more than a host to itself, and another for when that one is lost.
+        let machines: u32 = input.pools.iter().map(|pool| pool.wanted() + pool.members.len() as u32).sum();
+        let samples = copies(&vec![1; zones.len()]);
+        let mut excused = Excused::default();
+        let mut each = 1;
+        while let Some(shortfall) = shortfall_with(&vec![each; zones.len()], &excused) {
+            let mut asked = input.pools.iter().filter(|pool| pool.id == shortfall.pool).flat_map(|pool| &pool.batches);
+            let could_run_there = asked
+                .any(|batch| samples.iter().any(|host| admits(&batch.shape, host) && batch.shape.fits_empty(host)));
+            if could_run_there && each <= machines && !matches!(shortfall.refusal, Refusal::Spent(_)) {
+                each *= 2;
+            } else {
+                excused.add(shortfall, !could_run_there);
+            }
+        }
+
         let mut known = BTreeMap::new();
         let hard_trials = Cell::new(0);
         let mut suffices = |counts: &[u32]| {
             *known.entry(counts.to_vec()).or_insert_with(|| {
-                let mut input = input.clone();
-                for ((zone, site), &count) in zones.iter().zip(counts) {
-                    let copies = (0..count).map(|number| self.copy(like, site, (&zone_key.label, zone), number));
-                    input.hosts.get_or_insert_default().extend(copies);
-                }
-                let shortfall = loss::first_shortfall(&input, self.key, self.is_asked_about, TRIAL);
+                let shortfall = shortfall_with(counts, &excused);
                 let is_hard = matches!(shortfall, Some(Shortfall { refusal: Refusal::BudgetExhausted(_), .. }));
                 hard_trials.set(hard_trials.get() + u32::from(is_hard));
                 shortfall.is_none()
             })
         };
-        // No machine needs more than a host to itself, and another for when that one is lost.
-        let machines: u32 = input.pools.iter().map(|pool| pool.wanted() + pool.members.len() as u32).sum();
-        let mut doublings = (0..31).map(|power| 1 << power).take_while(|&each| each / 2 <= machines);
-        let mut counts =
-            doublings.find(|&each| suffices(&vec![each; zones.len()])).map(|each| vec![each; zones.len()])?;
-        let each = lowest(counts[0], |each| suffices(&vec![each; zones.len()]));
-        counts.fill(each);
+        let mut counts = vec![lowest(each, |each| suffices(&vec![each; zones.len()])); zones.len()];
         for zone in (0..counts.len()).rev() {
             counts[zone] = lowest(counts[zone], |count| suffices(&changed(&counts, zone, count)));
         }
@@ -86,7 +112,8 @@ impl Threat<'_> {
             }
         };
         let hosts = zones.keys().zip(counts).filter(|(_, count)| *count > 0);
-        Some(Addition { hosts: hosts.map(|(zone, count)| ((*zone).into(), count)).collect(), is_fewest })
+        let hosts = hosts.map(|(zone, count)| ((*zone).into(), count)).collect();
+        Addition { hosts, is_fewest, beyond_help: excused.first_of_each_pool() }
     }
 
     /// Unless zones are what is lost, it is lost alone.
@@ -109,6 +136,27 @@ impl Threat<'_> {
             allocatable: like.allocatable.clone(),
             ..Host::default()
         }
+    }
+}
+
+/// The shortfalls that added hosts are not asked to mend, each with whether that holds for all of its pool's.
+#[derive(Default)]
+struct Excused(Vec<(Shortfall, bool)>);
+
+impl Excused {
+    fn add(&mut self, shortfall: Shortfall, is_whole_pool: bool) {
+        self.0.push((shortfall, is_whole_pool));
+    }
+
+    fn covers(&self, lost: Option<&str>, pool: &PoolId) -> bool {
+        self.0
+            .iter()
+            .any(|(known, is_whole_pool)| known.pool == *pool && (*is_whole_pool || known.lost.as_deref() == lost))
+    }
+
+    fn first_of_each_pool(&self) -> Vec<Shortfall> {
+        let by_pool: BTreeMap<_, _> = self.0.iter().rev().map(|(shortfall, _)| (&shortfall.pool, shortfall)).collect();
+        by_pool.into_values().cloned().collect()
     }
 }
 

@@ -118,3 +118,12 @@ pub(crate) fn any_placement(
         is_done
     })
 }
+
+pub(crate) fn quota() -> AllowanceId {
+    AllowanceId::Quota { site: "".into(), quota: "ResourceQuota shop/all".into(), resource: "requests.memory".into() }
+}
+
+/// One that its class can provision anywhere.
+pub(crate) fn new_disk(class: &str, size: i64) -> Disk {
+    Disk { unbound: Some(VolumeRequest { class: class.into(), size, ..VolumeRequest::default() }), ..Disk::default() }
+}

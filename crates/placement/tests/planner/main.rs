@@ -13,4 +13,5 @@ mod refusals;
 mod rules;
 mod selectors;
 mod shared;
+mod supplies;
 mod survival;

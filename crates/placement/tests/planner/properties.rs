@@ -15,6 +15,24 @@ fn plans_break_no_rule_whatever_the_budget() {
 }
 
 #[test]
+fn plans_keep_within_supplies_and_ranks_and_leave_out_no_machine_that_fits() {
+    let mut refusals = std::collections::BTreeSet::new();
+    let mut preempting = 0;
+    for seed in 0..3000 {
+        let input = random::rationed(&mut Rng::with_seed(seed));
+        let plan = plan_within(&input, Budget { steps: [0, 2_000, 100_000][seed as usize % 3] });
+        assert_eq!(check(&input, &plan), [], "seed {seed}");
+        for batch in plan.pools.iter().flat_map(|pool| &pool.batches) {
+            preempting += batch.preempts_on.len();
+            let words = batch.refusal.as_ref().map(Refusal::to_string).unwrap_or_default();
+            refusals
+                .extend(["ResourceQuota", "address", "storage class"].into_iter().filter(|word| words.contains(word)));
+        }
+    }
+    assert!(refusals.len() == 3 && preempting > 100, "{refusals:?}, and {preempting} hosts with preemption");
+}
+
+#[test]
 fn plans_without_hosts_break_no_rule() {
     for seed in 0..500 {
         let input = Input { hosts: None, ..random::intricate(&mut Rng::with_seed(seed)) };

@@ -114,3 +114,46 @@ pub(crate) fn intricate(rng: &mut Rng) -> Input {
     }
     input
 }
+
+/// Those rules, with quotas, address pools by zone, storage of limited size, and priorities.
+pub(crate) fn rationed(rng: &mut Rng) -> Input {
+    let mut input = if rng.bool() { intricate(rng) } else { plain(rng, 9, 6, 6) };
+    let pool_in = |zone: &str| AllowanceId::Addresses(zone.into());
+    let limits = ZONES.map(|zone| (pool_in(zone), rng.i64(0..8)));
+    input.allowances = limits.into_iter().chain([(quota(), rng.i64(0..30) * GI)]).collect();
+
+    let key = [HOSTNAME, "rack", ZONE][rng.usize(..3)];
+    let hosts = input.hosts.as_mut().unwrap();
+    let values: std::collections::BTreeSet<_> = hosts.iter().map(|host| host.labels[key].clone()).collect();
+    let segment = |value: String| Segment {
+        reach: Selector::label_in(key, [value]),
+        free: rng.i64(0..12),
+        largest: rng.i64(2..5),
+    };
+    input.class_rooms = vec![ClassRoom {
+        class: "lvm".into(),
+        segments: values.into_iter().map(segment).collect(),
+        ..ClassRoom::default()
+    }];
+
+    let has_ranks = one_in(rng, 3);
+    for host in hosts.iter_mut().filter(|_| has_ranks) {
+        let batch_job = Resources::from([("memory", rng.i64(0..=host.allocatable.get("memory") / GI) * GI)]);
+        host.used.add_all(&batch_job);
+        host.used_by_priority.insert(rng.i32(-1..2), batch_job);
+    }
+    for pool in &mut input.pools {
+        let [has_quota, has_addresses, has_disk] = [(); 3].map(|()| rng.bool());
+        let priority = Priority { value: if has_ranks { rng.i32(0..3) } else { 0 }, preempts: !one_in(rng, 5) };
+        let size = rng.i64(1..4);
+        for batch in &mut pool.batches {
+            batch.shape.priority = priority;
+            let amount = batch.shape.request.get("memory");
+            batch.draws.extend(has_quota.then(|| Draw { allowance: quota(), amount, zones: None }));
+            let address = |zone: &str| Draw { allowance: pool_in(zone), amount: 1, zones: Some([zone.into()].into()) };
+            batch.draws.extend(ZONES.into_iter().filter(|_| has_addresses).map(address));
+            batch.shape.disks.extend(has_disk.then(|| new_disk("lvm", size)));
+        }
+    }
+    input
+}

@@ -72,11 +72,12 @@ fn it_equals_exhaustive_search() {
             };
             zones.iter().enumerate().map(copy).collect()
         };
-        let Some(addition) = threat.hosts_to_add(&input, like, &ZONE.into()) else {
+        let addition = threat.hosts_to_add(&input, like, &ZONE.into());
+        if !addition.beyond_help.is_empty() {
             assert!(!survives(&input, &copies(&zones.repeat(2)), key), "seed {seed}: hosts would help");
             hopeless += 1;
             continue;
-        };
+        }
         let added: Vec<_> =
             addition.hosts.iter().flat_map(|(zone, count)| vec![zone.as_str(); *count as usize]).collect();
         assert!(addition.is_fewest && survives(&input, &copies(&added), key), "seed {seed}: {addition:?}");
@@ -100,8 +101,5 @@ fn a_control_planes_successor_needs_room_in_its_own_zone() {
     let input = running(input(hosts, [Pool { control_plane: true, ..zoned(pool("cp", 2, 4), Zoning::Spread) }]));
     let threat = Threat { key: HOSTNAME, is_asked_about: &|_| true };
     assert_eq!(threat.shortfall(&input).unwrap().lost.as_deref(), Some("a1"));
-    assert_eq!(
-        threat.hosts_to_add(&input, &host("like", "b", 9), &ZONE.into()).unwrap().hosts,
-        [("a".into(), 1)].into()
-    );
+    assert_eq!(threat.hosts_to_add(&input, &host("like", "b", 9), &ZONE.into()).hosts, [("a".into(), 1)].into());
 }

@@ -6,7 +6,7 @@ mod host_spread;
 pub(super) mod node_affinity;
 mod node_selector;
 mod tolerations;
-mod topology_spread;
+pub(super) mod topology_spread;
 
 use berth_api::Finding;
 use berth_model::{Needs, VmRequest};

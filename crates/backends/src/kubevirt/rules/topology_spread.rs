@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use berth_api::{Finding, InclusionPolicy, SpreadConstraint};
-use berth_model::{Needs, VmRequest, parse_selector, selects};
+use berth_api::{Finding, InclusionPolicy, LabelSelector, SpreadConstraint};
+use berth_model::{Blueprint, Needs, VmRequest, parse_selector, selects};
 use berth_placement::{HOSTNAME, HardSpread, Labels};
 use kube::{ResourceExt, core::SelectorExt};
 use serde_json::{Value, json};
@@ -26,8 +26,7 @@ pub(super) fn filter(given: &Given, needs: &mut Needs) -> Result<(), Finding> {
             format!("{} on {} is also given by placement; remove one", twice.when_unsatisfiable, twice.topology_key);
         return Err(invalid("the topologySpreadConstraints under kubevirt", problem));
     }
-    let mut labels: Labels = convert(&base::passthrough(blueprint.spec)["spec"]["template"]["metadata"]["labels"]);
-    labels.extend(blueprint.labels.clone());
+    let labels = pod_labels(blueprint);
     let hard = spreads.iter().filter(|spread| spread.when_unsatisfiable == "DoNotSchedule");
     needs.shape.hard_spread =
         hard.map(|spread| hard_spread(snapshot, &blueprint.id.namespace, &labels, spread)).collect();
@@ -44,12 +43,23 @@ pub(super) fn emit(VmRequest { blueprint, .. }: &VmRequest, instance: &mut Value
     }
 }
 
+/// The labels that the launcher Pod will have.
+pub(crate) fn pod_labels(blueprint: &Blueprint) -> Labels {
+    let mut labels: Labels = convert(&base::passthrough(blueprint.spec)["spec"]["template"]["metadata"]["labels"]);
+    labels.extend(blueprint.labels.clone());
+    labels.insert("kubevirt.io".into(), "virt-launcher".into());
+    labels
+}
+
+pub(crate) fn spread_selector(spread: &SpreadConstraint, own_labels: &Labels) -> Option<LabelSelector> {
+    let mut selector = spread.label_selector.clone()?;
+    let shared = spread.match_label_keys.iter().filter_map(|key| own_labels.get_key_value(key));
+    selector.match_labels.extend(shared.map(|(key, value)| (key.clone(), value.clone())));
+    Some(selector)
+}
+
 fn hard_spread(snapshot: &Snapshot, namespace: &str, own_labels: &Labels, spread: &SpreadConstraint) -> HardSpread {
-    let selector = spread.label_selector.clone().map(|mut selector| {
-        let shared = spread.match_label_keys.iter().filter_map(|key| own_labels.get_key_value(key));
-        selector.match_labels.extend(shared.map(|(key, value)| (key.clone(), value.clone())));
-        selector
-    });
+    let selector = spread_selector(spread, own_labels);
     let peers = selector.as_ref().map(|selector| {
         let mut peers = BTreeMap::new();
         // To the scheduler, an empty selector counts nobody.

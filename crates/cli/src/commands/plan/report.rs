@@ -1,5 +1,8 @@
 //! What a plan says, and its table.
 
+use std::collections::BTreeSet;
+
+use berth_api::WarningCode;
 use serde::Serialize;
 
 use super::changes::Change;
@@ -11,12 +14,15 @@ use crate::{
 pub(super) const HEADINGS: [&str; 6] = ["CLUSTER", "POOL", "PLACED", "ZONES", "HOSTS", "REASON"];
 
 #[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
 pub(super) struct Report<'a> {
     pub pools: Vec<Summary<'a>>,
     /// Only for files that are laid over a live cluster.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub changes: Option<Vec<Change>>,
     pub warnings: Vec<String>,
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub warning_codes: BTreeSet<WarningCode>,
 }
 
 impl Report<'_> {

@@ -1,64 +1,74 @@
 //! What a plan cannot vouch for in the pools that it does count.
 
-use berth_fleet::{Management, PoolOutcome, Tenant};
+use std::collections::{BTreeMap, BTreeSet};
+
+use berth_api::{Reason, Warning, WarningCode};
+use berth_fleet::{Management, More, PoolOutcome};
 use berth_model::key_of;
 
 use super::identity;
-use crate::world::{Region, World};
+use crate::{
+    commands::doubts::subject,
+    world::{Region, World},
+};
 
 /// `before` is the live cluster, if files are laid over one.
 pub(super) fn warn(world: &World, regions: &[Region], before: Option<&Management>) {
     for region in regions {
-        for cluster in region.clusters() {
-            if let Some(wait) = cluster.tenant.awaited_manager() {
-                world.warnings.add(wait.message);
+        for tenant in region.clusters().map(|cluster| &cluster.tenant) {
+            if let Some(wait) = tenant.awaited_manager() {
+                world.warnings.add(WarningCode::ManagedElsewhere.because(wait.message));
             }
-            if let Some(conflict) = cluster.tenant.berth_cluster.service_conflict(&cluster.tenant.cluster) {
-                world.warnings.add(format!("Cluster {}: {}", key_of(&*cluster.tenant.cluster), conflict.message));
+            if let Some(conflict) = tenant.berth_cluster.service_conflict(&tenant.cluster) {
+                let cluster = format!("Cluster {}", key_of(&*tenant.cluster));
+                world.warnings.add(WarningCode::ServiceConflict.because(conflict.message).about(cluster));
             }
-            for pool in &cluster.pools {
-                let owner = format!("{} {}/{}", pool.id.kind, pool.id.namespace, pool.id.name);
-                caveats(&cluster.tenant, pool)
-                    .iter()
-                    .for_each(|caveat| world.warnings.add(format!("{owner}: {caveat}")));
-            }
+        }
+        let empty = region
+            .pools()
+            .filter(|pool| pool.places.is_empty() && pool.template().is_ok() && pool.finding.reason == Reason::Placed);
+        let empty: BTreeSet<_> = empty.map(|pool| &pool.id).collect();
+        let growth = if empty.is_empty() { BTreeMap::new() } else { region.outcome.capacity(|id| empty.contains(id)) };
+        for pool in region.pools() {
+            let warnings = of_template(pool).into_iter().chain(growth.get(&pool.id).and_then(of_growth));
+            warnings.for_each(|warning| world.warnings.add(warning.about(subject(&pool.id))));
         }
     }
     for old in before.iter().flat_map(|before| before.templates.iter()) {
         let key = key_of(&**old);
         if world.management.templates.by_key(&key).is_some_and(|new| new.spec.template.spec != old.spec.template.spec) {
-            world.warnings.add(format!(
+            world.warnings.add(WarningCode::TemplateEdited.because(format!(
                 "BerthMachineTemplate {key}: a template cannot be edited, so applying this would fail; give it a new \
                  name, and point its pools at that"
-            ));
+            )));
         }
     }
 }
 
-fn caveats(tenant: &Tenant, pool: &PoolOutcome) -> Vec<String> {
-    let mut caveats = Vec::from_iter(pool.drain_fault().map(|fault| fault.message.clone()));
-    let spec = match pool.template() {
-        Ok(spec) => spec,
-        Err(missing) => return [caveats, vec![format!("its machines are not checked: {}", missing.message)]].concat(),
-    };
-    let passthrough = spec.kubevirt.as_ref().map(|options| &options.virtual_machine_template["spec"]);
-    if pool.replicas > 1 {
-        caveats.extend(passthrough.into_iter().flat_map(identity::shared));
+fn of_template(pool: &PoolOutcome) -> Vec<Warning> {
+    let mut warnings =
+        Vec::from_iter(pool.drain_fault().map(|fault| WarningCode::InvalidDrainSetting.because(&fault.message)));
+    match pool.template() {
+        Ok(spec) => {
+            let passthrough = spec
+                .kubevirt
+                .iter()
+                .filter(|_| pool.replicas > 1)
+                .map(|options| &options.virtual_machine_template["spec"]);
+            warnings
+                .extend(passthrough.flat_map(identity::shared).map(|what| WarningCode::SharedIdentity.because(what)));
+        }
+        Err(missing) => warnings
+            .push(WarningCode::ReferenceNotFound.because(format!("its machines are not checked: {}", missing.message))),
     }
-    let seen = || tenant.sites().iter().filter(|site| site.inventory.hosts.is_some());
-    let networks = spec.networks.iter().filter_map(|network| network.multus.as_ref());
-    for unseen in
-        networks.filter(|name| seen().any(|site| !site.inventory.platform.has_network(&site.vm_namespace, name)))
-    {
-        caveats.push(format!(
-            "NetworkAttachmentDefinition {unseen} was not given or could not be read, so hosts are not checked for its resource"
-        ));
-    }
-    let has_new_disks = spec.root_disk.is_some()
-        || spec.disks.iter().any(|disk| disk.size.is_some())
-        || passthrough.is_some_and(|vm| vm["dataVolumeTemplates"].get(0).is_some());
-    if has_new_disks && seen().any(|site| site.inventory.platform.unreadable().contains(&"StorageClasses")) {
-        caveats.push("its disks are not checked, since no StorageClass was given or could be read".into());
-    }
-    caveats
+    warnings
+}
+
+/// Room comes and goes, so a lack of it is no fault of an empty pool.
+fn of_growth(More { count, obstacle }: &More) -> Option<Warning> {
+    use Reason::*;
+    let may_pass = [AddressPoolExhausted, InsufficientCapacity, InsufficientStorage, NoFreeVolume, QuotaExceeded]
+        .contains(&obstacle.reason);
+    (*count == Some(0) && !may_pass)
+        .then(|| WarningCode::CannotGrow.because(format!("it could not scale up from zero: {}", obstacle.message)))
 }

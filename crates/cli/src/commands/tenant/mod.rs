@@ -120,7 +120,8 @@ async fn follow_secret(management: &Server, key: &ObjectKey, destination: &mut D
         );
         return Ok(());
     };
-    let bytes = secret.data.unwrap_or_default().remove("kubeconfig").unwrap_or_default().0;
+    let data = secret.data.unwrap_or_default();
+    let bytes = Tenancy::kubeconfig_in(|key| Some(data.get(key)?.0.clone())).unwrap_or_default();
     let stored = Tenancy::parse(&bytes).await;
     ensure!(
         stored.is_ok_and(|stored| destination.is_that_of(&stored)),

@@ -10,7 +10,7 @@ use berth_fleet::{Forecast, Mode, Rehearsal};
 use berth_placement::{Host, HostId};
 use report::Report;
 
-use super::Answer;
+use super::{Answer, doubts};
 use crate::{
     pools,
     terminal::{self, Format, progress},
@@ -49,7 +49,7 @@ enum Event {
     Lose,
 }
 
-pub(crate) fn run(world: &World, options: &Options) -> Result<Answer> {
+pub(crate) async fn run(world: &World, options: &Options) -> Result<Answer> {
     let regions = world.plan(Mode::Reconcile);
     let mut warnings = Vec::new();
     let rehearsing = progress("rehearsing");
@@ -63,6 +63,8 @@ pub(crate) fn run(world: &World, options: &Options) -> Result<Answer> {
         }),
     };
     drop(rehearsing);
+    let stepping: BTreeSet<_> = forecasts.iter().flat_map(|forecast| &forecast.steps).map(|step| &step.pool).collect();
+    doubts::warn(world, &regions, |id| stepping.contains(id) && world.view.shows(&id.namespace, &id.cluster)).await;
     let report = Report::new(world, &forecasts, warnings);
     terminal::report(options.output, &report, || report.table())?;
     Ok(Answer::well_if(report.is_well()))

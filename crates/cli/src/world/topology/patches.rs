@@ -6,27 +6,19 @@ use gtmpl_ng::{
     helm_functions::{HELM_FUNCTIONS, serde_json_value_to_gtmpl_value},
 };
 use json_patch::PatchOperation;
-use serde_json::{Map, Value};
+use serde_json::Value;
 
 use super::json::{items, text};
 
 /// Those of the control plane, of one pool, or of the cluster as a whole.
-pub(super) struct Variables(Value);
+pub(super) struct Variables {
+    values: Value,
+    for_templates: gtmpl_ng::Context,
+}
 
 impl Variables {
-    /// `part` is the entry of the topology that may override the cluster's.
-    pub(super) fn of(class: &Value, cluster: &Value, part: &Value) -> Self {
-        let mut values = Map::new();
-        for definition in items(class, "/variables") {
-            let mut given =
-                items(part, "/variables/overrides").iter().chain(items(cluster, "/spec/topology/variables"));
-            let given = given.find(|variable| variable["name"] == definition["name"]).unwrap_or(&Value::Null);
-            let value = with_defaults(&given["value"], &definition["schema"]["openAPIV3Schema"]);
-            if !value.is_null() {
-                values.insert(text(definition, &["/name"]), value);
-            }
-        }
-        Self(values.into())
+    pub(super) fn new(values: Value) -> Self {
+        Self { for_templates: gtmpl_ng::Context::from(as_go(&values)), values }
     }
 
     /// What `patch` does to the template whose selectors pass `is_for_it`, with an error for each part that is not known.
@@ -64,22 +56,20 @@ impl Variables {
     }
 
     fn get(&self, path: &str) -> Result<&Value> {
-        ensure!(!path.starts_with("builtin."), "builtin variables are not previewed");
         let steps = path.split(['.', '[', ']']).filter(|step| !step.is_empty());
         let pointer: String = steps.flat_map(|step| ["/", step]).collect();
-        self.0.pointer(&pointer).with_context(|| format!("the variable {path} is not set"))
+        self.values.pointer(&pointer).with_context(|| format!("the variable {path} is not set"))
     }
 
     /// A Go template writes YAML.
     fn render(&self, source: &str) -> Result<Value> {
-        ensure!(!source.contains("builtin"), "builtin variables are not previewed");
+        ensure!(!source.contains("cluster.uid"), "the Cluster's uid is not previewed");
         let mut template = Template::default();
         for (name, function) in HELM_FUNCTIONS.iter().filter(|(name, _)| is_repeatable(name)) {
             template.add_func(name, *function);
         }
         template.parse(source).map_err(|error| anyhow!("{error}"))?;
-        let variables = gtmpl_ng::Context::from(as_go(&self.0));
-        let yaml = template.render(&variables).map_err(|error| anyhow!("{error}"))?;
+        let yaml = template.render(&self.for_templates).map_err(|error| anyhow!("{error}"))?;
         serde_saphyr::from_str(&yaml).ok().context("its template does not write YAML")
     }
 }
@@ -98,17 +88,4 @@ fn as_go(value: &Value) -> gtmpl_ng::Value {
 /// What the others give in a preview is not what they will give in the cluster.
 fn is_repeatable(function: &str) -> bool {
     !["rand", "gen", "uuid", "shuffle", "htpasswd"].iter().any(|start| function.starts_with(start))
-}
-
-fn with_defaults(given: &Value, schema: &Value) -> Value {
-    let mut value = if given.is_null() { &schema["default"] } else { given }.clone();
-    if let Some((fields, properties)) = value.as_object_mut().zip(schema["properties"].as_object()) {
-        for (key, schema) in properties {
-            let field = with_defaults(fields.get(key).unwrap_or(&Value::Null), schema);
-            if !field.is_null() {
-                fields.insert(key.clone(), field);
-            }
-        }
-    }
-    value
 }

@@ -1,5 +1,8 @@
 //! Claims, volumes and classes, turned into the hosts that a disk can be used from.
 
+mod capacity;
+mod doubts;
+
 use std::collections::BTreeSet;
 
 use berth_api::{Finding, LabelSelector, Reason, Rounding, keys, partial_resource};
@@ -7,6 +10,8 @@ use berth_model::{Cached, ObjectKey, Store, name_of, namespace_of, selects};
 use berth_placement::{
     Disk, FreeVolume, Labels, Requirement, Selector, SelectorTerm, SiteId, VolumeRequest, volume_reach,
 };
+pub(crate) use capacity::{CSIDriver, CSIStorageCapacity};
+pub(crate) use doubts::{CSINode, NewDisk};
 use kube::ResourceExt;
 use serde::Deserialize;
 
@@ -35,6 +40,7 @@ partial_resource! {
 partial_resource! {
     pub(crate) struct StorageClass("storage.k8s.io", "v1", "storageclasses", ClusterResourceScope) {
         provisioner: String,
+        reclaim_policy: String,
         volume_binding_mode: String,
         allowed_topologies: Vec<Topology>,
     }
@@ -111,6 +117,30 @@ impl ClaimSpec {
     pub(crate) fn is_shareable(&self) -> bool {
         self.access_modes.contains("ReadWriteMany")
     }
+
+    /// Whether any number of VMs can have it at once. A claim that could also be written serves many only if they do not.
+    pub(crate) fn serves_many(&self, is_read_only: bool) -> bool {
+        self.is_shareable()
+            || (self.access_modes.contains("ReadOnlyMany") && (is_read_only || self.access_modes.len() == 1))
+    }
+
+    pub(crate) fn class(&self) -> Option<&str> {
+        self.storage_class_name.as_deref().filter(|class| !class.is_empty())
+    }
+
+    /// Zero if it does not say.
+    pub(crate) fn size(&self) -> i64 {
+        size(&self.resources.requests, Rounding::Up)
+    }
+
+    fn request_in(&self, class: &StorageClass) -> VolumeRequest {
+        VolumeRequest {
+            class: name_of(class).into(),
+            size: self.size(),
+            access_modes: self.access_modes.clone(),
+            block: self.volume_mode == "Block",
+        }
+    }
 }
 
 impl PersistentVolume {
@@ -168,11 +198,20 @@ pub(crate) struct Storage {
     pub claims: Option<Store<PersistentVolumeClaim>>,
     pub volumes: Option<Store<PersistentVolume>>,
     pub classes: Option<Store<StorageClass>>,
+    pub drivers: Store<CSIDriver>,
+    pub capacities: Option<Store<CSIStorageCapacity>>,
+    /// Only previews read these.
+    pub driver_nodes: Store<CSINode>,
 }
 
 impl Storage {
     pub(crate) fn claim(&self, namespace: &str, name: &str) -> Option<&PersistentVolumeClaim> {
         self.claims.as_ref()?.get(namespace, name).map(|claim| &**claim)
+    }
+
+    /// Whether the claim is known not to exist.
+    pub(crate) fn lacks_claim(&self, namespace: &str, name: &str) -> bool {
+        self.claims.is_some() && self.claim(namespace, name).is_none()
     }
 
     pub(crate) fn free_volumes(&self, site: &SiteId) -> Vec<FreeVolume> {
@@ -229,29 +268,31 @@ impl Storage {
     /// A disk that is made with its VM.
     pub(crate) fn planned(&self, name: &str, claim: &ClaimSpec) -> Result<Disk, Finding> {
         let anywhere = Disk { name: format!("disk {name}"), ..Disk::default() };
-        let Some(classes) = &self.classes else { return Ok(anywhere) };
-        let class = match claim.storage_class_name.as_deref() {
-            Some("") => None,
-            Some(class) => Some(classes.get("", class).ok_or_else(|| {
-                Reason::ReferenceNotFound.because(format!("storage class {class} of disk {name} does not exist"))
-            })?),
-            None => DEFAULT_CLASS_MARKS.iter().find_map(|mark| {
+        let class = self.class_of(claim);
+        if let Some(named) = claim.class().filter(|_| class.is_none() && self.classes.is_some()) {
+            return Err(
+                Reason::ReferenceNotFound.because(format!("storage class {named} of disk {name} does not exist"))
+            );
+        }
+        Ok(class.map_or(anywhere.clone(), |class| self.unbound(anywhere.name, claim, class, false)))
+    }
+
+    /// The class that a disk which is made with its VM will get.
+    pub(crate) fn class_of(&self, claim: &ClaimSpec) -> Option<&StorageClass> {
+        let classes = self.classes.as_ref()?;
+        let default = || {
+            DEFAULT_CLASS_MARKS.iter().find_map(|mark| {
                 let marked =
                     classes.iter().filter(|class| class.annotations().get(*mark).is_some_and(|value| value == "true"));
                 marked.max_by_key(|class| class.creation_timestamp())
-            }),
+            })
         };
-        Ok(class.map_or(anywhere.clone(), |class| self.unbound(anywhere.name, claim, class, false)))
+        claim.storage_class_name.as_ref().map_or_else(default, |name| classes.get("", name)).map(|class| &**class)
     }
 
     fn unbound(&self, name: String, claim: &ClaimSpec, class: &StorageClass, is_shared: bool) -> Disk {
         let name = format!("{name} of class {}", name_of(class));
-        let request = VolumeRequest {
-            class: name_of(class).into(),
-            size: size(&claim.resources.requests, Rounding::Up),
-            access_modes: claim.access_modes.clone(),
-            block: claim.volume_mode == "Block",
-        };
+        let request = claim.request_in(class);
         let provisioned = class.provisions_on();
         if self.volumes.is_none() && provisioned.is_nowhere() {
             return Disk { name, ..Disk::default() };
@@ -263,8 +304,10 @@ impl Storage {
         };
         let mut candidates = self.all_volumes().filter(fits).peekable();
         // The planner counts volumes out one for each machine, by class and size. That would be wrong for a claim
-        // that all replicas share or that picks volumes by label, and is needless when provisioning is the only way.
-        if is_shared || claim.selector.is_some() || (candidates.peek().is_none() && !provisioned.is_nowhere()) {
+        // that all replicas share or that picks volumes by label, and is needless when provisioning is the only way and
+        // has no known limit.
+        let is_unlimited = candidates.peek().is_none() && !provisioned.is_nowhere() && !self.tells_room(class);
+        if is_shared || claim.selector.is_some() || is_unlimited {
             let reach = Selector::union(candidates.map(PersistentVolume::reach).chain([provisioned]));
             return Disk { name, reach, ..Disk::default() };
         }
