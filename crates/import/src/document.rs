@@ -12,15 +12,18 @@ pub struct Document {
 }
 
 impl Document {
-    pub(crate) fn kind(&self) -> &str {
+    /// Empty if it has none.
+    pub fn kind(&self) -> &str {
         self.body.text_at("kind").unwrap_or_default()
     }
 
-    pub(crate) fn group(&self) -> &str {
+    /// Empty for Kubernetes' core kinds.
+    pub fn group(&self) -> &str {
         self.body.text_at("apiVersion").and_then(|version| version.split_once('/')).map_or("", |(group, _)| group)
     }
 
-    pub(crate) fn name(&self) -> &str {
+    /// Empty if it has none.
+    pub fn name(&self) -> &str {
         self.body.text_at("metadata/name").unwrap_or_default()
     }
 
@@ -40,7 +43,8 @@ impl Document {
             && self.may_be_in(reference.text_at("namespace").or(from.namespace()))
     }
 
-    pub(crate) fn describe(&self, line: u32, field: &str, message: &str) -> String {
+    /// A message about it, with its place. Line 0 stands for its first.
+    pub fn describe(&self, line: u32, field: &str, message: &str) -> String {
         let line = if line == 0 { self.body.line } else { line };
         let place = if self.file.is_empty() { String::new() } else { format!("{}:{line}", self.file) };
         let object = format!("{} {}", self.kind(), self.name());

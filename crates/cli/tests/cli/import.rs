@@ -208,3 +208,22 @@ fn bad_input_names_the_place_and_prints_no_manifests() {
         assert!(run.status == 2 && run.stdout.is_empty() && run.stderr.contains(expected), "{expected}: {run:#?}");
     }
 }
+
+#[test]
+fn what_a_plan_would_refuse_is_not_passed_through() {
+    for (document, cause) in [
+        (
+            "{apiVersion: cluster.x-k8s.io/v1beta2, kind: machinedeployment, metadata: {name: web}}",
+            "did you mean MachineDeployment?",
+        ),
+        (
+            "{apiVersion: cluster.x-k8s.io/v1beta2, kind: Cluster, metadata: {generateName: oak-}}",
+            "metadata.name: this field is required",
+        ),
+    ] {
+        for command in ["import", "plan"] {
+            let run = berth(command, document);
+            assert!(run.status == 2 && run.stderr.contains(cause) && run.stdout.is_empty(), "{run:#?}");
+        }
+    }
+}

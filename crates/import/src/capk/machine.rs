@@ -5,6 +5,7 @@ use berth_manifest::{Node, Style, Value, join};
 use super::{
     lifting::{INSTANCE, Layout, Lifting, VM},
     placement,
+    users::Users,
 };
 use crate::{
     credentials,
@@ -20,7 +21,7 @@ const REQUESTED_MEMORY: &str = "spec/template/spec/domain/resources/requests/mem
 const RESOURCES: &str = "spec/template/spec/domain/resources";
 const INSTANCETYPE: &str = "spec/instancetype";
 
-pub(super) fn convert(mut rest: Node, kept: &[String], notes: &mut Notes) -> (Node, Layout) {
+pub(super) fn convert(mut rest: Node, kept: &[String], users: &Users, notes: &mut Notes) -> (Node, Layout) {
     let mut vm = rest.take(VM).unwrap_or_default();
     notes.drop_field(&mut rest, "providerID", "Berth makes a new VM and does not adopt the old one");
     if rest.text_at("virtualMachineBootstrapCheck/checkStrategy") != Some("none") {
@@ -41,6 +42,10 @@ pub(super) fn convert(mut rest: Node, kept: &[String], notes: &mut Notes) -> (No
         if vm.at("metadata").is_some_and(Node::is_empty) {
             vm.take("metadata");
         }
+        for (index, disk) in vm.list_mut(TEMPLATES).into_iter().flatten().enumerate() {
+            let why = "a disk is made in its VM's namespace";
+            notes.within(&format!("{TEMPLATES}/{index}"), |notes| notes.drop_field(disk, "metadata/namespace", why));
+        }
         credentials::remove_from_vm(&mut vm, "", notes);
         warn_of_masquerade(&vm, notes);
 
@@ -55,7 +60,7 @@ pub(super) fn convert(mut rest: Node, kept: &[String], notes: &mut Notes) -> (No
             let moves = disks::lift(&mut lifting.vm, &mut lifting.spec, notes);
             lifting.layout.moves.extend(moves);
         }
-        placement::lift(&mut lifting, notes);
+        placement::lift(&mut lifting, users, notes);
         let Lifting { vm, mut spec, layout, .. } = lifting;
         spec.put_given(&format!("kubevirt/{VM}"), Some(vm));
         (spec, layout)

@@ -9,6 +9,7 @@ mod patches;
 mod placement;
 mod references;
 mod site;
+mod users;
 
 use std::collections::BTreeMap;
 
@@ -41,7 +42,7 @@ pub(super) fn convert(documents: &[Document], sites: &Sites) -> Result<BTreeMap<
             }
             let kept = kept.get(&index).map_or(&[][..], Vec::as_slice);
             let spec = site::remove_from_machine(document, spec, sites.of(index), notes);
-            let (spec, layout) = machine::convert(spec, kept, notes);
+            let (spec, layout) = machine::convert(spec, kept, &users::Users::of(document, documents), notes);
             layouts.insert(index, layout);
             spec
         };
@@ -90,7 +91,7 @@ fn check(document: &Document) -> Result<(), Mistake> {
     if document.group() != GROUP {
         return mistake("apiVersion", format!("write {API_VERSION}"));
     }
-    if document.name().is_empty() && !body.has("metadata/generateName") {
+    if document.name().is_empty() {
         return mistake("metadata/name", "this field is required; add it".into());
     }
     let spec = spec_path(document);

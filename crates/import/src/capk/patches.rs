@@ -14,6 +14,7 @@ use super::{
     machine::{self, CORES, GUEST_MEMORY},
     references::{is_reference, update_bystander},
     site::Sites,
+    users::Users,
 };
 use crate::{
     converted::Converted,
@@ -84,7 +85,7 @@ pub(super) fn fields_to_keep(documents: &[Document]) -> BTreeMap<usize, Vec<Stri
     loop {
         let layout = |(index, paths): (&usize, &Vec<String>)| {
             let spec = documents[*index].body.at(SPEC).cloned().unwrap_or_default().without_nulls();
-            (*index, machine::convert(spec, paths, &mut Notes::default()).1)
+            (*index, machine::convert(spec, paths, &Users::default(), &mut Notes::default()).1)
         };
         let layouts: Layouts = kept.iter().map(layout).collect();
         let is_unsettled = |(path, templates): &(&str, Vec<usize>)| {

@@ -4,7 +4,10 @@ use berth_api::keys::ZONE_LABEL;
 use berth_manifest::{Node, join};
 use berth_placement::HOSTNAME;
 
-use super::lifting::{INSTANCE, Lifting};
+use super::{
+    lifting::{INSTANCE, Lifting},
+    users::Users,
+};
 use crate::{notes::Notes, zone_policy::zone_policy};
 
 const SPREAD: &str = "spec/template/spec/topologySpreadConstraints";
@@ -19,7 +22,7 @@ const CAPK_LABELS: [&str; 4] = [
     "capk.cluster.x-k8s.io/kubevirt-machine-namespace",
 ];
 
-pub(super) fn lift(lifting: &mut Lifting, notes: &mut Notes) {
+pub(super) fn lift(lifting: &mut Lifting, users: &Users, notes: &mut Notes) {
     let vm = lifting.vm.clone();
     warn_of_selectors(&vm, notes);
     for (from, to) in [
@@ -43,7 +46,7 @@ pub(super) fn lift(lifting: &mut Lifting, notes: &mut Notes) {
         .iter()
         .filter(on_hosts)
         .any(|rule| rule.text_at("whenUnsatisfiable") != Some("ScheduleAnyway"));
-    if let Some(term) = terms.iter().filter(on_hosts).find(|term| selects_itself(term, &vm))
+    if let Some(term) = terms.iter().filter(on_hosts).find(|term| selects_itself(term, &vm, users))
         && !has_hard_spread
         && lifting.claim(&[ANTI_AFFINITY, LABELS])
     {
@@ -54,9 +57,12 @@ pub(super) fn lift(lifting: &mut Lifting, notes: &mut Notes) {
     }
 }
 
-fn selects_itself(term: &Node, vm: &Node) -> bool {
-    let Some((selector, labels)) = term.at("labelSelector").zip(vm.at(LABELS)) else { return false };
-    let has_label = |key: &str, value: &Node| labels.get(key).is_some_and(|own| own.text() == value.text());
+fn selects_itself(term: &Node, vm: &Node, users: &Users) -> bool {
+    let Some(selector) = term.at("labelSelector") else { return false };
+    let has_label = |key: &str, value: &Node| {
+        let own = vm.at(LABELS).and_then(|labels| labels.get(key));
+        own.is_some_and(|own| own.text() == value.text()) || users.give(key, value.text().unwrap_or_default())
+    };
     let is_met = |expression: &Node| {
         let key = expression.text_at("key").unwrap_or_default();
         expression.text_at("operator") == Some("In")

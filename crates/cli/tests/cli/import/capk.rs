@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{CAPK, import, passed, small_instance, template};
-use crate::harness::{berth, cluster, host, pool};
+use crate::harness::{berth, cluster, host, object, pool};
 
 #[test]
 fn a_cluster_is_rewritten() {
@@ -257,4 +257,35 @@ fn each_pool_stays_on_its_own_site() {
         Vec::from_iter(pools.map(|mut pool| pool["spec"]["template"]["spec"]["failureDomain"].take())),
         ["dc1", "dc2"]
     );
+}
+
+#[test]
+fn a_rule_on_capks_own_labels_is_a_limit_if_it_selects_the_pool_that_uses_it() {
+    for (cluster_name, role, is_limited) in
+        [("oak", "worker", true), ("oak", "control-plane", false), ("elm", "worker", false)]
+    {
+        let labels = json!({"cluster.x-k8s.io/cluster-name": cluster_name, "cluster.x-k8s.io/role": role});
+        let term = json!({"topologyKey": "kubernetes.io/hostname", "labelSelector": {"matchLabels": labels}});
+        let mut instance = small_instance();
+        instance["affinity"] = json!({"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}});
+        let reference = "infrastructureRef: {kind: KubevirtMachineTemplate, name: web}";
+        let user = object(
+            "cluster.x-k8s.io/v1beta2",
+            "MachineDeployment",
+            "web",
+            &format!("spec: {{clusterName: oak, template: {{spec: {{{reference}}}}}}}"),
+        );
+        let machine = import(&format!("{}\n{user}", template("web", &instance))).machine();
+        assert_eq!(machine["placement"]["maxPerHost"] == 1, is_limited, "{labels}");
+    }
+}
+
+#[test]
+fn a_disk_loses_its_namespace_as_its_vm_does() {
+    let disk = "{metadata: {name: d, namespace: vms}, spec: {source: {upload: {}}}}";
+    let vm = format!("{{spec: {{dataVolumeTemplates: [{disk}], template: {{spec: {}}}}}}}", small_instance());
+    let spec = format!("spec: {{template: {{spec: {{virtualMachineTemplate: {vm}}}}}}}");
+    let imported = import(&object("infrastructure.cluster.x-k8s.io/v1alpha1", "KubevirtMachineTemplate", "web", &spec));
+    imported.warns("dataVolumeTemplates[0].metadata.namespace: dropped");
+    assert!(!imported.yaml.contains("vms"), "{}", imported.yaml);
 }
