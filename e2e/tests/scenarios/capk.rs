@@ -190,8 +190,11 @@ scenario!(a_cluster_on_other_infrastructure_is_adopted_and_goes_back, "way-back"
         .await?;
     let [mut template, deployment] = capk_pool("way-back", "way-back", 1, vms);
     let storage = json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}});
-    template["spec"]["template"]["spec"]["virtualMachineTemplate"]["spec"]["dataVolumeTemplates"] =
+    let vm = &mut template["spec"]["template"]["spec"]["virtualMachineTemplate"]["spec"];
+    vm["dataVolumeTemplates"] =
         json!([{"metadata": {"name": "ledger"}, "spec": {"source": {"blank": {}}, "storage": storage}}]);
+    let volumes = vm["template"]["spec"]["volumes"].as_array_mut().unwrap();
+    volumes.push(json!({"name": "ledger", "dataVolume": {"name": "ledger"}}));
     scene.apply([template, deployment]).await?;
     scene.available(1).await?;
     let service = vms.get("Service", "way-back-lb").await?;

@@ -1,9 +1,18 @@
 //! What Berth does when the platform refuses a VM for a cause that it did not foresee.
 
 use berth_lab::manifests::Object;
-use serde_json::json;
+use serde_json::{Value, json};
 
-use crate::{objects::*, scene::settles};
+use crate::{
+    objects::*,
+    scene::settles,
+    tenants::{credentials, external},
+};
+
+/// A plan also tells of its neighbours' outages, and other scenarios cause those.
+fn own<'a>(report: &'a Value, list: &str) -> Vec<&'a str> {
+    report.list(list).iter().map(|entry| entry.text("")).filter(|text| !text.contains("SiteUnavailable")).collect()
+}
 
 scenario!(a_pool_that_has_never_run_tries_another_zone_and_returns, "last-word", |scene| {
     scene.hosts(&[("east", 64), ("west", 32)]).await?;
@@ -11,7 +20,7 @@ scenario!(a_pool_that_has_never_run_tries_another_zone_and_returns, "last-word",
     scene.cluster(json!({})).await?;
     scene.pool("web", 2, root_disk()).await?;
     assert_eq!(scene.zone_of("web").await?, "east");
-    assert_eq!(scene.berth(&["plan"]).await?.1["warningCodes"], json!(["DisksNotChecked", "RepelledByPods"]));
+    assert_eq!(own(&scene.berth(&["plan"]).await?.1, "/warningCodes"), ["DisksNotChecked", "RepelledByPods"]);
     settles("the next zone", "west", async || scene.zone_of("web").await).await?;
     settles("the refusal there", 1, async || Ok(scene.berth(&["explain", "web"]).await?.0)).await?;
 
@@ -36,7 +45,13 @@ scenario!(a_pool_whose_disks_bind_at_once_follows_them, "bound-at-once", |scene|
     scene.pool("web", 1, json!({"rootDisk": {"size": "20Gi", "storageClassName": "bound-at-once"}})).await?;
     assert_eq!(scene.zone_of("web").await?, "east");
     scene.runs_as("web", "h2:1").await?;
-    assert_eq!(scene.berth(&["plan"]).await?.1["warningCodes"], json!(["DiskZoneNotChosen"]));
+
+    // What a neighbour may not read is no warning here.
+    let neighbour = &scene.beside("bound-at-once-neighbour").await?;
+    let kubeconfig = credentials(scene, "neighbour", false).await?;
+    neighbour.apply([secret("infra", json!({"kubeconfig": kubeconfig.to_string()}))]).await?;
+    neighbour.cluster(external(&scene.id)).await?;
+    assert_eq!(own(&scene.berth(&["plan"]).await?.1, "/warningCodes"), ["DiskZoneNotChosen"]);
 });
 
 scenario!(a_plan_sends_each_new_shape_as_a_dry_run, "dry-run", |scene| {
@@ -62,11 +77,8 @@ scenario!(a_plan_sends_each_new_shape_as_a_dry_run, "dry-run", |scene| {
 
     settles("the policy to bind", 1, async || Ok(plan(&[]).await?.0)).await?;
     let (status, report) = plan(&["--allow", "DryRunRefused"]).await?;
-    let [missing, refused] = report.list("/warnings") else { panic!("{report:#}") };
+    let [missing, refused] = own(&report, "/warnings")[..] else { panic!("{report:#}") };
     assert_eq!(missing, "MachineDeployment dry-run/small: Secret dry-run/typo was not found [ReferenceNotFound]");
-    assert!(
-        refused.text("").starts_with("MachineDeployment dry-run/large: ")
-            && refused.text("").contains("three cores at most")
-    );
+    assert!(refused.starts_with("MachineDeployment dry-run/large: ") && refused.contains("three cores at most"));
     assert_eq!((status, scene.names("VirtualMachine").await?.len()), (0, 0));
 });

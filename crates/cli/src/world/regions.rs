@@ -125,7 +125,10 @@ impl LiveSites<'_> {
             tenants.sort_by_key(|tenant| key_of(&*tenant.cluster));
             regions.push(tenants);
         }
-        let withheld = read.snapshots.values().flatten().flat_map(|snapshot| snapshot.inventory.platform.unreadable());
+        // What a neighbour's credentials withhold says nothing of the Clusters that are shown.
+        let is_shown = |tenant: &&Tenant| self.view.shows(namespace_of(&*tenant.cluster), name_of(&*tenant.cluster));
+        let sites = regions.iter().flatten().filter(is_shown).flat_map(Tenant::sites);
+        let withheld = sites.flat_map(|site| site.inventory.platform.unreadable());
         let withheld = Vec::from_iter(withheld.filter(|kind| *kind != "Nodes").collect::<BTreeSet<_>>());
         if !withheld.is_empty() {
             self.warnings.add(
