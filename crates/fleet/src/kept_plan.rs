@@ -8,7 +8,7 @@ use berth_placement::{Purpose, Reservation};
 use crate::{
     decisions::outcome::{ClusterOutcome, Outcome, PoolOutcome},
     pipeline::{Others, plan_beside},
-    planning::{policy::Policy, region::Mode, supplies::Debts, vm_names::VmHomes},
+    planning::{debts::Debts, policy::Policy, region::Mode, vm_names::VmHomes},
     pools::{management::Management, tenant::Tenant},
 };
 

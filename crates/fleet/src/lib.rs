@@ -30,11 +30,11 @@ pub use disruption::{
 pub use kept_plan::KeptPlan;
 pub use pipeline::plan_region;
 pub use planning::{
+    debts::Debts,
     host_names::HostNames,
     place::{Place, PlaceState},
     policy::{Policy, PublishedPolicy, ZoneId},
     region::Mode,
-    supplies::Debts,
 };
 pub use pools::{
     address_pools::AddressPools,

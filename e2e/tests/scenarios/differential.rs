@@ -295,8 +295,9 @@ impl Case {
             .map(Object::name)
             .chain(self.spec.list("/disks").iter().filter_map(|disk| disk["claimName"].as_str()));
         let own = claims.map(|claim| json!({"name": claim, "persistentVolumeClaim": {"claimName": claim}}));
-        let volumes: Vec<_> =
-            own.chain(self.spec.list("/kubevirt/virtualMachineTemplate/spec/template/spec/volumes").to_vec()).collect();
+        let root = json!({"name": "root", "containerDisk": {"image": self.spec["image"]}});
+        let passed = self.spec.list("/kubevirt/virtualMachineTemplate/spec/template/spec/volumes").to_vec();
+        let volumes: Vec<_> = own.chain([root]).chain(passed).collect();
         let mut spreads = placement["topologySpreadConstraints"].clone();
         if let Some(spread) = spreads.get_mut(0) {
             let others: Vec<_> = (0..HOSTS).filter(|other| *other != host).map(|other| self.host(other)).collect();

@@ -5,10 +5,10 @@ use berth_placement::Resources;
 use serde_json::Value;
 
 use super::{
+    described::Described,
     fields::is_set,
     instance::Domain,
     launcher::{Launcher, bytes, vcpus},
-    needs::Described,
 };
 
 /// A field of an instancetype, and those that a VM must not have beside it.

@@ -7,9 +7,9 @@ use serde_json::Value;
 use super::{
     Snapshot,
     admission::field,
+    described::Described,
     fields::{self, is_set},
     known_fields::{DRA, NUMA, OTHER_SCHEDULER, STATE_CLAIM},
-    needs::Described,
     rules::topology_spread::{pod_labels, spread_selector},
     settings::KubeVirt,
     sidecars::HOOKS,

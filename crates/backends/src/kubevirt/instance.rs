@@ -6,7 +6,7 @@ use berth_api::{Quantity, SpreadConstraint};
 use berth_placement::{Labels, Toleration};
 use serde::Deserialize;
 
-use super::objects::{Affinity, Named, Network, Present, Volume};
+use super::objects::{Affinity, DataVolumeTemplate, Named, Network, Present, VmSpec, Volume};
 use crate::hosts::Requirements;
 
 /// What decides where a new instance can go.
@@ -225,4 +225,13 @@ pub(crate) struct Sev {
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct SevPolicy {
     pub encrypted_state: bool,
+}
+
+impl VmSpec<Unplaced> {
+    /// The name under which the VM has a disk, which is the same for every replica.
+    pub(super) fn volume_name<'a>(&'a self, template: &'a DataVolumeTemplate) -> &'a str {
+        let is_its =
+            |volume: &&Volume| volume.mounted_claim().is_some_and(|claim| claim.claim_name == template.metadata.name);
+        self.template.spec.volumes.iter().find(is_its).map_or(&template.metadata.name, |volume| &volume.name)
+    }
 }

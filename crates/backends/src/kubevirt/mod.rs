@@ -7,6 +7,7 @@ mod charges;
 mod connection;
 mod cpu_models;
 mod data_disks;
+mod described;
 mod edit;
 mod fields;
 mod guest;

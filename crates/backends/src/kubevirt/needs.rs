@@ -7,7 +7,6 @@ use berth_model::{Blueprint, Needs, Renderer};
 use berth_placement::{Labels, Priority, Shape};
 use kube::ResourceExt;
 use serde::Deserialize;
-use serde_json::Value;
 
 use super::{
     Snapshot,
@@ -25,20 +24,6 @@ use super::{
     tsc,
 };
 use crate::storage::ClaimSpec;
-
-const PASSTHROUGH: &str = "kubevirt.virtualMachineTemplate";
-
-/// The VM that a blueprint comes to.
-pub(super) struct Described<'a> {
-    pub written: Value,
-    /// With its instancetype and preference applied.
-    pub read: VmSpec<Unplaced>,
-    /// The specs of those two; null for one that it does not have, or that cannot be read.
-    pub instancetype: &'a Value,
-    pub preference: &'a Value,
-    /// Set if its instancetype cannot be read.
-    missing: Option<Finding>,
-}
 
 pub(super) fn needs(snapshot: &Snapshot, blueprint: &Blueprint) -> Result<Needs, Finding> {
     if blueprint.spec.vm_operator.is_some() {
@@ -90,7 +75,8 @@ pub(super) fn needs(snapshot: &Snapshot, blueprint: &Blueprint) -> Result<Needs,
         ..Shape::default()
     };
     if tsc::is_needed(&instance.domain, blueprint.architecture) {
-        needs.shape.rules.extend(tsc::rule(snapshot));
+        let configured = kubevirt.settings().developer_configuration.minimum_tsc_frequency;
+        needs.shape.rules.extend(tsc::rule(snapshot.tsc_frequencies(), configured));
     }
     for (filter, _) in RULES {
         filter(&Given { snapshot, blueprint, placement: &placement, instance }, &mut needs)?;
@@ -107,23 +93,6 @@ pub(super) fn needs(snapshot: &Snapshot, blueprint: &Blueprint) -> Result<Needs,
 }
 
 impl Snapshot {
-    pub(super) fn describe(&self, blueprint: &Blueprint) -> Result<Described<'_>, Finding> {
-        let namespace = &blueprint.id.namespace;
-        let written = base::vm(blueprint);
-        let mut read: VmSpec<Unplaced> = serde_path_to_error::deserialize(&written["spec"])
-            .map_err(|error| invalid(&format!("{PASSTHROUGH}.spec.{}", error.path()), error.inner()))?;
-        let missing = self.fill_in(namespace, &mut read).err();
-        let instancetype = read.instancetype.as_ref().and_then(|matcher| self.instancetype(namespace, matcher));
-        let preference = read.preference.as_ref().and_then(|matcher| self.preference(namespace, matcher));
-        Ok(Described {
-            instancetype: instancetype.map_or(&Value::Null, |spec| &spec.written),
-            preference: preference.map_or(&Value::Null, |spec| &spec.written),
-            written,
-            read,
-            missing,
-        })
-    }
-
     /// KubeVirt refuses a VM's node selector beside its instancetype's, so `placement.nodeSelector` then goes into the fence.
     pub(super) fn fences_node_selector(&self, namespace: &str, spec: &BerthMachineSpec) -> bool {
         let matcher = Matcher::deserialize(&base::passthrough(spec)["spec"]["instancetype"]).ok();
@@ -131,32 +100,9 @@ impl Snapshot {
         instancetype.is_some_and(|found| !found.written["nodeSelector"].is_null())
     }
 
-    /// Applies the VM's instancetype and preference. A preference that cannot be read changes too little to wait for.
-    pub(super) fn fill_in(&self, namespace: &str, vm: &mut VmSpec<Unplaced>) -> Result<(), Finding> {
-        if let Some(matcher) = &vm.instancetype {
-            self.instancetype(namespace, matcher)
-                .ok_or_else(|| missing_instancetype(matcher))?
-                .read
-                .apply(&mut vm.template);
-        }
-        if let Some(preference) = vm.preference.as_ref().and_then(|matcher| self.preference(namespace, matcher)) {
-            preference.read.apply(&mut vm.template);
-        }
-        Ok(())
-    }
-
     fn network_devices(&self, namespace: &str, instance: &Unplaced) -> Vec<&str> {
         let device = |name: &str| self.network(namespace, name)?.annotations().get(NETWORK_DEVICE).map(String::as_str);
         instance.networks.iter().filter_map(|network| device(&network.multus.network_name)).collect()
-    }
-}
-
-fn missing_instancetype(matcher: &Matcher) -> Finding {
-    match matcher.name.as_str() {
-        "" => invalid("the instancetype under kubevirt", "name it, since Berth must know the VM's size to place it"),
-        name => {
-            Reason::ReferenceNotFound.because(format!("instancetype {name} does not exist, or Berth may not read it"))
-        }
     }
 }
 

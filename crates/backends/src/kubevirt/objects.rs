@@ -10,7 +10,6 @@ use kube::ResourceExt;
 use parking_lot::Mutex;
 use serde::{Deserialize, de::IgnoredAny};
 
-use super::instance::Unplaced;
 use crate::{
     hosts::{Amounts, Condition},
     ownership::keep_identity,
@@ -191,15 +190,6 @@ pub(crate) struct Named {
 pub(crate) struct DataVolumeSpec {
     #[serde(alias = "pvc")]
     pub storage: ClaimSpec,
-}
-
-impl VmSpec<Unplaced> {
-    /// The name under which the VM has a disk, which is the same for every replica.
-    pub(super) fn volume_name<'a>(&'a self, template: &'a DataVolumeTemplate) -> &'a str {
-        let is_its =
-            |volume: &&Volume| volume.mounted_claim().is_some_and(|claim| claim.claim_name == template.metadata.name);
-        self.template.spec.volumes.iter().find(is_its).map_or(&template.metadata.name, |volume| &volume.name)
-    }
 }
 
 /// The required node affinity, parsed once for all who look at it.

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use berth_api::Architecture;
 use berth_placement::{Labels, Rule, RuleKind, Selector};
 
-use super::{Snapshot, instance::Domain};
+use super::instance::Domain;
 
 const FREQUENCY: &str = "cpu-timer.node.kubevirt.io/tsc-frequency";
 const SCALABLE: &str = "cpu-timer.node.kubevirt.io/tsc-scalable";
@@ -28,10 +28,9 @@ pub(super) fn frequencies<'a>(hosts: impl Iterator<Item = &'a Labels>) -> BTreeS
 }
 
 /// KubeVirt asks for the lowest frequency in the cluster, so that the VM can migrate to as many hosts as possible.
-pub(super) fn rule(snapshot: &Snapshot) -> Option<Rule> {
-    let present = snapshot.tsc_frequencies();
+pub(super) fn rule(present: &BTreeSet<i64>, configured: Option<i64>) -> Option<Rule> {
     let lowest = *present.first()?;
-    let wanted = snapshot.installation().settings().developer_configuration.minimum_tsc_frequency.unwrap_or(lowest);
+    let wanted = configured.unwrap_or(lowest);
     let having = |test: &dyn Fn(i64) -> bool| {
         Selector::label_in(FREQUENCY, present.iter().filter(|hertz| test(**hertz)).map(i64::to_string))
     };

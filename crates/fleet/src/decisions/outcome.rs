@@ -14,9 +14,9 @@ use k8s_openapi::jiff::Timestamp;
 
 use crate::{
     planning::{
+        debts::Debts,
         host_names::HostNames,
         place::{Place, PlaceState},
-        supplies::Debts,
     },
     pools::{
         member::Member,

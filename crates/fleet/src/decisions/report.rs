@@ -16,10 +16,10 @@ use super::{
 use crate::{
     planning::{
         batched::BatchedPool,
+        debts::Debts,
         host_names::HostNames,
         pool::PoolState,
         request::{PlanRequest, zone_rivals},
-        supplies::Debts,
         yielding::Planned,
         zone_search::GroupPlacement,
     },

@@ -10,6 +10,7 @@
 
 pub(crate) mod batched;
 pub(crate) mod claims;
+pub(crate) mod debts;
 pub(crate) mod host_names;
 pub(crate) mod known_needs;
 pub(crate) mod pending;

@@ -8,7 +8,7 @@ use berth_placement::{Allowances, SiteId};
 use k8s_openapi::jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::supplies::Debts;
+use super::debts::Debts;
 use crate::pools::{management::Management, tenant::Tenant};
 
 /// A zone of one site.

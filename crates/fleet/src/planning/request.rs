@@ -8,10 +8,11 @@ use berth_placement::{Input, Pool, Reservation, SiteId, Zoning};
 use super::{
     batched::BatchedPool,
     claims,
+    debts::Debts,
     host_names::HostNames,
     region::{Mode, Region},
     relations,
-    supplies::{Balances, Debts},
+    supplies::Balances,
     zone_search::GroupPlacement,
 };
 use crate::pools::management::Management;

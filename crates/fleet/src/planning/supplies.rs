@@ -8,7 +8,7 @@ use berth_api::{AddressPool, BerthMachineSpec};
 use berth_model::{Charge, Part, Vm, VmState, namespace_of};
 use berth_placement::{AllowanceId, Allowances, Draw, Purpose};
 
-use super::{batched::BatchedPool, region::Region};
+use super::{batched::BatchedPool, debts::Debts, region::Region};
 use crate::{
     pools::{
         address_pools, addresses::WantedAddress, management::Management, member::Member, site::Site, tenant::Tenant,
@@ -16,34 +16,6 @@ use crate::{
     },
     records::decision::Decision,
 };
-
-/// What some machines take of the allowances.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct Debts {
-    /// All of it.
-    pub(crate) whole: Allowances,
-    /// The part that the platform does not report yet.
-    unreported: Allowances,
-}
-
-impl Debts {
-    /// Adds those of other machines.
-    pub fn add_all(&mut self, other: &Self) {
-        self.whole.add_all(&other.whole, 1);
-        self.unreported.add_all(&other.unreported, 1);
-    }
-
-    /// Adds what machines will take that do not exist yet.
-    pub(crate) fn promise(&mut self, drawn: &Allowances) {
-        self.whole.add_all(drawn, 1);
-        self.unreported.add_all(drawn, 1);
-    }
-
-    fn add(&mut self, allowance: &AllowanceId, amount: i64, is_reported: bool) {
-        self.whole.add(allowance, amount);
-        self.unreported.add(allowance, if is_reported { 0 } else { amount });
-    }
-}
 
 /// What is left of each allowance, and whether that is the platform's own figure. If not, it counts none of Berth's machines.
 pub(crate) struct Balances(BTreeMap<AllowanceId, (i64, bool)>);
