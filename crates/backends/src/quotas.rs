@@ -100,15 +100,17 @@ impl ResourceQuota {
         format!("ResourceQuota {}", key_of(self)).into()
     }
 
-    /// A VM's Pods have requests and no deadline.
-    fn covers(&self, usage: &Usage) -> bool {
+    fn scopes(&self) -> impl Iterator<Item = ScopeRequirement> {
         let bare = |name: &String| ScopeRequirement {
             scope_name: name.clone(),
             test: Requirement { operator: "Exists".into(), ..Requirement::default() },
         };
-        let mut scopes =
-            self.spec.scopes.iter().map(bare).chain(self.spec.scope_selector.match_expressions.iter().cloned());
-        scopes.all(|ScopeRequirement { scope_name, test }| {
+        self.spec.scopes.iter().map(bare).chain(self.spec.scope_selector.match_expressions.iter().cloned())
+    }
+
+    /// A VM's Pods have requests and no deadline.
+    fn covers(&self, usage: &Usage) -> bool {
+        self.scopes().all(|ScopeRequirement { scope_name, test }| {
             let Some(class) = usage.priority_class else { return false };
             let is_listed = test.values.iter().any(|value| value == class);
             match (scope_name.as_str(), test.operator.as_str()) {
@@ -132,6 +134,11 @@ pub(crate) struct Quotas<'a> {
 impl<'a> Quotas<'a> {
     pub(crate) fn of(all: Option<&'a Store<ResourceQuota>>, namespace: &'a str) -> Self {
         Self { namespace, all: all.into_iter().flat_map(|all| all.in_namespace(namespace)).map(Arc::as_ref).collect() }
+    }
+
+    /// For a Pod whose class is not known, since it gets a default that may not be read.
+    pub(crate) fn leave_out_those_for_priorities(&mut self) {
+        self.all.retain(|quota| quota.scopes().all(|scope| scope.scope_name != "PriorityClass"));
     }
 
     /// Whether any has a line that ends in `name`, whatever its scope.

@@ -65,7 +65,8 @@ impl Source for Objects {
 
     async fn load<K: Cached>(&self, _: Scope) -> Result<Option<Store<K>>, Infallible> {
         let of_kind = self.0.iter().filter(|object| object["kind"] == *K::kind(&()));
-        Ok(Some(of_kind.map(|object| K::deserialize(object).unwrap()).collect()))
+        let is_forbidden = self.0.iter().any(|object| object["forbidden"] == *K::kind(&()));
+        Ok((!is_forbidden).then(|| of_kind.map(|object| K::deserialize(object).unwrap()).collect()))
     }
 }
 
@@ -246,4 +247,57 @@ fn a_cards_audio_function_is_no_second_gpu() {
     let functions = ["nvidia.com/TU104_VIDEO", "nvidia.com/TU104_HD_AUDIO"].map(|name| json!({"deviceName": name}));
     let card = needs(&domain(json!({"devices": {"gpus": functions}})), &[]);
     assert_eq!((card.guest.get("nvidia.com/gpu"), card.shape.request.get("nvidia.com/TU104_HD_AUDIO")), (1, 1));
+}
+
+#[test]
+fn nothing_is_refused_or_charged_on_a_guess() {
+    let forbidden = |kind: &str| json!({"forbidden": kind});
+    let quota = |spec: Value| object("ResourceQuota", "tenant", json!({"spec": spec}));
+    let charged =
+        |objects: &[Value]| needs(&json!({}), objects).charges.iter().map(|charge| charge.amount).sum::<i64>();
+
+    let limits = quota(json!({"hard": {"limits.memory": "1Ti"}}));
+    assert_eq!(charged(std::slice::from_ref(&limits)) - charged(&[limits, forbidden("Namespace")]), 4372 << 20);
+    let scope = json!({"scopeName": "PriorityClass", "operator": "NotIn", "values": ["usual"]});
+    let scoped = quota(json!({"hard": {"pods": "0"}, "scopeSelector": {"matchExpressions": [scope]}}));
+    assert_eq!([charged(std::slice::from_ref(&scoped)), charged(&[scoped, forbidden("PriorityClass")])], [1, 0]);
+
+    let demanding = json!({"spec": {"requirements": {"memory": {"guest": "8Gi"}}}});
+    let demanding = object("VirtualMachineClusterPreference", "large", demanding);
+    let mut vm = json!({"preference": {"name": "large"}});
+    assert!(needs(&vm, std::slice::from_ref(&demanding)).obstacle.is_some());
+    vm["instancetype"] = json!({"name": "unread"});
+    assert_eq!(needs(&vm, &[demanding, forbidden("Node")]).obstacle, None);
+
+    let mut vm = domain(json!({"firmware": {"bootloader": {"efi": {}}}}));
+    assert!(needs(&vm, &[]).obstacle.is_some());
+    vm["preference"] = json!({"name": "unread"});
+    assert_eq!(needs(&vm, &[]).obstacle, None);
+}
+
+#[test]
+fn a_refused_vm_is_disposable_only_if_no_guest_can_have_written_to_its_disks() {
+    let at = |minute: u8| format!("2026-01-01T00:{minute:02}:00Z");
+    let id = VmId { name: "a".into(), machine: "a".into(), ..VmId::default() };
+    let made = |kind: &str, minute: u8, mut rest: Value| {
+        rest["metadata"] = json!({"creationTimestamp": at(minute), "labels": {berth_api::keys::MACHINE: "a"}});
+        object(kind, "a", rest)
+    };
+    let disk = |phase: &str, minute: u8| {
+        let ready = json!({"type": "Ready", "lastTransitionTime": at(minute)});
+        made("DataVolume", 0, json!({"status": {"phase": phase, "conditions": [ready]}}))
+    };
+    let vm = made("VirtualMachine", 0, json!({"spec": {"dataVolumeTemplates": [{"metadata": {"name": "a"}}]}}));
+    let refusal = json!({"type": "PodScheduled", "status": "False", "reason": "Unschedulable"});
+    for (case, disk, instance_minute, is_disposable) in [
+        ("a disk that binds late", disk("WaitForFirstConsumer", 0), 9, true),
+        ("one that was filled after the instance was made", disk("Succeeded", 5), 0, true),
+        ("the first instance after a long import", disk("Succeeded", 5), 5, true),
+        ("a later instance", disk("Succeeded", 5), 6, false),
+        ("a later instance, and no DataVolume to tell", json!({}), 6, false),
+    ] {
+        let instance = made("VirtualMachineInstance", instance_minute, json!({"status": {"conditions": [refusal]}}));
+        let seen = snapshot(&[vm.clone(), instance, disk]).vms.vm(&id).unwrap();
+        assert_eq!(seen.is_disposable(), is_disposable, "{case}");
+    }
 }

@@ -37,7 +37,7 @@ pub struct Vm {
     pub awaits_group: bool,
     /// Set while the platform has been asked to choose its zone, and has not answered.
     pub awaits_zone_since: Option<Time>,
-    /// What of it exists in its zone, on a platform where zones are tried.
+    /// What of it exists in its zone, and must not be destroyed to try another place.
     pub anchor: Option<Anchor>,
     /// The host of its instance.
     pub host: Option<String>,
@@ -90,7 +90,7 @@ impl Vm {
 pub enum Anchor {
     /// The hypervisor has the VM, or is making it.
     Vm,
-    /// The claim of this name has a volume.
+    /// The claim of this name has a volume that may hold data.
     Disk(String),
 }
 

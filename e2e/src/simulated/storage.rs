@@ -5,7 +5,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
-use super::{clones, world::World};
+use super::{clones, meta::now, world::World};
 use crate::manifests::{Object, merged};
 
 const PROVISIONED_BY: &str = "pv.kubernetes.io/provisioned-by";
@@ -120,7 +120,11 @@ pub(super) async fn import(world: Arc<World>, key: String) -> Result<()> {
         _ if binds_late(class_of(&world, &claim).as_ref()) => "WaitForFirstConsumer",
         _ => "Pending",
     };
-    world.api.update(&disk, &merged((*disk).clone(), json!({"status": {"phase": phase, "conditions": null}}))).await
+    let since = disk.condition("Ready").get("lastTransitionTime").cloned().unwrap_or_else(now);
+    let conditions =
+        (phase == "Succeeded").then(|| [json!({"type": "Ready", "status": "True", "lastTransitionTime": since})]);
+    let status = json!({"phase": phase, "conditions": conditions});
+    world.api.update(&disk, &merged((*disk).clone(), json!({"status": status}))).await
 }
 
 async fn refuse(world: &World, disk: &Value, reason: &str, message: &str) -> Result<()> {

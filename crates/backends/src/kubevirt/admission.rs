@@ -84,7 +84,7 @@ impl Candidate<'_> {
     }
 
     fn unmet_preference(&self) -> Option<String> {
-        let name = &self.vm.read.preference.as_ref()?.name;
+        let name = &self.vm.read.preference.as_ref().filter(|_| self.vm.has_known_size())?.name;
         let required = &self.vm.preference["requirements"];
         let cpu = &self.domain().cpu;
         let topology =
@@ -119,7 +119,7 @@ impl Candidate<'_> {
 
     fn hugepages(&self) -> Option<String> {
         let memory = &self.domain().memory;
-        let page = &memory.hugepages.as_ref()?.page_size;
+        let page = &memory.hugepages.as_ref().filter(|_| self.vm.has_known_size())?.page_size;
         let paged = self.launcher.paged_memory();
         let amount = Resources::display("memory", paged);
         let is_left_to_kubevirt = self.domain().resources.amounts.requested().get("memory") == 0;
@@ -139,6 +139,7 @@ impl Candidate<'_> {
         let efi = field(self.instance(), "domain.firmware.bootloader.efi");
         let smm = [field(self.instance(), "domain.features.smm"), field(self.vm.preference, "features.preferredSmm")];
         let has_smm = smm.into_iter().find(|given| !given.is_null()).is_some_and(|given| given["enabled"] != false);
+        let may_prefer_smm = self.vm.read.preference.is_some() && self.vm.preference.is_null();
         let boots_securely =
             efi.is_object() && efi["secureBoot"] != false && self.launcher.architecture == Architecture::Amd64;
         let unmet = [
@@ -152,7 +153,10 @@ impl Candidate<'_> {
             ),
             (cpu.realtime.0 && !maps_numa, "realtime needs numa.guestMappingPassthrough"),
             (cpu.dedicated_cpu_placement && cpu.threads > 2, "dedicatedCpuPlacement allows at most 2 threads"),
-            (boots_securely && !has_smm, "EFI's secure boot needs features.smm; add that, or set secureBoot: false"),
+            (
+                boots_securely && !has_smm && !may_prefer_smm,
+                "EFI's secure boot needs features.smm; add that, or set secureBoot: false",
+            ),
             (is_set(&self.instance()["utilityVolumes"]), "utilityVolumes can only be hotplugged"),
         ];
         unmet.into_iter().find_map(|(is_unmet, rule)| is_unmet.then(|| rule.to_owned()))

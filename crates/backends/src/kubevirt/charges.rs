@@ -19,6 +19,7 @@ use crate::{
 
 const MEMORY_RATIO: &str = "alpha.kubevirt.io/auto-memory-limits-ratio";
 const DEFAULT_MEMORY_RATIO: f64 = 2.0;
+const LEAST_MEMORY_RATIO: f64 = 1.0;
 
 pub(super) struct Admitted {
     /// What its Pods take of their host, with the defaults of the namespace.
@@ -38,11 +39,16 @@ impl Snapshot {
         let labels = self.namespace(namespace).map(ResourceExt::labels);
         let kubevirt = self.installation();
         let chosen = kubevirt.settings().auto_cpu_limit_namespaces.as_ref().zip(labels);
-        let ratio = labels.and_then(|labels| labels.get(MEMORY_RATIO)?.parse().ok()).filter(|ratio| *ratio >= 1.0);
+        let ratio = labels
+            .and_then(|labels| labels.get(MEMORY_RATIO)?.parse().ok())
+            .filter(|ratio| *ratio >= LEAST_MEMORY_RATIO);
+        // A label that may not be read could lower the ratio, and a guess must not hold a machine back.
+        let is_label_hidden = self.namespaces.is_none() && !self.is_whole;
+        let ratio = ratio.unwrap_or(if is_label_hidden { LEAST_MEMORY_RATIO } else { DEFAULT_MEMORY_RATIO });
         AutomaticLimits {
             on_cpu: quotas.have_line("limits.cpu")
                 || chosen.is_some_and(|(selector, labels)| selects(selector, labels)),
-            memory_ratio: quotas.have_line("limits.memory").then_some(ratio.unwrap_or(DEFAULT_MEMORY_RATIO)),
+            memory_ratio: quotas.have_line("limits.memory").then_some(ratio),
         }
     }
 
@@ -54,7 +60,10 @@ impl Snapshot {
         priority_class: &str,
     ) -> Admitted {
         let ranges = LimitRanges::of(self.limit_ranges.as_ref(), namespace);
-        let quotas = self.quotas_on(namespace);
+        let mut quotas = self.quotas_on(namespace);
+        if priority_class.is_empty() && self.priority("").is_none() {
+            quotas.leave_out_those_for_priorities();
+        }
         let objects = ["virtualmachines.kubevirt.io", "virtualmachineinstances.kubevirt.io", "secrets"];
         let mut charges = quotas.charge(&Usage::of_objects(&objects), Part::Vm);
         let mut refusal = None;

@@ -25,6 +25,13 @@ pub(super) struct Described<'a> {
     pub missing: Option<Finding>,
 }
 
+impl Described<'_> {
+    /// If not, nothing can be refused for its size.
+    pub(super) fn has_known_size(&self) -> bool {
+        self.missing.is_none()
+    }
+}
+
 impl Snapshot {
     pub(super) fn describe(&self, blueprint: &Blueprint) -> Result<Described<'_>, Finding> {
         let namespace = &blueprint.id.namespace;

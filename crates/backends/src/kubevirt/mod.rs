@@ -1,6 +1,7 @@
 //! KubeVirt. A VirtualMachine owns an instance, whose launcher Pod kube-scheduler places.
 
 mod admission;
+mod anchor;
 mod base;
 mod caveats;
 mod charges;

@@ -60,7 +60,7 @@ pub(super) fn needs(snapshot: &Snapshot, blueprint: &Blueprint) -> Result<Needs,
     let obstacle = (misspelt.or(missing).or(kubevirt.refuses(blueprint.architecture)))
         .or_else(|| Candidate { vm: &described, launcher: &launcher }.refusal())
         .or(unranked)
-        .or(admitted.refusal);
+        .or(admitted.refusal.filter(|_| described.has_known_size()));
     let mut needs = Needs { obstacle, charges: admitted.charges, ..Needs::default() };
 
     let no_labels = Labels::new();

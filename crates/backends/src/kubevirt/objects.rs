@@ -361,6 +361,10 @@ pub(crate) struct InstanceStatus {
 }
 
 impl InstanceStatus {
+    pub(super) fn has_run(&self) -> bool {
+        self.was_running.0 || self.phase == "Running"
+    }
+
     pub(super) fn has_ended(&self) -> bool {
         matches!(self.phase.as_str(), "Succeeded" | "Failed")
     }

@@ -11,6 +11,7 @@ use serde_json::{Value, json};
 
 use super::{
     Snapshot,
+    anchor::anchor,
     data_disks::own_disks,
     instance::Unplaced,
     mobility,
@@ -44,7 +45,7 @@ pub(super) fn vm(snapshot: &Snapshot, id: &VmId, vm: &VirtualMachine, instance: 
         instance: instance.map(of_instance),
         awaits_group: false,
         awaits_zone_since: None,
-        anchor: None,
+        anchor: instance.and_then(|instance| anchor(snapshot, vm, instance)),
         zone: vm.annotations().get(keys::ZONE).cloned(),
         planned_host: vm.annotations().get(keys::PLANNED_HOST).cloned(),
         architecture: living.map_or(template, |instance| &instance.spec).architecture.parse().ok(),
@@ -84,7 +85,7 @@ fn of_instance(instance: &VirtualMachineInstance) -> Instance {
         refused_since: status
             .condition("PodScheduled", "False")
             .and_then(|refusal| refusal.last_transition_time.clone()),
-        has_run: status.was_running.0 || status.phase == "Running",
+        has_run: status.has_run(),
         has_ended: status.has_ended(),
         is_deleting: instance.metadata.deletion_timestamp.is_some(),
         fault: fault.map(|condition| condition.words()),

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use berth_placement::{Host, HostId, Resources, Shape, admits};
 
-use super::{place::Placed, sorted::SortedPool};
+use super::{place::Placed, refusals::may_move, sorted::SortedPool};
 
 /// What pending machines will take from each host, and each pool's machines of one revision there.
 #[derive(Default)]
@@ -74,6 +74,7 @@ pub(crate) fn review(hosts: &[Host], pools: &mut [&mut SortedPool]) {
     displaced.sort_unstable();
     for (pool, at) in displaced.into_iter().rev() {
         let sorted = &mut *pools[pool];
+        let may_follow_disks = may_move(&sorted.state);
         let placed = &mut sorted.state.placed[at];
         let Some(shape) = &placed.shape else { continue };
         let mut in_zone = hosts
@@ -81,7 +82,9 @@ pub(crate) fn review(hosts: &[Host], pools: &mut [&mut SortedPool]) {
             .filter(|host| !placed.is_steered() && sorted.state.tenant.zone_key().of(host) == placed.place.zone);
         match in_zone.find(|host| promises.can_take(host, pool, &placed.place.revision, shape)) {
             Some(host) => placed.place.host = Some(host.id.clone()),
-            None if placed.is_refused && !is_parted_from_its_disks(placed, &by_name) => {
+            None if placed.anchor().is_some() => {}
+            None if may_follow_disks && is_parted_from_its_disks(placed, &by_name) => {}
+            None if placed.is_refused => {
                 sorted.unplaced.extend(
                     sorted.state.placed.remove(at).place.machine.map(|(member, decision)| (member, decision.vm)),
                 );

@@ -90,9 +90,11 @@ fn has_no_zone_left(member: &Member) -> bool {
         .is_some_and(|finding| of_rules.contains(&finding.reason) || of_room.contains(&finding.reason))
 }
 
-fn may_move(pool: &PoolState) -> bool {
-    let names_a_claim =
-        pool.spec.template.as_ref().is_ok_and(|spec| spec.disks.iter().any(|disk| disk.claim_name.is_some()));
+pub(super) fn may_move(pool: &PoolState) -> bool {
+    let names_a_claim = pool.spec.template.as_ref().is_ok_and(|spec| {
+        spec.disks.iter().any(|disk| disk.claim_name.is_some())
+            || pool.tenant.backend().renderer.named_claim(spec).is_some()
+    });
     pool.spec.failure_domain.is_none() && !names_a_claim && pool.zone_in_use().is_none()
 }
 
