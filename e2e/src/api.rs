@@ -42,7 +42,7 @@ const KINDS: [(&str, &str); 23] = [
     ),
     ("rbac.authorization.k8s.io/v1", "*ClusterRole *ClusterRoleBinding Role RoleBinding"),
     ("policy/v1", "PodDisruptionBudget"),
-    ("storage.k8s.io/v1", "*CSIDriver *StorageClass *VolumeAttachment"),
+    ("storage.k8s.io/v1", "*CSIDriver *CSINode *StorageClass *VolumeAttachment"),
     ("scheduling.k8s.io/v1", "*PriorityClass"),
     ("cluster.x-k8s.io/v1beta2", "Cluster ClusterClass Machine MachineDeployment MachineHealthCheck MachineSet"),
     ("controlplane.cluster.x-k8s.io/v1beta2", "KubeadmControlPlane LabControlPlane"),

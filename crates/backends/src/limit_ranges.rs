@@ -21,7 +21,8 @@ impl Cached for LimitRange {}
 #[derive(Debug, Clone, Default, PartialEq, Deserialize)]
 #[serde(default)]
 pub(crate) struct LimitRangeSpec {
-    limits: Vec<Item>,
+    /// The API server writes null for none.
+    limits: Option<Vec<Item>>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Deserialize)]
@@ -87,7 +88,7 @@ pub(crate) struct LimitRanges<'a>(Vec<(&'a LimitRange, &'a Item)>);
 impl<'a> LimitRanges<'a> {
     pub(crate) fn of(all: Option<&'a Store<LimitRange>>, namespace: &str) -> Self {
         let ranges = all.into_iter().flat_map(|all| all.in_namespace(namespace));
-        Self(ranges.flat_map(|range| range.spec.limits.iter().map(|item| (&**range, item))).collect())
+        Self(ranges.flat_map(|range| range.spec.limits.iter().flatten().map(|item| (&**range, item))).collect())
     }
 
     fn for_type(&self, kind: &'static str) -> impl Iterator<Item = (&'a LimitRange, &'a Item)> {

@@ -124,3 +124,15 @@ scenario!(a_vm_that_outranks_the_pods_on_a_full_host_is_created, "preemption", |
     assert_eq!([scene.get("Pod", "peer").await.is_ok(), scene.get("Pod", "batch").await.is_ok()], [true, false]);
     assert_eq!(scene.names("VirtualMachine").await?.len(), 1);
 });
+
+scenario!(lists_that_the_api_server_writes_as_null_are_empty, "null-lists", |scene| {
+    scene.hosts(&[("east", 64)]).await?;
+    let empty = || json!({"spec": {}});
+    scene.api.create(&object("storage.k8s.io/v1", "CSINode", &scene.node("h1"), empty())).await?;
+    scene.apply([object("v1", "LimitRange", "tenant", empty())]).await?;
+    assert_eq!(scene.get("LimitRange", "tenant").await?["spec"], json!({"limits": null}));
+    scene.cluster(json!({})).await?;
+    scene.pool("web", 1, json!({})).await?;
+    scene.runs_as("web", "h1:1").await?;
+    assert_eq!(scene.berth(&["plan"]).await?.0, 0);
+});

@@ -18,7 +18,8 @@ impl Cached for CSINode {}
 #[derive(Debug, Clone, Default, PartialEq, Deserialize)]
 #[serde(default)]
 pub(crate) struct DriversOfNode {
-    drivers: Vec<NodeDriver>,
+    /// The API server writes null for none, as it does for the keys.
+    drivers: Option<Vec<NodeDriver>>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Deserialize)]
@@ -110,7 +111,7 @@ impl Storage {
         let mut drivers = self
             .driver_nodes
             .iter()
-            .flat_map(|node| &node.spec.drivers)
+            .flat_map(|node| node.spec.drivers.iter().flatten())
             .filter(|driver| driver.name == class.provisioner);
         match class.allowed_topologies.as_slice() {
             [] => {
