@@ -2,14 +2,14 @@ BERTH_CACHE ?= $(CURDIR)/.cache
 CARGO_TARGET_DIR ?= $(CURDIR)/target
 LAB_DIR ?= $(BERTH_CACHE)/lab
 LAB_GUESTS ?= simulated
-export BERTH_CACHE CARGO_TARGET_DIR KUBE_BIN_DIR KUBEVIRT_CRDS LAB_KUBEVIRT LAB_MANAGER_ARGS LAB_SITES REFERENCE_DIR
+export BERTH_CACHE CARGO_TARGET_DIR KUBE_BIN_DIR KUBEVIRT_CRDS LAB_EXTERNAL LAB_KUBEVIRT LAB_MANAGER_ARGS LAB_SITES REFERENCE_DIR
 export CONTROL_PLANES DEBIAN_MIRROR ENGINE FAULTS IMAGE SEED VM_OPERATOR_CRDS WORKERS
 
 LAB := $(CARGO_TARGET_DIR)/release/berth-lab
 # Every test shares the programs' build.
 TEST := cargo test --workspace --release --locked
 # Tests named reference_* compare Berth and the lab with data captured from the real systems, which is not in this repository.
-LAB_TESTS := --ignored --test-threads=6 --skip anywhere:: --skip on_kind:: --skip real_guests:: --skip previous_release:: $(if $(REFERENCE_DIR),,--skip reference_)
+LAB_TESTS := --ignored --test-threads=6 --skip anywhere:: --skip on_kind:: --skip page:: --skip real_guests:: --skip previous_release:: $(if $(REFERENCE_DIR),,--skip reference_)
 NOT_LONG = $(addprefix --skip=,$(shell hack/long-scenarios.sh))
 
 # The parts that hack/prepare.sh knows.
@@ -20,7 +20,7 @@ CYCLES := --manifest-path hack/module-cycles/Cargo.toml
 OWN_RELEASE := $(BERTH_CACHE)/dist
 
 .NOTPARALLEL:
-.PHONY: help demo test test-long unit-test lab-test attach-test upgrade-test e2e-guests faults bench e2e-attach e2e-kind lint lab release generate build tools
+.PHONY: help demo test test-long unit-test lab-test attach-test page-test screenshot upgrade-test e2e-guests faults bench e2e-attach e2e-kind lint lab release generate build tools
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  %-12s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -40,7 +40,7 @@ unit-test: ## Run the tests that need only Rust
 	$(TEST)
 
 lab-test: LAB_MANAGER_ARGS = --zone-damping=5s --migration-timeout=10s --dead-host-timeout=20s
-lab-test: LAB_MANAGER_ARGS += --drs-timeout=15s --zone-retry-interval=20s
+lab-test: LAB_MANAGER_ARGS += --drs-timeout=15s --zone-retry-interval=20s --probe-timeout=20s
 lab-test: ## Run the short scenarios in a lab, or any that ONLY=name picks
 	@hack/prepare.sh $(TOOLS) berth tests
 	@hack/release.sh "$(OWN_RELEASE)"
@@ -49,6 +49,15 @@ lab-test: ## Run the short scenarios in a lab, or any that ONLY=name picks
 attach-test: ## Run e2e-attach against a lab, as if that were someone's cluster
 	@hack/prepare.sh $(SERVERS) berth
 	"$(LAB)" run --demo-hosts "$(BERTH_CACHE)/attach" -- hack/e2e-attach.sh
+
+page-test: ## Test the page of -o html in Chromium, which this installs for root
+	@hack/page/install-chromium.sh
+	$(TEST) --test cli -- --ignored page::
+
+screenshot: ## Draw docs/fleet.png again
+	@hack/page/install-chromium.sh
+	@hack/prepare.sh berth
+	hack/page/screenshot.sh
 
 upgrade-test: export PREVIOUS ?= 0.2.0
 upgrade-test: ## Upgrade a lab from the release PREVIOUS=0.2.0, and see that no VM restarts
@@ -89,13 +98,14 @@ release: ## Write the clusterctl repository, the image and the archive of berth 
 	@hack/release.sh
 	@hack/package.sh
 
-lint: ## Run rustfmt, clippy, shellcheck, actionlint and promtool, and check the imports
+lint: ## Run rustfmt, clippy, shellcheck, actionlint, promtool and the page's linters, and check the imports
 	cargo fmt --all --check
 	cargo clippy --workspace --all-targets --locked -- -D warnings
 	@hack/install-linters.sh
 	"$(BERTH_CACHE)/bin/shellcheck" --external-sources .ci/run $$(find hack e2e -name '*.sh')
 	"$(BERTH_CACHE)/bin/actionlint" -shellcheck "$(BERTH_CACHE)/bin/shellcheck"
 	hack/check-alerts.sh
+	hack/page/lint.sh
 	hack/check-dependencies.sh
 	cargo fmt $(CYCLES) --check
 	cargo clippy $(CYCLES) --all-targets --locked -- -D warnings

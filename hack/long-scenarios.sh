@@ -14,7 +14,12 @@ long=(
   differential::eligible_always_agrees
   drains::m5_a_drain_that_would_break_quorum
   faults::the_end_is_as_right
+  maintenance::a_control_plane_keeps_its_quorum
+  maintenance::a_job_hands_over
+  networks::nor_does_a_kubevirt
   operation::a_manager_keeps_to_its_share
+  providers::k0s_controllers
+  rebalancing::with_auto_rebalance
   rollouts::r1_a_control_plane_with_a_spare_host
   rollouts::r1_a_control_plane_with_no_spare_host
   scaling::s8_a_dead_zone

@@ -95,6 +95,38 @@ spec:
                               type: string
                             description: Annotations for the Service, such as a load balancer's settings.
                             type: object
+                          extraPorts:
+                            description: >-
+                              More TCP ports of the control-plane VMs to serve, beside the API server's. An
+                              RKE2ControlPlane gets 9345 unasked.
+                            items:
+                              description: A port that the Service passes on to the same port of the control-plane VMs.
+                              properties:
+                                name:
+                                  description: Its name in the Service.
+                                  maxLength: 63
+                                  pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                                  type: string
+                                port:
+                                  description: Its number.
+                                  format: int32
+                                  maximum: 65535.0
+                                  minimum: 1.0
+                                  type: integer
+                              required:
+                              - name
+                              - port
+                              type: object
+                            maxItems: 16
+                            type: array
+                            x-kubernetes-list-map-keys:
+                            - name
+                            x-kubernetes-list-type: map
+                            x-kubernetes-validations:
+                            - message: the name api is that of the API server's port; choose another
+                              rule: self.all(one, one.name != 'api')
+                            - message: a port is listed twice; remove one
+                              rule: self.all(one, self.exists_one(other, other.port == one.port))
                           labels:
                             additionalProperties:
                               maxLength: 63

@@ -328,7 +328,7 @@ spec:
                     addressesFromPools:
                       description: >-
                         The interface gets a static address from each entry that applies. When omitted,
-                        it uses DHCP.
+                        it uses DHCP. Only a `multus` network can have these.
                       items:
                         description: A pool of a Cluster API IPAM provider, in the Cluster's namespace or in none.
                         properties:
@@ -362,6 +362,21 @@ spec:
                         type: object
                       maxItems: 100
                       type: array
+                    interfaceName:
+                      description: >-
+                        What the guest calls the pod network's interface, which has no MAC address that
+                        is known ahead. When omitted, `enp1s0` for the first network, `enp2s0` for the
+                        second, and so on. Give `eth0` if the image has such names.
+                      pattern: ^[a-z][a-z0-9]{0,14}$
+                      type: string
+                    mtu:
+                      description: >-
+                        The largest packet that the guest sends here, in bytes. When omitted, the
+                        network's own.
+                      format: int32
+                      maximum: 65520.0
+                      minimum: 576.0
+                      type: integer
                     multus:
                       description: >-
                         A NetworkAttachmentDefinition, as `name` or `namespace/name`. When omitted, the
@@ -383,6 +398,27 @@ spec:
                         pattern: ^([0-9.]+|[0-9A-Fa-f.]*:[0-9A-Fa-f:.]*)$
                         type: string
                       maxItems: 8
+                      type: array
+                    routes:
+                      description: Other networks that the guest reaches through this one.
+                      items:
+                        description: A static route of a guest.
+                        properties:
+                          to:
+                            description: The destination, such as `198.51.100.0/24`.
+                            maxLength: 49
+                            pattern: ^[0-9A-Fa-f:.]+/[0-9]{1,3}$
+                            type: string
+                          via:
+                            description: The gateway's IP address, of the same family.
+                            maxLength: 45
+                            pattern: ^([0-9.]+|[0-9A-Fa-f.]*:[0-9A-Fa-f:.]*)$
+                            type: string
+                        required:
+                        - to
+                        - via
+                        type: object
+                      maxItems: 64
                       type: array
                   required:
                   - name

@@ -22,7 +22,7 @@ spec:
               {{ $value }} machines of {{ $labels.namespace }}/{{ $labels.cluster }} have no place:
               {{ $labels.reason }}. Run berth explain {{ $labels.pool }}.
         - alert: BerthMachinesStuck
-          expr: berth_unready_machines{reason!~"VMStarting|WaitingForImage|Deleting"} > 0
+          expr: berth_unready_machines{reason!~"VMStarting|WaitingForImage|Deleting|WaitingForHost"} > 0
           for: 10m
           labels: {severity: warning}
           annotations:
@@ -69,7 +69,21 @@ spec:
           annotations:
             summary: >-
               The zones of pool {{ $labels.pool }} in {{ $labels.namespace }}/{{ $labels.cluster }} differ by
-              {{ $value }} machines. Delete a Machine from the fullest.
+              {{ $value }} machines. Run berth rebalance --replace.
+        - alert: BerthSiteSilent
+          expr: berth_site_silent == 1
+          for: 5m
+          labels: {severity: critical}
+          annotations:
+            summary: Site {{ $labels.site }} of {{ $labels.namespace }}/{{ $labels.cluster }} does not answer. Run berth status.
+        - alert: BerthLeftovers
+          expr: berth_leftovers > 0
+          for: 6h
+          labels: {severity: info}
+          annotations:
+            summary: >-
+              {{ $value }} VMs or disks in {{ $labels.namespace }} on site {{ $labels.site }} have outlived their machine.
+              Run berth orphans -A.
         - alert: BerthReconcilesFailing
           expr: sum by (worker) (rate(berth_reconciles_total{result="error"}[5m])) > 0
           for: 15m

@@ -36,6 +36,8 @@ tests:
         values: 3+0x20
       - series: 'berth_unready_machines{namespace="a", cluster="oak", kind="MachineDeployment", pool="web", reason="VMStarting"}'
         values: 1+0x20
+      - series: 'berth_unready_machines{namespace="a", cluster="oak", kind="MachineDeployment", pool="gpu", reason="WaitingForHost"}'
+        values: 1+0x20
     alert_rule_test:
       - {eval_time: 9m, alertname: BerthMachinesStuck}
       - eval_time: 11m
@@ -121,7 +123,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: info, namespace: a, cluster: oak, kind: MachineDeployment, pool: web}
             exp_annotations:
-              summary: The zones of pool web in a/oak differ by 2 machines. Delete a Machine from the fullest.
+              summary: The zones of pool web in a/oak differ by 2 machines. Run berth rebalance --replace.
 
   - interval: 1m
     input_series:
@@ -137,3 +139,25 @@ tests:
           - exp_labels: {severity: warning, worker: BerthMachine}
             exp_annotations:
               summary: Reconciles of BerthMachine keep failing. See the Ready conditions and the manager's log.
+
+  - interval: 1m
+    input_series:
+      - series: 'berth_site_silent{namespace="a", cluster="oak", site="dc2"}'
+        values: 1+0x10
+      - series: 'berth_leftovers{namespace="a", site="dc1"}'
+        values: 2+0x400
+    alert_rule_test:
+      - {eval_time: 4m, alertname: BerthSiteSilent}
+      - eval_time: 6m
+        alertname: BerthSiteSilent
+        exp_alerts:
+          - exp_labels: {severity: critical, namespace: a, cluster: oak, site: dc2}
+            exp_annotations:
+              summary: Site dc2 of a/oak does not answer. Run berth status.
+      - {eval_time: 359m, alertname: BerthLeftovers}
+      - eval_time: 361m
+        alertname: BerthLeftovers
+        exp_alerts:
+          - exp_labels: {severity: info, namespace: a, site: dc1}
+            exp_annotations:
+              summary: 2 VMs or disks in a on site dc1 have outlived their machine. Run berth orphans -A.

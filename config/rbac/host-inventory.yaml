@@ -19,6 +19,10 @@ rules:
   - apiGroups: [instancetype.kubevirt.io]
     resources: [virtualmachineclusterinstancetypes, virtualmachineclusterpreferences]
     verbs: [list, watch]
+  # A VM may name a network of another namespace.
+  - apiGroups: [k8s.cni.cncf.io]
+    resources: [network-attachment-definitions]
+    verbs: [list, watch]
   - apiGroups: [node.k8s.io]
     resources: [runtimeclasses]
     verbs: [list, watch]

@@ -52,14 +52,21 @@ mount_kernel() {
   mask_units "$root"
 }
 
+# plug NAME MAC LINK BRIDGE
+plug() {
+  ip link add "$1" address "$2" type veth peer name "$3" netns /proc/self/fd/9
+  nsenter --net=/proc/self/fd/9 ip link set "$3" master "$4" up
+}
+
+# The interfaces have the names that systemd gives them in a KubeVirt guest.
 connect() {
-  ip link add eth0 address "$MAC" type veth peer name "$LINK" netns /proc/self/fd/9
-  nsenter --net=/proc/self/fd/9 ip link set "$LINK" master "$BRIDGE" up
+  plug enp1s0 "$MAC" "$LINK" "$BRIDGE"
+  [ -z "${SECOND_MAC:-}" ] || plug enp2s0 "$SECOND_MAC" "${LINK}b" "$SECOND_BRIDGE"
   exec 9<&-
   ip link set lo up
   if [ -n "$ADDRESS" ]; then
-    ip link set eth0 up
-    ip address add "$ADDRESS/24" dev eth0
+    ip link set enp1s0 up
+    ip address add "$ADDRESS/24" dev enp1s0
     ip route add default via "$GATEWAY"
     echo 'network: {config: disabled}' >"$root/etc/cloud/cloud.cfg.d/91-lab-network.cfg"
   else

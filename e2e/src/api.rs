@@ -20,7 +20,8 @@ use crate::manifests::{Object, difference};
 
 /// The kinds that the lab reads by name. A star marks those that have no namespace, and a suffix VM Operator's
 /// namesakes.
-const KINDS: [(&str, &str); 23] = [
+const KINDS: [(&str, &str); 25] = [
+    ("bootstrap.cluster.x-k8s.io/v1beta2", "KubeadmConfigTemplate"),
     ("apiregistration.k8s.io/v1", "*APIService"),
     ("coordination.k8s.io/v1", "Lease"),
     ("topology.tanzu.vmware.com/v1alpha1", "Zone *AvailabilityZone"),
@@ -46,6 +47,7 @@ const KINDS: [(&str, &str); 23] = [
     ("scheduling.k8s.io/v1", "*PriorityClass"),
     ("cluster.x-k8s.io/v1beta2", "Cluster ClusterClass Machine MachineDeployment MachineHealthCheck MachineSet"),
     ("controlplane.cluster.x-k8s.io/v1beta2", "KubeadmControlPlane LabControlPlane"),
+    ("controlplane.cluster.x-k8s.io/v1beta1", "K0sControlPlane RKE2ControlPlane"),
     ("controlplane.cluster.x-k8s.io/v1alpha2", "KamajiControlPlane"),
     ("controlplane.cluster.x-k8s.io/v1alpha3", "TalosControlPlane"),
     (

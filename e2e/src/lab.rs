@@ -13,7 +13,7 @@ use serde_json::Value;
 use tokio::task::JoinSet;
 
 use crate::{
-    Api, Manager, Settings,
+    Api, Manager, Settings, StandIn,
     folder::{claim_folder, site_dir},
     manifests::{self, Object},
     real::{
@@ -174,7 +174,8 @@ async fn bring_up(
         ApiServer::start(programs, name, &etcd, ([127, 0, 0, 1], free_port()?).into(), Pair::authority()?, traits).await
     };
     // The real virt-controller recognises an attachment Pod by its number of volumes, the token among them.
-    let traits = Traits { mounts_tokens: settings.external_kubevirt, has_real_guests: hypervisor.is_some() };
+    let traits =
+        Traits { mounts_tokens: !settings.imitates(StandIn::VirtController), has_real_guests: hypervisor.is_some() };
     let (management, guest) = tokio::try_join!(server("management", traits), server("guest", Traits::default()))?;
     let kubeconfig = programs.dir.join("pki/admin.kubeconfig");
     management.write_kubeconfig(&kubeconfig)?;

@@ -24,6 +24,6 @@ pub use attached::Attached;
 pub use folder::site_dir;
 pub use lab::Lab;
 pub use real::{clusterctl::clusterctl, isolation::Isolation, manager::Manager};
-pub use settings::Settings;
+pub use settings::{Settings, StandIn};
 pub use simulated::{admission, attachment, launcher, target};
 pub use wait::eventually;

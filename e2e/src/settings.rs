@@ -1,13 +1,50 @@
 //! What a lab is made of.
 
 use std::{
+    collections::BTreeSet,
     path::{Path, PathBuf},
     sync::Arc,
 };
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
+use clap::ValueEnum;
 
 use crate::Isolation;
+
+/// A program that the lab imitates.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]
+pub enum StandIn {
+    /// KubeVirt's controllers of VMs, instances, migrations, hotplug and evacuation.
+    VirtController,
+    /// Its webhooks and subresources.
+    VirtApi,
+    /// Its agent on each host.
+    VirtHandler,
+    /// The importer of disks.
+    Cdi,
+    /// The storage driver.
+    Provisioner,
+    /// The hosts' kubelets, and the taints that follow from their state.
+    Kubelet,
+    /// What gives a LoadBalancer Service its address.
+    LoadBalancer,
+    /// Cluster API's in-cluster IPAM provider.
+    Ipam,
+    /// Cluster API's other provider for KubeVirt.
+    Capk,
+    /// Its controllers and webhooks.
+    VmOperator,
+}
+
+impl StandIn {
+    fn named(name: &str) -> Result<Self> {
+        Self::from_str(name, true).map_err(|_| {
+            let known =
+                Self::value_variants().iter().filter_map(|one| Some(one.to_possible_value()?.get_name().to_owned()));
+            anyhow!("LAB_EXTERNAL: there is no stand-in {name}; choose among {}", Vec::from_iter(known).join(", "))
+        })
+    }
+}
 
 /// Where the lab finds its parts.
 #[derive(Debug, Clone)]
@@ -36,8 +73,8 @@ pub struct Settings {
     pub isolation: Option<Arc<Isolation>>,
     /// Without Cluster API's controllers, only its CRDs are there.
     pub runs_cluster_api: bool,
-    /// Leaves VMs to a real virt-controller.
-    pub external_kubevirt: bool,
+    /// The stand-ins that are off, so that the real programs can take their place.
+    pub external: BTreeSet<StandIn>,
     /// Whether the manager takes a Lease, as it is shipped to. One that does ends whenever the API server stalls for ten
     /// seconds, which a machine that runs several labs can make it do.
     pub elects_leader: bool,
@@ -46,12 +83,25 @@ pub struct Settings {
 }
 
 impl Settings {
+    /// Whether the lab imitates this program.
+    pub fn imitates(&self, program: StandIn) -> bool {
+        !self.external.contains(&program)
+    }
+
     /// From the variables in `docs/testing.md`.
     pub fn from_environment() -> Result<Self> {
         let root = Path::new(env!("CARGO_MANIFEST_DIR")).parent().context("the lab is not in a repository")?.to_owned();
         let text = |name: &str| std::env::var(name).ok().filter(|value| !value.is_empty());
         let path = |name: &str| text(name).map(|path| root.join(path));
         let words = |name: &str| text(name).unwrap_or_default().split_whitespace().map(Into::into).collect();
+        let mut external = text("LAB_EXTERNAL")
+            .unwrap_or_default()
+            .split_whitespace()
+            .map(StandIn::named)
+            .collect::<Result<BTreeSet<_>>>()?;
+        if text("LAB_KUBEVIRT").as_deref() == Some("external") {
+            external.insert(StandIn::VirtController);
+        }
         Ok(Self {
             cache: path("BERTH_CACHE").unwrap_or(root.join(".cache")),
             bin_dir: path("BERTH_BIN_DIR")
@@ -65,7 +115,7 @@ impl Settings {
             has_guests: true,
             isolation: None,
             runs_cluster_api: true,
-            external_kubevirt: text("LAB_KUBEVIRT").as_deref() == Some("external"),
+            external,
             elects_leader: true,
             manager_args: words("LAB_MANAGER_ARGS"),
             root,

@@ -2,9 +2,10 @@
 #![allow(missing_docs, reason = "Cluster API documents its fields")]
 
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+use kube::ResourceExt;
 use serde::Deserialize;
 
-use crate::{self as berth_api, partial_resource};
+use crate::{self as berth_api, partial_resource, providers::Provider};
 
 partial_resource! {
     pub struct Cluster("cluster.x-k8s.io", "v1beta2", "clusters", NamespaceResourceScope) {
@@ -47,6 +48,43 @@ partial_resource! {
 partial_resource! {
     pub struct MachineHealthCheck("cluster.x-k8s.io", "v1beta2", "machinehealthchecks", NamespaceResourceScope) {
         spec: HealthCheckSpec,
+    }
+}
+
+impl Cluster {
+    /// What Berth assumes of its control plane's provider.
+    pub fn provider(&self) -> &'static Provider {
+        Provider::assumed(&self.spec.control_plane_ref.kind)
+    }
+}
+
+/// Cluster API judges a Machine by its Node. One that is meant to have none is judged by its infrastructure here.
+impl Machine {
+    /// Whether it is a controller that runs no kubelet.
+    pub fn is_nodeless(&self) -> bool {
+        let mut labels = self.owner_references().iter().filter_map(|owner| Provider::find(&owner.kind)?.node_label);
+        !self.status.has_node && labels.any(|label| !self.labels().contains_key(label))
+    }
+
+    /// Whether it has become a member of its cluster.
+    pub fn has_joined(&self) -> bool {
+        if self.is_nodeless() { self.status.is_infrastructure_ready } else { self.status.has_node }
+    }
+
+    /// Whether it is seen to do its work now.
+    pub fn is_serving(&self) -> bool {
+        if self.is_nodeless() { self.status.is_infrastructure_ready } else { self.status.is_node_ready }
+    }
+
+    /// Whether nothing says that it is not, or not yet, of use.
+    pub fn is_available(&self) -> bool {
+        if self.is_nodeless() { self.status.is_infrastructure_ready } else { !self.status.is_unavailable }
+    }
+
+    /// Whether it is available, and passes its checks.
+    pub fn is_healthy(&self) -> bool {
+        let has_fault = if self.is_nodeless() { self.status.has_failed_check } else { self.status.is_unhealthy };
+        self.is_available() && !has_fault
     }
 }
 
@@ -148,6 +186,8 @@ pub struct MachineStatus {
     pub is_unhealthy: bool,
     /// Cluster API sees that its Node is ready.
     pub is_node_ready: bool,
+    /// Cluster API sees that its VM is ready.
+    pub is_infrastructure_ready: bool,
     /// Its Node has stopped reporting, or the guest cluster cannot be asked.
     pub is_node_silent: bool,
     /// A MachineHealthCheck has found fault with it. That stays on record while it is deleted.
@@ -186,6 +226,7 @@ impl From<RawMachineStatus> for MachineStatus {
             has_node: raw.node_ref.is_some(),
             node_name: raw.node_ref.as_ref().map(|node| node.name.clone()).unwrap_or_default(),
             is_node_ready: has("NodeReady", "True"),
+            is_infrastructure_ready: has("InfrastructureReady", "True"),
             is_node_silent: raw.node_ref.is_some() && has("NodeReady", "Unknown"),
             has_failed_check: is_false("HealthCheckSucceeded"),
             is_outdated: is_false("UpToDate"),
@@ -378,4 +419,32 @@ pub fn selects_class(pattern: &str, class: &str) -> bool {
     pattern == class
         || pattern.strip_prefix('*').is_some_and(|end| class.ends_with(end))
         || pattern.strip_suffix('*').is_some_and(|start| class.starts_with(start))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn only_a_k0s_controller_that_is_no_worker_is_healthy_without_a_node() {
+        let worker = json!({"k0smotron.io/control-plane-worker-enabled": "true"});
+        for (kind, labels, infrastructure, expected) in [
+            ("K0sControlPlane", json!({}), "True", true),
+            ("K0sControlPlane", json!({}), "False", false),
+            ("K0sControlPlane", worker, "True", false),
+            ("KubeadmControlPlane", json!({}), "True", false),
+        ] {
+            let owner = json!({"apiVersion": "", "kind": kind, "name": "", "uid": ""});
+            let conditions = json!([
+                {"type": "InfrastructureReady", "status": infrastructure},
+                {"type": "Available", "status": "False"},
+            ]);
+            let metadata = json!({"labels": labels, "ownerReferences": [owner]});
+            let machine =
+                Machine::deserialize(json!({"metadata": metadata, "status": {"conditions": conditions}})).unwrap();
+            assert_eq!([machine.has_joined(), machine.is_serving(), machine.is_healthy()], [expected; 3], "{metadata}");
+        }
+    }
 }

@@ -211,7 +211,8 @@ fn api_server_port() -> u16 {
 }
 
 /// The Service in front of the control-plane VMs.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, KubeSchema)]
+#[serde(rename_all = "camelCase")]
 pub struct ControlPlaneService {
     /// With LoadBalancer the endpoint is the first ingress address; with ClusterIP or NodePort it is the cluster IP.
     /// With None there is no Service, and Berth waits for someone to write the endpoint here or on the Cluster, as the
@@ -225,6 +226,28 @@ pub struct ControlPlaneService {
     /// Annotations for the Service, such as a load balancer's settings.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub annotations: BTreeMap<String, String>,
+    /// More TCP ports of the control-plane VMs to serve, beside the API server's. An RKE2ControlPlane gets 9345 unasked.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 16))]
+    #[x_kube(
+        merge_strategy = ListMerge::Map(vec!["name".into()]),
+        validation = Rule::new("self.all(one, one.name != 'api')")
+            .message("the name api is that of the API server's port; choose another"),
+        validation = Rule::new("self.all(one, self.exists_one(other, other.port == one.port))")
+            .message("a port is listed twice; remove one")
+    )]
+    pub extra_ports: Vec<ExtraPort>,
+}
+
+/// A port that the Service passes on to the same port of the control-plane VMs.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct ExtraPort {
+    /// Its name in the Service.
+    #[schemars(length(max = 63), regex(pattern = DNS_LABEL))]
+    pub name: String,
+    /// Its number.
+    #[schemars(range(min = 1, max = 65535))]
+    pub port: u16,
 }
 
 /// A type of Kubernetes Service.

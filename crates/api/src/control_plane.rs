@@ -14,24 +14,12 @@ use crate::{
 /// The API group of them all.
 pub const GROUP: &str = "controlplane.cluster.x-k8s.io";
 
-/// Cluster API's own kind.
-pub const KUBEADM: &str = "KubeadmControlPlane";
-
-/// The kinds that have Machines and that Berth reads, each with a version that its provider's recent releases all serve.
-pub const KINDS: [(&str, &str); 5] = [
-    (KUBEADM, "v1beta2"),
-    ("K0sControlPlane", "v1beta1"),
-    ("KThreesControlPlane", "v1beta2"),
-    ("RKE2ControlPlane", "v1beta1"),
-    ("TalosControlPlane", "v1alpha3"),
-];
-
 /// The kinds that have no Machines.
 pub const HOSTED_KINDS: [&str; 5] =
     ["HostedControlPlane", "K0smotronControlPlane", "KamajiControlPlane", "LabControlPlane", "StewardControlPlane"];
 
 partial_resource! {
-    /// Any of [`KINDS`]. Whoever asks for it says which.
+    /// That of any of the [providers](crate::providers). Whoever asks for it says which.
     pub struct ControlPlane("controlplane.cluster.x-k8s.io", "v1beta2", "controlplanes", NamespaceResourceScope) {
         spec: ControlPlaneSpec,
     }

@@ -22,6 +22,14 @@ pub const SITE: &str = "berth.cluster.x-k8s.io/site";
 pub const LEFT_SITE: &str = "berth.cluster.x-k8s.io/left-site";
 /// Annotation on a BerthMachine: how its VM is leaving a drained host, as JSON.
 pub const EVACUATION: &str = "berth.cluster.x-k8s.io/evacuation";
+/// Annotation on a BerthMachine: where `berth maintain` has planned its VM to go from its present host, as JSON.
+pub const PLANNED_MOVE: &str = "berth.cluster.x-k8s.io/planned-move";
+/// Annotation on a BerthMachine: the last migration that `--auto-rebalance` has asked for, as JSON.
+pub const LAST_MOVE: &str = "berth.cluster.x-k8s.io/last-move";
+/// A `PreferNoSchedule` taint on each host that `berth maintain` has yet to patch.
+pub const UNPATCHED: &str = "berth.cluster.x-k8s.io/unpatched";
+/// Annotation on a host that `berth maintain` has cordoned, and so may uncordon.
+pub const MAINTENANCE_CORDON: &str = "berth.cluster.x-k8s.io/maintenance-cordon";
 /// Annotation on a pool's object: how many of its machines may be down before a host drain takes another.
 pub const DRAIN_MAX_UNAVAILABLE: &str = "berth.cluster.x-k8s.io/drain-max-unavailable";
 /// Annotation on a pool's object: when a host drain may replace its machines.
@@ -34,7 +42,7 @@ pub const FAILED_STARTS: &str = "berth.cluster.x-k8s.io/failed-starts";
 pub const DISMISSALS: &str = "berth.cluster.x-k8s.io/dismissed-evictions";
 /// Annotation on a BerthMachine with an ephemeral boot disk: the uid of the one instance that may be its Node.
 pub const INSTANCE: &str = "berth.cluster.x-k8s.io/instance";
-/// Annotation on a BerthMachine: the outage that has struck its VM, as JSON, until its Node is back.
+/// Annotation on a BerthMachine: what failed under its VM, such as `host a1`, until its Node is back.
 pub const OUTAGE: &str = "berth.cluster.x-k8s.io/outage";
 /// Annotation on a data disk that has outlasted its machine. Berth neither deletes it nor gives it to another.
 pub const KEPT: &str = "berth.cluster.x-k8s.io/kept";
@@ -87,6 +95,8 @@ pub const FINALIZER: &str = "berth.cluster.x-k8s.io/cleanup";
 pub const ZONE_LABEL: &str = "topology.kubernetes.io/zone";
 /// The taint by which someone says that a host is off.
 pub const OUT_OF_SERVICE: &str = "node.kubernetes.io/out-of-service";
+/// The taint by which someone has KubeVirt empty a host.
+pub const DRAIN_TAINT: &str = "kubevirt.io/drain";
 /// kubectl's annotation, which repeats the whole object.
 pub const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 /// The usual port of a guest's API server.

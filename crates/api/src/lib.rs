@@ -28,6 +28,7 @@ mod network;
 mod partial;
 mod passthrough;
 mod placement;
+pub mod providers;
 mod quantity;
 mod reason;
 pub mod records;
@@ -44,7 +45,7 @@ pub use definitions::crds;
 pub use group::*;
 pub use machine::*;
 pub use naming::{NameFields, NamingError, render_name};
-pub use network::{AddressPool, MachineNetwork};
+pub use network::{AddressPool, MachineNetwork, Route};
 #[doc(hidden)]
 pub use partial::lean_metadata;
 pub use passthrough::*;

@@ -12,7 +12,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Initialization, KubeVirtOptions, MachineNetwork, Placement, Quantity, TemplateMetadata, VmOperatorOptions, naming,
+    AddressPool, Initialization, KubeVirtOptions, MachineNetwork, Placement, Quantity, TemplateMetadata,
+    VmOperatorOptions, naming,
     passthrough::rules,
     schema::{self, DNS_LABEL, SUBDOMAIN},
     vm_operator::rules::{without, without_host_rule},
@@ -125,6 +126,16 @@ pub struct BerthMachineSpec {
 }
 
 impl BerthMachineSpec {
+    /// The entries of `addressesFromPools` in all of its networks.
+    pub fn address_pools(&self) -> impl Iterator<Item = &AddressPool> {
+        self.networks.iter().flat_map(|network| &network.addresses_from_pools)
+    }
+
+    /// The first of its disks that exists apart from the machine.
+    pub fn named_claim(&self) -> Option<&str> {
+        self.disks.iter().find_map(|disk| disk.claim_name.as_deref())
+    }
+
     /// The zones in which each of its networks has an address. `None` for any.
     pub fn zones_with_addresses(&self) -> Option<BTreeSet<String>> {
         self.networks.iter().filter_map(MachineNetwork::zones).reduce(|common, zones| &common & &zones)

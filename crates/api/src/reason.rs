@@ -27,7 +27,7 @@ documented! {
         NameUnique,
         /// BerthCluster, on KubeVirt. It reports a version that Berth supports, or none.
         VersionSupported,
-        /// BerthMachine, on KubeVirt. The running instance has its zone, architecture and disk fences, and no pin.
+        /// BerthMachine, on KubeVirt. The running instance has its zone, architecture, disk and network fences, and no pin.
         Fenced,
         /// BerthMachine, only while false. Berth has health checks skip the Machine, during and just after an outage.
         Remediable,
@@ -35,6 +35,8 @@ documented! {
         AddressesHeld,
         /// BerthMachine, only while false. Berth cannot write the providerID or the labels of the guest's Node.
         NodeUpdated,
+        /// BerthMachine of a control plane, once it has joined. The Secret beside its VM no longer has the cluster's keys.
+        BootstrapDataRemoved,
         /// VirtualMachineGroup. Control-plane machines have a host each, and Spread pools are even over zones.
         Spread,
         /// BerthMachine. The VM can live-migrate, and a host could take it now.
@@ -101,8 +103,8 @@ documented! {
         /// The site is listed in the annotation `berth.cluster.x-k8s.io/gone-sites`, and has been silent for
         /// `--dead-host-timeout`. Its Machines are deleted and go without their VMs. Remove its zones.
         SiteGone,
-        /// The site has answered since it was listed in `berth.cluster.x-k8s.io/gone-sites`, so that no longer counts. Remove
-        /// it from the list. To declare it gone once more, then add it again.
+        /// The site is listed in `berth.cluster.x-k8s.io/gone-sites` but has answered since, so Berth does not take it for gone.
+        /// Remove it from the list. If it is lost again, list it again.
         DeclarationLapsed,
         /// Berth has halted the VMs in the message, and kept their disks. Save what you need, and delete them.
         ReplacedVMsHalted,
@@ -120,7 +122,8 @@ documented! {
         RequestFailed,
         /// The spec passed admission but cannot be used. Make a new template with the field in the message corrected.
         InvalidSpec,
-        /// A template, instancetype, storage class, PriorityClass or pool that the spec names does not exist. Create it, or correct the name.
+        /// A template, instancetype, storage class, PriorityClass, network or pool that the spec names does not exist. Create it,
+        /// or correct the name.
         ReferenceNotFound,
         /// A claim does not exist, or must be bound before a VM can be scheduled. Create it, or check its provisioner.
         ClaimNotReady,
@@ -212,10 +215,16 @@ documented! {
         /// The guest has registered no Node within `--node-startup-timeout`, so Berth asks for the Machine's remediation.
         /// If the next one fails too, read the guest's console log.
         NodeStartupTimeout,
+        /// The kubelet has not reached the guest's API server for `--probe-timeout`, so Berth's Service sends it nothing. See
+        /// to that server. If the kubelet has no way to the guest, replace the Machine.
+        ProbeFailing,
+        /// The VM can restart, and Berth cannot tell which part of its bootstrap data a restart needs, so all of it stays.
+        /// Limit who may read Secrets in the VM's namespace.
+        BootstrapDataNeeded,
         /// Someone deleted the VM. Its bootstrap data may be stale, so Berth does not recreate it. Delete the Machine, or
         /// let a MachineHealthCheck do so.
         VMLost,
-        /// Berth may not read Nodes, Pods or volumes. Declared zones, spread and fences still work. Grant the host
+        /// Berth may not read Nodes, Pods, volumes or the definition of a network. Declared zones, spread and fences still work. Grant the host
         /// inventory role for the rest.
         HostsForbidden,
         /// The backend shows no hosts, so Berth chooses zones with no check of room. Nothing to do.
@@ -231,8 +240,8 @@ documented! {
         FenceNotApplied,
         /// There are too few hosts for one control-plane machine each, so losing one host can cost quorum. Add hosts.
         ControlPlaneSharesHosts,
-        /// A Spread pool's zones differ by more than one machine. Free room in the emptiest, then delete a Machine from the
-        /// fullest.
+        /// A Spread pool's zones differ by more than one machine. Free room in the emptiest, then run
+        /// `berth rebalance --replace`.
         UnevenZones,
         /// A rollout would stop for lack of room. Add a host, or roll with `maxSurge: 0` and `maxUnavailable: 1`.
         RolloutBlocked,
@@ -242,7 +251,7 @@ documented! {
         /// The control plane would be left without a majority. A drain waits until the other members are healthy. For a
         /// loss, add members, hosts or zones.
         QuorumAtRisk,
-        /// The VM cannot live-migrate, so a drain restarts or replaces it. The message says why.
+        /// The VM cannot live-migrate, so a drain restarts, replaces or stops it. The message says why.
         NotLiveMigratable,
         /// The VM could migrate, but no host in its zone can take it now. Free room, or add a host.
         NoMigrationTarget,
@@ -255,6 +264,12 @@ documented! {
         DrainingGuest,
         /// The VM is being restarted on another host. If it lasts, see the `Ready` condition.
         Restarting,
+        /// The VM had nowhere to go from a drained host, so it is stopped. It starts again once the host is uncordoned.
+        WaitingForHost,
+        /// `berth maintain` has left a host out, since the Pod in the message did not leave within `--timeout`. See to it.
+        DrainTimedOut,
+        /// An event: `--auto-rebalance` migrates the VM, for the reason in the message. Nothing to do.
+        Rebalancing,
         /// The Machine is being deleted, so that Cluster API makes another. Nothing to do.
         Replacing,
         /// The VM was evicted and cannot migrate, but its host is not known to be drained, so Berth cancels the eviction.
@@ -265,9 +280,13 @@ documented! {
         EvictionNotCancelled,
         /// The VM can neither migrate nor restart, and no controller would replace its Machine. Delete it yourself.
         NoReplacement,
-        /// As many of the pool's machines are down as `drain-max-unavailable` allows. The drain goes on when one has its Node
-        /// again. If it lasts, mend the machine in the message.
+        /// As many of the pool's machines are down as `drain-max-unavailable` allows, or the VM is to be stopped once others
+        /// have left its host. If it lasts, see to the machine in the message.
         WaitingForPool,
+        /// More of the pool's machines would have to be stopped on one host than may be down. Raise `drain-max-unavailable`.
+        StopsOverBudget,
+        /// A VM or a data disk has outlived its machine. See `berth orphans`, save what you need, and delete it.
+        Leftover,
         /// The machine has data disks, so neither a drain nor an outage replaces it. Save them, then set `drain-replace` to
         /// `Always` on its pool, or delete the Machine.
         DisksWouldBeLost,

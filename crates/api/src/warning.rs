@@ -43,6 +43,8 @@ documented! {
         NotEnabled,
         /// A field of the VM bears on whether it can start, and Berth does not count it.
         FieldNotCounted,
+        /// The VM's own config drive cannot tell most guests how to rank or amend what DHCP gives them.
+        DhcpSettingsLost,
         /// This KubeVirt has a field of the VM that Berth does not know.
         FieldUnknown,
         /// An object that the VM names is neither in the files nor in the cluster, or may not be read.
@@ -55,6 +57,8 @@ documented! {
         DiskZoneNotChosen,
         /// CDI makes a claim larger than its disk, or as large as its source, and that may not fit.
         DiskSizeUncertain,
+        /// A host could have room for more of the pool's VMs than its storage driver attaches disks for.
+        AttachLimitNotCounted,
         /// A free volume that several hosts reach is counted for each of them.
         SharedFreeVolume,
         /// Another Pod's required anti-affinity selects the pool's VMs.
@@ -63,6 +67,10 @@ documented! {
         SpreadCountsOtherPools,
         /// Machines have a place only because the scheduler will remove Pods of a lower priority.
         Preemption,
+        /// Pods that are not Berth's take much of a host that is to be emptied, and the waves keep no room for them.
+        PodsNotCounted,
+        /// Hosts that `--by` keeps together are more than the default `--max-unavailable`, and go in one wave all the same.
+        LargeGroup,
         /// The infrastructure cluster refuses a dry run of the pool's VM. This fails a plan even without `--strict`.
         DryRunRefused,
         /// A dry run of the pool's VM got no answer.

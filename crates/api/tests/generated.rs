@@ -2,7 +2,10 @@
 
 use std::{fmt::Write, fs, path::Path};
 
-use berth_api::{ConditionType, Reason, WarningCode, crds};
+use berth_api::{
+    ConditionType, Reason, WarningCode, crds,
+    providers::{DomainChoice, PROVIDERS, Provider, Removal},
+};
 use serde_json::Value;
 
 const NOTICE: &str = "Generated from crates/api by `make generate`. Do not edit.";
@@ -99,4 +102,33 @@ fn the_table_of_conditions_is_current() {
     page += "| Code | What it means |\n|---|---|\n";
     WarningCode::ALL.iter().for_each(|(name, text)| writeln!(page, "| `{name}` |{text} |").unwrap());
     assert_current("docs/conditions.md", &page);
+}
+
+#[test]
+fn the_table_of_control_planes_is_current() {
+    let path = "docs/control-planes.md";
+    let written = fs::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").join(path)).unwrap();
+    let [start, end] =
+        ["<!-- This table is generated from crates/api by `make generate`. -->\n", "\n<!-- End of the table. -->"];
+    let mut page = format!("{}{start}", written.split_once(start).unwrap().0);
+    page += "| Kind | A new Machine's zone | Node | More ports | Remediates | A rollout removes | Surge | Checked against |\n";
+    page += "|---|---|---|---|---|---|---|---|\n";
+    for Provider { kind, release, zones, node_label, ports, remediates, removal, surge_field, .. } in PROVIDERS {
+        let zone = match zones {
+            DomainChoice::FewestUpToDate => "fewest up-to-date Machines",
+            DomainChoice::Fewest => "fewest Machines",
+            DomainChoice::Random => "random, so Berth chooses",
+        };
+        let node = node_label.map_or("always".into(), |label| format!("only with the label `{label}`"));
+        let ports = Vec::from_iter(ports.iter().map(|(_, port)| port.to_string())).join(", ");
+        let remediates = if remediates { "yes" } else { "no" };
+        let removed = match removal {
+            Removal::FullestDomain => "one from the fullest zone",
+            Removal::Oldest => "the oldest",
+        };
+        let surge = surge_field.map_or("always one".into(), |field| format!("by `{field}`"));
+        writeln!(page, "| `{kind}` | {zone} | {node} | {ports} | {remediates} | {removed} | {surge} | {release} |")
+            .unwrap();
+    }
+    assert_current(path, &format!("{page}{end}{}", written.split_once(end).unwrap().1));
 }

@@ -6,6 +6,7 @@ use async_trait::async_trait;
 use berth_api::{BerthMachineSpec, ControlPlaneService};
 use berth_model::{Inventory, Manifests, RunStrategy, SharedId, Vm, VmId};
 use berth_placement::Selector;
+use berth_runtime::Server;
 
 use crate::{Error, SiteIdentity, Stranding, Unavailable};
 
@@ -14,12 +15,16 @@ use crate::{Error, SiteIdentity, Stranding, Unavailable};
 pub trait Backend: Send + Sync {
     /// The present snapshot, or why there is none.
     fn inventory(&self) -> Result<Inventory, Unavailable>;
+    /// For what is no business of a backend's, such as Events.
+    fn server(&self) -> &Server;
     /// `None` for the management cluster, which cannot be mistaken for another.
     fn identity(&self) -> Option<&SiteIdentity>;
     /// Asks the server. False means that it confirmed that the machine has no VM, of any name; an outage is an error.
     async fn exists(&self, id: &VmId) -> Result<bool, Error>;
     /// Creates the VM and what it needs, unless it exists.
     async fn create(&self, id: &VmId, manifests: &Manifests, user_data: &[u8]) -> Result<(), Error>;
+    /// Takes out of the VM's bootstrap data what no later boot needs. Returns false if all of it must stay.
+    async fn cut_bootstrap_data(&self, vm: &Vm) -> Result<bool, Error>;
     /// Goes on deleting what is provably the machine's, but for disks that are kept. Returns what is still there.
     async fn delete(&self, id: &VmId) -> Result<Option<String>, Error>;
     /// Makes the machine's data disks outlast its VM. Returns the names of those that were not kept already.

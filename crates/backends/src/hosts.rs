@@ -129,9 +129,9 @@ impl Cached for Namespace {
 impl Namespace {
     /// The labels that a host must have for its Pods.
     pub(crate) fn node_selector(&self) -> Labels {
-        let pairs = self
-            .annotations()
-            .values()
+        let pairs = NAMESPACE_SELECTORS
+            .iter()
+            .filter_map(|key| self.annotations().get(*key))
             .flat_map(|selector| selector.split(','))
             .filter_map(|pair| pair.split_once('='));
         pairs.map(|(key, value)| (key.trim().into(), value.trim().into())).collect()

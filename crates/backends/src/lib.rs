@@ -3,6 +3,7 @@
 //! Each gives an `Inventory`, a snapshot that answers questions and renders VMs with no I/O, and a [`Backend`], which
 //! keeps one fresh and acts. Neither chooses anything: names, zones and rules arrive in the request.
 
+mod bootstrap_data;
 mod contract;
 mod creations;
 mod guest_made;

@@ -1,9 +1,14 @@
 //! What every backend does alike: proving that an object is Berth's before it is used, changed or deleted.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use berth_api::{keys, names, partial_resource};
-use berth_model::{Blueprint, Cached, Manifests, ObjectKey, Scope, VmId, has_label, key_of, name_of, namespace_of};
+use berth_model::{
+    Blueprint, Cached, Holding, Manifests, ObjectKey, Scope, Vm, VmId, has_label, key_of, name_of, namespace_of,
+};
 use berth_placement::Labels;
 use berth_runtime::{Access, Cache, MetadataEvent, Server, SharedCache, SharedWatch, Tasks, observe_metadata};
 use k8s_openapi::ByteString;
@@ -11,11 +16,18 @@ use kube::{Resource, ResourceExt, api::DeleteParams};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
-use crate::{Change, Error, Listener, Unavailable};
+use crate::{Change, Error, Listener, Unavailable, bootstrap_data};
 
 partial_resource! {
-    /// Its data is never read back.
+    /// Without its data.
     pub(crate) struct Secret("", "v1", "secrets", NamespaceResourceScope) {}
+}
+
+partial_resource! {
+    /// A Secret that is read for a moment, and never kept or shown.
+    struct OpenSecret("", "v1", "secrets", NamespaceResourceScope) {
+        data: BTreeMap<String, ByteString>,
+    }
 }
 
 impl Cached for Secret {}
@@ -46,6 +58,16 @@ pub(crate) fn keep_identity(object: &mut impl ResourceExt) {
 
 pub(crate) fn owner(object: &impl Resource) -> Option<ObjectKey> {
     object.annotations().get(keys::OWNER).map(|owner| ObjectKey::parse(owner))
+}
+
+/// The VMs that name their owner, and the disks that have been kept.
+pub(crate) fn holdings<'a, Vm: Cached, Disk: Cached>(
+    vms: impl Iterator<Item = &'a Arc<Vm>>,
+    disks: impl Iterator<Item = &'a Arc<Disk>>,
+) -> Vec<Holding> {
+    let vms = vms.filter_map(|vm| Some(Holding { object: describe(&**vm), owner: Some(owner(&**vm)?) }));
+    let kept = disks.filter(|disk| disk.annotations().contains_key(keys::KEPT));
+    vms.chain(kept.map(|disk| Holding { object: describe(&**disk), owner: None })).collect()
 }
 
 pub(crate) fn describe<K: Cached>(object: &K) -> String {
@@ -208,6 +230,19 @@ impl OwningClient {
             created => created?,
         };
         Ok(())
+    }
+
+    /// Cuts the data under `key` down to what later boots need. Returns false if that cannot be told, so all of it stays.
+    pub(crate) async fn cut_user_data(&self, vm: &Vm, key: &str) -> Result<bool, Error> {
+        let VmId { namespace, name, machine, .. } = &vm.id;
+        let secret = self.server.get::<OpenSecret>(namespace, &names::user_data_name(name)).await?;
+        let Some(secret) = secret.filter(|secret| has_label(secret, keys::MACHINE, machine)) else { return Ok(true) };
+        let Some(ByteString(data)) = secret.data.get(key) else { return Ok(true) };
+        let Some(left) = bootstrap_data::remainder(data, !vm.is_ephemeral) else { return Ok(false) };
+        if left.as_bytes() != data {
+            self.server.update(&secret, json!({"data": {key: ByteString(left.into())}})).await?;
+        }
+        Ok(true)
     }
 
     /// The Secret is found by its label, since the VM's name on record may be wrong.

@@ -15,7 +15,7 @@ use crate::{
     ownership::{OwningClient, owner},
 };
 
-/// Lists the user's labels and annotations, so that removing one is seen as a change.
+/// Lists the user's labels, annotations and ports, so that removing one is seen as a change.
 const USER_KEYS: &str = "berth.cluster.x-k8s.io/user-keys";
 
 partial_resource! {
@@ -76,15 +76,21 @@ fn render<K: Exposure>(id: &SharedId, frontend: &Frontend, existing: Option<&K>)
     let Frontend { settings, port, target_port, .. } = frontend;
     let mut labels = settings.labels.clone();
     let mut annotations = settings.annotations.clone();
-    annotations.insert(
-        USER_KEYS.into(),
-        json!([Vec::from_iter(labels.keys()), Vec::from_iter(annotations.keys())]).to_string(),
-    );
+    let extra_ports: Vec<_> = settings.extra_ports.iter().filter(|extra| extra.port != *port).collect();
+    let mut listed = vec![Vec::from_iter(labels.keys()), Vec::from_iter(annotations.keys())];
+    if !extra_ports.is_empty() {
+        listed.push(extra_ports.iter().map(|extra| &extra.name).collect());
+    }
+    annotations.insert(USER_KEYS.into(), json!(listed).to_string());
     annotations.insert(keys::OWNER.into(), id.owner.to_string());
     labels.insert(keys::CLUSTER.into(), id.cluster.clone());
-    // A port that is renamed has no backend until its endpoints follow, and an adopted one has no name.
+    // A port that is renamed has no backend until its endpoints follow, and an adopted one has no name. It needs one
+    // only beside others.
     let held = existing.and_then(|service| service.spec_and_status().0.ports.iter().find(|held| held.port == *port));
-    let port_name = held.map_or("api", |held| &held.name);
+    let held = held.filter(|held| !held.name.is_empty() || extra_ports.is_empty());
+    let entry = |name: &str, port: u16, target: u16| json!({"name": name, "protocol": "TCP", "port": port, "targetPort": target});
+    let mut ports = vec![entry(held.map_or("api", |held| &held.name), *port, *target_port)];
+    ports.extend(extra_ports.iter().map(|extra| entry(&extra.name, extra.port, extra.port)));
     let mut service = json!({
         "apiVersion": K::api_version(&()),
         "kind": K::kind(&()),
@@ -92,7 +98,7 @@ fn render<K: Exposure>(id: &SharedId, frontend: &Frontend, existing: Option<&K>)
         "spec": {
             "type": settings.type_,
             "selector": {keys::CLUSTER: id.cluster, keys::capi::ROLE: "control-plane"},
-            "ports": [{"name": port_name, "protocol": "TCP", "port": port, "targetPort": target_port}],
+            "ports": ports,
         },
     });
     if let Some((field, address)) = request_for_address(frontend, existing) {
@@ -121,13 +127,15 @@ fn is_as(service: &impl Exposure, wanted: &Value) -> bool {
         wanted.as_object().into_iter().flatten().all(|(key, value)| held.get(key).is_some_and(|held| value == held))
     };
     let (spec, _) = service.spec_and_status();
-    let port = &wanted["spec"]["ports"][0];
+    let is_served = |port: &Value| {
+        spec.ports.iter().any(|held| port["port"] == held.port && port["targetPort"] == held.target_port)
+    };
     includes(service.labels(), &wanted["metadata"]["labels"])
         && includes(service.annotations(), &wanted["metadata"]["annotations"])
         && includes(&spec.selector, &wanted["spec"]["selector"])
         && wanted["spec"]["type"] == spec.r#type
         && wanted["spec"]["loadBalancerIP"].as_str().is_none_or(|address| address == spec.load_balancer_ip)
-        && spec.ports.iter().any(|held| port["port"] == held.port && port["targetPort"] == held.target_port)
+        && wanted["spec"]["ports"].as_array().into_iter().flatten().all(is_served)
 }
 
 /// One that is being deleted has none, or a namesake cluster would take it for its own.

@@ -23,7 +23,7 @@ pub enum Change {
     Service(ObjectKey),
     /// Room, volumes or sizes.
     Capacity,
-    /// Hosts, zones or the platform's settings.
+    /// Hosts, zones, networks or the platform's settings.
     Topology,
     /// What these credentials may read, whether there is a snapshot at all, or the site's identity.
     Access,

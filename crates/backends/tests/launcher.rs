@@ -287,7 +287,11 @@ fn a_refused_vm_is_disposable_only_if_no_guest_can_have_written_to_its_disks() {
         let ready = json!({"type": "Ready", "lastTransitionTime": at(minute)});
         made("DataVolume", 0, json!({"status": {"phase": phase, "conditions": [ready]}}))
     };
-    let vm = made("VirtualMachine", 0, json!({"spec": {"dataVolumeTemplates": [{"metadata": {"name": "a"}}]}}));
+    let volumes = json!([{"name": "plugged", "dataVolume": {"name": "b", "hotpluggable": true}}]);
+    let templates = ["a", "b"].map(|name| json!({"metadata": {"name": name}}));
+    let spec = json!({"dataVolumeTemplates": templates, "template": {"spec": {"volumes": volumes}}});
+    let vm = made("VirtualMachine", 0, json!({"spec": spec}));
+    let unready_hotplug = object("DataVolume", "b", json!({"status": {"phase": "WaitForFirstConsumer"}}));
     let refusal = json!({"type": "PodScheduled", "status": "False", "reason": "Unschedulable"});
     for (case, disk, instance_minute, is_disposable) in [
         ("a disk that binds late", disk("WaitForFirstConsumer", 0), 9, true),
@@ -297,7 +301,7 @@ fn a_refused_vm_is_disposable_only_if_no_guest_can_have_written_to_its_disks() {
         ("a later instance, and no DataVolume to tell", json!({}), 6, false),
     ] {
         let instance = made("VirtualMachineInstance", instance_minute, json!({"status": {"conditions": [refusal]}}));
-        let seen = snapshot(&[vm.clone(), instance, disk]).vms.vm(&id).unwrap();
+        let seen = snapshot(&[vm.clone(), instance, disk, unready_hotplug.clone()]).vms.vm(&id).unwrap();
         assert_eq!(seen.is_disposable(), is_disposable, "{case}");
     }
 }

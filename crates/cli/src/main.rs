@@ -12,7 +12,7 @@ use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::{
-    commands::{Answer, adopt, capacity, explain, orphans, plan, rebalance, render, status, tenant, what_if},
+    commands::{Answer, adopt, capacity, explain, maintain, orphans, plan, rebalance, render, status, tenant, what_if},
     world::{Selection, World},
 };
 
@@ -25,7 +25,7 @@ Examples:
   berth plan -f hosts.yaml -f cluster.yaml    Plan from files alone
   berth plan -f cluster.yaml --context prod   Lay a file over a live cluster
   berth explain web                           Ask about a pool of the current context
-  berth status -A -o svg > fleet.svg          Draw every namespace
+  berth status -A -o html > fleet.html        Draw every namespace
   berth import -f capk.yaml > berth.yaml      Convert another provider's manifests
 
 Exit status: 0 all is well, 1 something does not fit or would break, 2 bad input or usage.";
@@ -46,12 +46,14 @@ enum Command {
     Explain(Reading<explain::Options>),
     /// Print the objects that will be created
     Render(Reading<render::Options>),
-    /// Draw the zones, hosts and pools
+    /// Show what needs attention, and draw the zones, hosts and pools
     Status(Reading<status::Options>),
     /// Show how many more machines would start, or whether all would run again after a loss
     Capacity(Reading<capacity::Options>),
     /// Rehearse a rollout, a drain or a loss, and name the step that blocks
     WhatIf(Reading<what_if::Options>),
+    /// Plan, or carry out, the waves in which hosts are emptied and patched
+    Maintain(Reading<maintain::Options>),
     /// Propose, or carry out, the fewest migrations that even out the hosts or make room
     Rebalance(Reading<rebalance::Options>),
     /// List the VMs, disks and Secrets that have outlived their owner
@@ -91,9 +93,10 @@ async fn main() -> ExitCode {
         Command::Plan(reading) => plan::run(&reading.selection, &reading.options).await,
         Command::Explain(reading) => reading.then(explain::run).await,
         Command::Render(reading) => reading.then(async |world, options| render::run(world, options)).await,
-        Command::Status(reading) => reading.then(async |world, options| status::run(world, options)).await,
+        Command::Status(reading) => status::run(&reading.selection.tolerating_silence(), &reading.options).await,
         Command::Capacity(reading) => reading.then(capacity::run).await,
         Command::WhatIf(reading) => reading.then(what_if::run).await,
+        Command::Maintain(reading) => maintain::run(&reading.selection.across_namespaces(), &reading.options).await,
         Command::Rebalance(reading) => {
             async {
                 rebalance::run(&reading.selection, &World::load(&reading.selection).await?, &reading.options).await

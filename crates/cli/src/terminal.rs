@@ -84,7 +84,11 @@ pub(crate) fn print(text: &str) -> Result<()> {
 
 /// Prints `data`, or what `for_people` makes of it.
 pub(crate) fn report(format: Format, data: &impl Serialize, for_people: impl FnOnce() -> String) -> Result<()> {
-    print(&match format {
+    print(&serialize(format, data, for_people)?)
+}
+
+pub(crate) fn serialize(format: Format, data: &impl Serialize, for_people: impl FnOnce() -> String) -> Result<String> {
+    Ok(match format {
         Format::Table => for_people(),
         Format::Yaml => serde_saphyr::to_string(data)?,
         Format::Json => {
@@ -113,22 +117,32 @@ pub(crate) fn announce(message: &str) {
 
 /// What was not checked or counted. Each is told once on stderr, and kept for the report.
 #[derive(Default)]
-pub(crate) struct Warnings(RefCell<Vec<Warning>>);
+pub(crate) struct Warnings {
+    all: RefCell<Vec<Warning>>,
+    is_quiet: bool,
+}
 
 impl Warnings {
+    /// For input that is read again, and whose warnings have been told.
+    pub(crate) fn quiet() -> Self {
+        Self { is_quiet: true, ..Self::default() }
+    }
+
     pub(crate) fn add(&self, warning: Warning) {
-        if !self.0.borrow().contains(&warning) {
-            warn(&warning.to_string());
-            self.0.borrow_mut().push(warning);
+        if !self.all.borrow().contains(&warning) {
+            if !self.is_quiet {
+                warn(&warning.to_string());
+            }
+            self.all.borrow_mut().push(warning);
         }
     }
 
     pub(crate) fn list(&self) -> Vec<String> {
-        self.0.borrow().iter().map(Warning::to_string).collect()
+        self.all.borrow().iter().map(Warning::to_string).collect()
     }
 
     pub(crate) fn codes(&self) -> BTreeSet<WarningCode> {
-        self.0.borrow().iter().map(|warning| warning.code).collect()
+        self.all.borrow().iter().map(|warning| warning.code).collect()
     }
 }
 

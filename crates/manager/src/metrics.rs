@@ -4,6 +4,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use berth_api::Reason;
 use berth_fleet::{ClusterOutcome, Health};
+use berth_model::{Holding, ObjectKey};
 use berth_placement::PoolId;
 use berth_runtime::Meter;
 use parking_lot::Mutex;
@@ -22,6 +23,7 @@ use crate::shared::regions::RegionId;
 
 /// Values are not escaped, so they must be fixed words or Kubernetes names.
 type Labels = Vec<(&'static str, String)>;
+type Series = Vec<(Labels, i64)>;
 type Timings = Family<Labels, Histogram>;
 
 /// What a plan shows of its Clusters.
@@ -52,6 +54,10 @@ pub(crate) struct Metrics {
     quorum_at_risk: Family<Labels, Gauge>,
     /// The last six are refilled from these at each scrape, so that a series goes with its pool.
     by_region: Mutex<BTreeMap<RegionId, Figures>>,
+    silent_sites: Family<Labels, Gauge>,
+    leftovers: Family<Labels, Gauge>,
+    /// Those two are refilled from these. A region has them even while none of its sites answers.
+    of_sites: Mutex<BTreeMap<RegionId, [Series; 2]>>,
 }
 
 struct WorkerMeter {
@@ -118,6 +124,9 @@ impl Metrics {
             skew: add(all, "zone_skew", "A Spread pool's fullest zone less its emptiest", Family::default()),
             quorum_at_risk: add(all, "quorum_at_risk", "1 if one such loss could cost quorum", Family::default()),
             by_region: Mutex::default(),
+            silent_sites: add(all, "site_silent", "1 while a Cluster's site does not answer", Family::default()),
+            leftovers: add(all, "leftovers", "VMs and data disks that have outlived their machine", Family::default()),
+            of_sites: Mutex::default(),
             registry,
         }
     }
@@ -178,6 +187,25 @@ impl Metrics {
         };
     }
 
+    /// Replaces what is known of a region's sites. `silent` has each Cluster with a site of its own, and `leftovers` is by site
+    /// and namespace.
+    pub(crate) fn surveyed(
+        &self,
+        region: &RegionId,
+        silent: &[(ObjectKey, String)],
+        leftovers: &BTreeMap<(&str, &str), Vec<Holding>>,
+    ) {
+        let silent = silent.iter().map(|(cluster, site)| {
+            (labels([("namespace", &cluster.namespace), ("cluster", &cluster.name), ("site", site)]), 1)
+        });
+        let leftovers = leftovers
+            .iter()
+            .map(|((site, namespace), found)| (labels([("site", site), ("namespace", namespace)]), found.len() as i64));
+        let mut of_sites = self.of_sites.lock();
+        of_sites.insert(region.clone(), [silent.collect(), leftovers.collect()]);
+        of_sites.retain(|_, series| series.iter().any(|series| !series.is_empty()));
+    }
+
     pub(crate) fn encode(&self, is_leader: bool) -> String {
         self.leader.set(is_leader.into());
         let families =
@@ -188,6 +216,12 @@ impl Metrics {
             for (family, series) in families.iter().zip([unplaced, unready, evacuating, capacity, skew, quorum_at_risk])
             {
                 series.iter().for_each(|(labels, value)| _ = family.get_or_create(labels).set(*value));
+            }
+        }
+        for (at, family) in [&self.silent_sites, &self.leftovers].into_iter().enumerate() {
+            family.clear();
+            for (labels, value) in self.of_sites.lock().values().flat_map(|series| &series[at]) {
+                family.get_or_create(labels).inc_by(*value);
             }
         }
         let mut page = String::new();
@@ -218,6 +252,7 @@ mod tests {
                 quorum_at_risk: one(),
             },
         );
+        metrics.of_sites.lock().insert(RegionId::default(), [one(), one()]);
         let page = metrics.encode(true);
         let served: Vec<_> = page.lines().filter_map(|line| line.split([' ', '{']).next()).collect();
 

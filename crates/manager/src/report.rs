@@ -6,7 +6,7 @@ use berth_api::{ConditionType, Finding, Reason};
 use berth_model::Cached;
 use berth_runtime::{Cache, Server};
 use k8s_openapi::{
-    api::events::v1::Event,
+    api::{core::v1::ObjectReference, events::v1::Event},
     apimachinery::pkg::apis::meta::v1::{Condition, MicroTime, Time},
     jiff::Timestamp,
 };
@@ -136,6 +136,8 @@ pub(crate) fn is_trouble(reason: Reason) -> bool {
         Restarting,
         Replacing,
         WaitingForPool,
+        WaitingForHost,
+        Rebalancing,
         RolloutSharesHosts,
     ];
     !ordinary.contains(&reason) && !moving.contains(&reason) && ![Ready, Placed, Paused, NotPaused].contains(&reason)
@@ -174,12 +176,23 @@ pub(crate) async fn publish(
     finding: &Finding,
     is_bad: bool,
 ) {
+    publish_about(server, object.object_ref(&()), finding, is_bad).await;
+}
+
+/// The same for a host. As for a kubelet's events, the Node's name stands for its uid.
+pub(crate) async fn publish_on_host(server: &Server, host: &str, finding: &Finding) {
+    let [api_version, kind, name, uid] = ["v1", "Node", host, host].map(|text| Some(text.to_owned()));
+    let node = ObjectReference { api_version, kind, name, uid, ..ObjectReference::default() };
+    publish_about(server, node, finding, is_trouble(finding.reason)).await;
+}
+
+async fn publish_about(server: &Server, regarding: ObjectReference, finding: &Finding, is_bad: bool) {
     let Finding { reason, message } = finding;
-    tracing::info!(name = object.meta().name, %reason, "{}", message.escape_debug());
-    let regarding = object.object_ref(&());
+    tracing::info!(name = regarding.name, %reason, "{}", message.escape_debug());
+    let namespace = Some(regarding.namespace.clone().unwrap_or("default".into()));
     let name = format!("berth.{:016x}", fastrand::u64(..));
     let event = json!(Event {
-        metadata: ObjectMeta { namespace: regarding.namespace.clone(), name: Some(name), ..ObjectMeta::default() },
+        metadata: ObjectMeta { namespace, name: Some(name), ..ObjectMeta::default() },
         type_: Some(if is_bad { "Warning" } else { "Normal" }.into()),
         reason: Some(reason.to_string()),
         note: Some(message[..message.floor_char_boundary(LONGEST_MESSAGE)].into()),

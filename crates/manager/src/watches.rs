@@ -8,11 +8,13 @@ use std::{
 use berth_api::{
     BerthCluster, BerthMachine, BerthMachineTemplate, VirtualMachineGroup,
     capi::{Cluster, Machine, MachineDeployment, MachineSet},
-    control_plane::{ControlPlane, KUBEADM},
+    control_plane::ControlPlane,
     ipam::IPAddressClaim,
     keys,
+    providers::KUBEADM,
 };
-use berth_model::{Cached, ObjectKey, Scope, key_of, namespace_of};
+use berth_fleet::held_address;
+use berth_model::{Cached, ObjectKey, Scope, key_of, name_of, namespace_of};
 use berth_runtime::{Cache, Server, Tasks};
 use kube::{Resource, ResourceExt};
 use tokio::sync::Notify;
@@ -128,6 +130,12 @@ fn on_address_pool<K: Resource>(queues: &Queues, pool: &K) {
     let clusters = queues.caches.clusters.store();
     let may_use_it = |cluster: &&Arc<Cluster>| ["", namespace_of(&***cluster)].contains(&namespace_of(pool));
     clusters.iter().filter(may_use_it).for_each(|cluster| queues.replan(&key_of(&**cluster), LAZY));
+    // Only the pool tells that it is full.
+    for claim in queues.caches.address_claims.store().iter() {
+        if claim.spec.pool_ref.name == name_of(pool) && held_address(claim).is_none() {
+            claimant(claim).iter().for_each(|machine| queues.machines.wake(machine));
+        }
+    }
 }
 
 fn on_template(queues: &Queues, template: &BerthMachineTemplate) {

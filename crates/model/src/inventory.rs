@@ -90,6 +90,17 @@ pub trait Vms: Send + Sync {
     /// Another machine's VM in the namespace of `id` that was given `address`, and is on this Multus network or, with
     /// none, on the pod network.
     fn vm_with_address(&self, id: &VmId, multus: Option<&str>, address: IpAddr) -> Option<String>;
+    /// Every VM in `namespace`, and every data disk there that has been kept.
+    fn holdings(&self, namespace: &str) -> Vec<Holding>;
+}
+
+/// Something that Berth has made on a site.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Holding {
+    /// Its kind, namespace and name.
+    pub object: String,
+    /// Its BerthMachine. A disk that has been kept has none.
+    pub owner: Option<ObjectKey>,
 }
 
 /// The hosts of one site.
@@ -200,6 +211,8 @@ pub struct Needs {
     pub has_own_spread: bool,
     /// Whether it could migrate, and neither the user, an instancetype nor the platform's settings name a CPU model.
     pub takes_cpu_model: bool,
+    /// Whether a device of its host is passed through to it, such as a GPU.
+    pub holds_device: bool,
     /// What it takes of its namespace's quotas.
     pub charges: Vec<Charge>,
     /// Claims that only one machine can hold.
@@ -227,8 +240,17 @@ pub struct VmRequest<'a> {
     pub has_service: bool,
     /// The port of its cluster's API servers.
     pub api_server_port: u16,
-    /// What its pools have given it. A preview has none.
+    /// What is known only when it is made.
+    pub provisions: Provisions<'a>,
+}
+
+/// What a VM is given when it is made. A preview has the default.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Provisions<'a> {
+    /// What its pools have given it.
     pub addresses: &'a [StaticAddress],
+    /// Its bootstrap data is for Ignition, which reads only a config drive.
+    pub uses_ignition: bool,
 }
 
 /// An address from a pool.

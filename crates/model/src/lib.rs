@@ -9,8 +9,8 @@ mod store;
 mod vm;
 
 pub use inventory::{
-    Abilities, Blueprint, Hosts, Inventory, Manifests, Needs, Platform, Reference, Renderer, SharedId, StaticAddress,
-    UnknownField, VmRequest, Vms,
+    Abilities, Blueprint, Holding, Hosts, Inventory, Manifests, Needs, Platform, Provisions, Reference, Renderer,
+    SharedId, StaticAddress, UnknownField, VmRequest, Vms,
 };
 pub use key::{ObjectKey, key_of, name_of, namespace_of};
 pub use labels::{has_label, parse_selector, selects};

@@ -53,6 +53,14 @@ pub struct Vm {
     pub hostname: String,
     /// Its guest's IP addresses.
     pub addresses: Vec<String>,
+    /// Those for its guest Node, if a cloud provider would find none on the platform.
+    pub node_addresses: Vec<String>,
+    /// What Berth's own probe says of its API server.
+    pub probe: Probe,
+    /// The resources that its networks take from a host, and that it does not ask the scheduler for.
+    pub unrequested: Vec<String>,
+    /// A network of its whose definition cannot be read.
+    pub unread_network: Option<String>,
     /// What its guest Node's providerID must be.
     pub provider_id: String,
     /// Annotations that its guest Node needs.
@@ -83,6 +91,18 @@ impl Vm {
             matches!(self.state, VmState::Unschedulable(_)) || self.awaits_group || self.awaits_zone_since.is_some();
         is_idle && self.anchor.is_none()
     }
+}
+
+/// What Berth's own readiness probe says of a control-plane VM.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub enum Probe {
+    /// It has none.
+    #[default]
+    Absent,
+    /// Its API server listens.
+    Passing,
+    /// The kubelet has not reached its API server since then.
+    Failing(Option<Time>),
 }
 
 /// What keeps a VM in its zone before it has run. Berth destroys neither to try another.
@@ -187,6 +207,8 @@ pub struct Instance {
     pub refused_since: Option<Time>,
     /// Its guest has been started, whatever happened since.
     pub has_run: bool,
+    /// When that was, if it is known.
+    pub started: Option<Time>,
     /// It will not run, or not again.
     pub has_ended: bool,
     /// It is being deleted.

@@ -1,9 +1,9 @@
 //! What the hosts could still take once a plan is carried out: a migration, or a rollout.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::{
-    Batch, Disk, Host, HostId, Input, Member, Plan, Pool, Resources, Shape, admits,
+    Batch, Disk, Host, HostId, Input, Member, Plan, Pool, Resources, Shape, SiteId, admits,
     ledger::{Column, Ledger},
     skew::Skew,
 };
@@ -58,6 +58,33 @@ impl<'a> Headroom<'a> {
         let request = &shape.on(&host.id.site).unwrap_or(shape).request;
         host.preemptible(shape.priority_on(host)).next().is_some()
             && request.iter().any(|(resource, needed)| self.free(&host.id, resource) < needed)
+    }
+
+    /// Lower for a better target. It costs no Pod its place, keeps a control plane apart, follows soft taints, and spreads.
+    pub fn rank(
+        &self,
+        pool: &Pool,
+        shape: &Shape,
+        host: &Host,
+        peers: &BTreeMap<&HostId, u32>,
+    ) -> (bool, bool, u32, u32) {
+        let peers = peers.get(&host.id).copied().unwrap_or(0);
+        (self.must_preempt(host, shape), pool.control_plane && peers > 0, shape.discouragements(host), peers)
+    }
+
+    /// What a host has left of free volumes and of storage classes, in the same order for every host.
+    pub fn free_storage(&self, host: &HostId) -> Vec<i64> {
+        self.of_storage(self.ledger.find(Some(host)).into_iter().flat_map(|at| self.ledger.free(at)))
+    }
+
+    /// What a new machine on `site` takes of those, with these disks.
+    pub fn storage_for(&self, site: &SiteId, disks: &[Disk]) -> Vec<i64> {
+        self.of_storage(self.ledger.row_on(site, &Resources::default(), disks).into_iter())
+    }
+
+    fn of_storage(&self, row: impl Iterator<Item = i64>) -> Vec<i64> {
+        let is_storage = |column: &Column| matches!(column, Column::Volumes { .. } | Column::Storage { .. });
+        self.ledger.columns.iter().zip(row).filter(|(column, _)| is_storage(column)).map(|(_, amount)| amount).collect()
     }
 
     pub(crate) fn space(&self, at: usize, shape: &Shape, row: &[i64]) -> u32 {

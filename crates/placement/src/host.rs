@@ -15,6 +15,9 @@ pub const HOSTNAME: &str = "kubernetes.io/hostname";
 /// The label by which a person chooses the hosts of one site. Berth gives it, and no Node has it.
 pub const SITE: &str = "berth.cluster.x-k8s.io/site";
 
+/// The taint that stands for a cordon.
+const CORDON: &str = "node.kubernetes.io/unschedulable";
+
 /// A hypervisor host.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Host {
@@ -72,10 +75,20 @@ impl Host {
         self.taints.iter().filter(|taint| taint.repels() && !taint.is_tolerated(tolerations))
     }
 
+    /// How many of its `PreferNoSchedule` taints these tolerations do not cover.
+    pub fn discouragements(&self, tolerations: &[Toleration]) -> u32 {
+        let discourages = |taint: &&Taint| taint.effect == "PreferNoSchedule" && !taint.is_tolerated(tolerations);
+        self.taints.iter().filter(discourages).count() as u32
+    }
+
+    /// Whether it has a taint with this key.
+    pub fn has_taint(&self, key: &str) -> bool {
+        self.taints.iter().any(|taint| taint.key == key)
+    }
+
     /// Whether it is cordoned, and these tolerations do not get past that.
     pub fn is_cordoned_for(&self, tolerations: &[Toleration]) -> bool {
-        let cordon =
-            || Taint { key: "node.kubernetes.io/unschedulable".into(), value: "".into(), effect: "NoSchedule".into() };
+        let cordon = || Taint { key: CORDON.into(), value: "".into(), effect: "NoSchedule".into() };
         self.cordoned && !cordon().is_tolerated(tolerations)
     }
 }
@@ -120,6 +133,13 @@ pub struct Toleration {
     pub operator: String,
     pub value: String,
     pub effect: String,
+}
+
+impl Toleration {
+    /// The one that gets a Pod past a cordon.
+    pub fn of_cordon() -> Self {
+        Self { key: CORDON.into(), operator: "Exists".into(), ..Self::default() }
+    }
 }
 
 /// The zone of hosts that have no zone label.

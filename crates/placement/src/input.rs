@@ -199,6 +199,16 @@ impl Shape {
         self.on(&host.id.site).unwrap_or(self).priority
     }
 
+    /// How many taints of `host` ask it to go elsewhere if it can.
+    pub fn discouragements(&self, host: &Host) -> u32 {
+        host.discouragements(&self.on(&host.id.site).unwrap_or(self).tolerations)
+    }
+
+    /// As for a Pod, a host scores the sum of the weights of the preferred terms that it matches.
+    pub fn liking(&self, host: &Host) -> u32 {
+        self.preferred.iter().filter(|(_, hosts)| hosts.matches(host)).map(|(weight, _)| weight).sum()
+    }
+
     /// Whether it would fit on `host` if nothing else ran there.
     pub fn fits_empty(&self, host: &Host) -> bool {
         let request = &self.on(&host.id.site).unwrap_or(self).request;

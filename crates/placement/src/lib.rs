@@ -27,6 +27,7 @@ mod ids;
 mod input;
 mod ledger;
 mod output;
+mod overdraft;
 mod partition;
 mod plan;
 mod planned_room;
@@ -44,6 +45,7 @@ mod successor;
 mod survival;
 mod unseen;
 mod volume;
+pub mod waves;
 mod zone_key;
 mod zones;
 

@@ -29,7 +29,7 @@ pub enum Purpose {
     Run,
     /// A VM that is to migrate there.
     Migration,
-    /// A VM that is to be stopped, and started there.
+    /// A VM that is off or about to be, and is to start there.
     Restart,
     /// The machine that will replace one which must leave its host.
     Successor,

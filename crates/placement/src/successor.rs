@@ -4,6 +4,7 @@ use crate::{
     eligibility::{Objection, admits},
     headroom::Headroom,
     host::Host,
+    ids::HostId,
     input::{Batch, Member, Pool},
     refusal::Refusal,
     shortage::{no_eligible_host, no_room_or_volume},
@@ -12,8 +13,8 @@ use crate::{
 
 impl<'a> Headroom<'a> {
     /// The host with the fewest peers that would take the one machine of the pool's one batch, in that batch's zone, or
-    /// why none would. The pool's members are those that stay.
-    pub fn successor_host(&self, pool: &Pool) -> Result<&'a Host, Refusal> {
+    /// why none would. The pool's members are those that stay. A `planned` host comes first, if it would take it.
+    pub fn successor_host(&self, pool: &Pool, planned: Option<&HostId>) -> Result<&'a Host, Refusal> {
         let mut batch = pool.batches[0].clone();
         if pool.control_plane {
             let eligible: Vec<_> = self.hosts().map(|host| admits(&batch.shape, host)).collect();
@@ -23,7 +24,7 @@ impl<'a> Headroom<'a> {
         let newcomer = Member { revision: batch.revision.clone(), zone, ..Member::default() };
         let peers = pool.peers_by_host(&batch.revision);
         let targets = self.targets(pool, &newcomer, &batch.shape);
-        let best = targets.min_by_key(|host| (self.must_preempt(host, &batch.shape), peers.get(&host.id)));
+        let best = targets.min_by_key(|host| (Some(&host.id) != planned, self.rank(pool, &batch.shape, host, &peers)));
         best.ok_or_else(|| self.why_none(pool, &batch, &newcomer.zone))
     }
 

@@ -4,6 +4,7 @@
 mod check;
 mod left_out;
 mod supplies;
+pub mod waves;
 
 pub use check::{Violation, check};
 use fastrand::Rng;

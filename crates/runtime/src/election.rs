@@ -73,6 +73,25 @@ impl Election {
         }
     }
 
+    /// For a process that must not queue. It waits out a holder that has died, and returns the name of one that lives.
+    pub async fn acquire_unless_held(&self) -> Result<Option<String>, RequestError> {
+        let mut unchanged_since: Option<(Lease, Instant)> = None;
+        loop {
+            let before = unchanged_since.as_ref().map(|(lease, _)| lease.clone());
+            match self.try_to_acquire(&mut unchanged_since).await {
+                Ok(()) if self.is_leading() => return Ok(None),
+                Err(error) if !error.is_conflict() => return Err(error),
+                _ => {}
+            }
+            if let Some((before, (now, _))) = before.zip(unchanged_since.as_ref())
+                && let Some(holder) = holder(now).filter(|holder| before != *now && *holder != self.identity)
+            {
+                return Ok(Some(holder.into()));
+            }
+            sleep(self.times.retry).await;
+        }
+    }
+
     async fn try_to_acquire(&self, unchanged_since: &mut Option<(Lease, Instant)>) -> Result<(), RequestError> {
         let Some(lease) = self.server.get::<Lease>(&self.namespace, &self.name).await? else {
             return self.write(None).await;

@@ -69,8 +69,12 @@ pub async fn run(settings: &Settings, dir: &Path, only: &str) -> Result<()> {
         }
     }
     if "unrelated".contains(only) {
-        let settings =
-            Settings { has_vm_operator: false, runs_cluster_api: false, external_kubevirt: true, ..settings.clone() };
+        let settings = Settings {
+            has_vm_operator: false,
+            runs_cluster_api: false,
+            external: [crate::StandIn::VirtController].into(),
+            ..settings.clone()
+        };
         println!("\n{}", bear_unrelated(&settings, dir).await?);
     }
     Ok(())

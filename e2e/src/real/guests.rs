@@ -44,8 +44,10 @@ pub(crate) struct Boot<'a> {
     pub data_disk: Option<&'a str>,
     pub version: &'a str,
     pub address: Ipv4Addr,
-    /// Of its one interface, if the VM names it.
+    /// Of its first interface, if the VM names it.
     pub mac_address: Option<&'a str>,
+    /// Of its second, if it has one.
+    pub second_mac_address: Option<&'a str>,
     pub drive: Drive,
 }
 
@@ -78,7 +80,7 @@ impl Hypervisor {
         fs::create_dir(&disks)?;
         mount("disks", &disks, "tmpfs", MountFlags::empty(), c"mode=700")?;
         fs::create_dir(programs.dir.join("guests"))?;
-        let network = Network::start(isolation, &images)?;
+        let network = Network::start(isolation, &images, &programs)?;
         let power = settings.root.join("e2e/guests/power.sh");
         Ok(Self { network, programs, images, power })
     }
@@ -113,6 +115,7 @@ impl Hypervisor {
         power
             .envs(network::variables(boot.address))
             .envs(boot.mac_address.map(|address| ("MAC", address)))
+            .envs(boot.second_mac_address.map(|address| ("SECOND_MAC", address)))
             .envs(boot.drive.network_data.as_ref().map(|_| ("ADDRESS", "")))
             .env("PATH", "/usr/sbin:/usr/bin:/sbin:/bin")
             .env("IMAGES", &self.images)

@@ -1,4 +1,5 @@
-//! The network of real guests: a bridge for the Pod network, and nftables for Services. It has no route out.
+//! The network of real guests: a bridge for the Pod network and one for a second interface, DHCP on both, and nftables for
+//! Services. It has no route out.
 
 use std::{
     collections::BTreeMap,
@@ -13,9 +14,10 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use parking_lot::Mutex;
 
-use super::isolation::Isolation;
+use super::{isolation::Isolation, programs::Programs};
 
 const BRIDGE: &str = "pods";
+const SECOND_BRIDGE: &str = "storage";
 const GATEWAY: u8 = 1;
 const HOSTS: std::ops::RangeInclusive<u8> = 2..=254;
 /// The rest are left for address pools.
@@ -25,6 +27,10 @@ const BALANCER_IPS: &str = "10.245.0.0/16";
 
 fn address(host: u8) -> Ipv4Addr {
     Ipv4Addr::new(10, 244, 0, host)
+}
+
+fn mac_address(host: u8) -> String {
+    format!("02:00:00:00:00:{host:02x}")
 }
 
 /// The part of the templates' default Pod range that a guest gives to its own Pods.
@@ -45,11 +51,13 @@ pub(crate) struct Network {
 }
 
 impl Network {
-    pub(crate) fn start(_: &Isolation, images: &Path) -> Result<Self> {
+    pub(crate) fn start(_: &Isolation, images: &Path, programs: &Programs) -> Result<Self> {
         let mut commands = format!(
             "link set lo up
             link add {BRIDGE} address 02:00:00:00:00:{GATEWAY:02x} up type bridge
             address add {}/24 dev {BRIDGE}
+            link add {SECOND_BRIDGE} address 02:00:00:00:01:{GATEWAY:02x} up type bridge
+            address add 10.246.0.{GATEWAY}/24 dev {SECOND_BRIDGE}
             route add {CLUSTER_IPS} dev {BRIDGE}
             route add {BALANCER_IPS} dev {BRIDGE}\n",
             address(GATEWAY)
@@ -73,6 +81,10 @@ impl Network {
             balancers: AtomicU16::new(1),
             frontends: Mutex::default(),
         };
+        // In KubeVirt, each launcher tells its guest the Pod's address.
+        let pods = LEASED.map(|host| format!("static_lease {} {}\n", mac_address(host), address(host)));
+        network.serve_dhcp(programs, BRIDGE, "10.244.0", &String::from_iter(pods))?;
+        network.serve_dhcp(programs, SECOND_BRIDGE, "10.246.0", "")?;
         // As under kube-proxy, a Service with no ready Pod refuses at once.
         let refuse = format!("ip daddr {{ {CLUSTER_IPS}, {BALANCER_IPS} }} reject");
         network.nft(&format!(
@@ -86,6 +98,20 @@ impl Network {
             }}"
         ))?;
         Ok(network)
+    }
+
+    /// Every lease has a default route. `subnet` is the first three numbers of the bridge's addresses.
+    fn serve_dhcp(&self, programs: &Programs, bridge: &str, subnet: &str, fixed_leases: &str) -> Result<()> {
+        let name = format!("dhcp-{bridge}");
+        let path = programs.dir.join("guests").join(&name);
+        let file = path.display();
+        let settings = format!(
+            "interface {bridge}\nstart {subnet}.240\nend {subnet}.254\nlease_file {file}.leases\npidfile {file}.pid\n\
+             opt subnet 255.255.255.0\nopt router {subnet}.{GATEWAY}\n{fixed_leases}"
+        );
+        fs::write(&path, settings)?;
+        let mut server = Command::new(self.system.join("bin/busybox"));
+        programs.start(&name, server.args(["udhcpd", "-f", "-a", "100"]).arg(&path), false).map(drop)
     }
 
     fn nft(&self, script: &str) -> Result<()> {
@@ -129,13 +155,14 @@ impl Network {
 }
 
 /// What `power.sh` needs to connect the guest that has this address.
-pub(super) fn variables(guest: Ipv4Addr) -> [(&'static str, String); 6] {
+pub(super) fn variables(guest: Ipv4Addr) -> [(&'static str, String); 7] {
     let [.., host] = guest.octets();
     [
         ("BRIDGE", BRIDGE.into()),
         ("LINK", format!("guest{host}")),
         ("ADDRESS", guest.to_string()),
-        ("MAC", format!("02:00:00:00:00:{host:02x}")),
+        ("MAC", mac_address(host)),
+        ("SECOND_BRIDGE", SECOND_BRIDGE.into()),
         ("GATEWAY", address(GATEWAY).to_string()),
         ("POD_SUBNET", pod_subnet(host)),
     ]

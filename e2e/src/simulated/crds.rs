@@ -65,6 +65,10 @@ pub(crate) fn crds(settings: &Settings) -> Result<Vec<Value>> {
         merged(talos, json!({"metadata": {"labels": talos_labels}})),
     ];
     // Nor does one act on these.
+    crds.extend(["K0sControlPlane", "RKE2ControlPlane"].map(|kind| {
+        let crd = schemaless_crd("controlplane.cluster.x-k8s.io/v1beta1", kind, "Namespaced", true);
+        merged(crd, json!({"metadata": {"labels": {"cluster.x-k8s.io/v1beta1": "v1beta1"}}}))
+    }));
     crds.extend(["KamajiControlPlane", "KamajiControlPlaneTemplate"].map(|kind| {
         let crd = schemaless_crd("controlplane.cluster.x-k8s.io/v1alpha2", kind, "Namespaced", true);
         merged(crd, json!({"metadata": {"labels": {"cluster.x-k8s.io/v1beta2": "v1alpha2"}}}))

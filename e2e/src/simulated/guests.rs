@@ -9,6 +9,7 @@ use kube::runtime::{WatchStreamExt, watcher};
 use serde_json::{Value, json};
 
 use super::{
+    launcher::claim_of,
     meta::{OWNER, has_kubeadm, infrastructure_machine, now},
     world::{Booted, World},
 };
@@ -103,7 +104,12 @@ pub(super) fn has_booted(world: &World, instance: &str) -> bool {
 }
 
 async fn join(world: &World, instance: &Value) -> Result<Booted> {
-    drive(world, instance).await?;
+    let user_data = String::from_utf8(drive(world, instance).await?.user_data)?;
+    let boots_from_claim = instance.list("/spec/volumes").first().and_then(claim_of).is_some();
+    // Only a disk that has joined before can do without the data, or a guest that ran on while its host was silent.
+    let has_run_on = world.configured.lock().contains(instance.uid());
+    ensure!(boots_from_claim || has_run_on || user_data != "#cloud-config\n{}\n", "its user data is blank");
+    world.configured.lock().insert(instance.uid().into());
     // A real guest would learn its cluster and role from that data.
     let machine = machine_of(world, instance)?;
     let cluster = world.clusters.beside(&machine, machine.text("/spec/clusterName")).context("it has no Cluster")?;
@@ -115,6 +121,11 @@ async fn join(world: &World, instance: &Value) -> Result<Booted> {
     };
 
     let node = instance["spec"]["hostname"].as_str().unwrap_or(instance.name());
+    let booted = Booted { instance: instance.uid().into(), node: node.into(), api: api.clone() };
+    let is_k0s_controller = machine.text("/metadata/ownerReferences/0/kind") == "K0sControlPlane";
+    if is_k0s_controller && machine.label("k0smotron.io/control-plane-worker-enabled").is_empty() {
+        return Ok(booted);
+    }
     let is_control_plane = machine["metadata"]["labels"].get("cluster.x-k8s.io/control-plane").is_some();
     let mut object = json!({
         "apiVersion": "v1",
@@ -137,12 +148,18 @@ async fn join(world: &World, instance: &Value) -> Result<Booted> {
         object["metadata"]["labels"][CONTROL_PLANE] = "".into();
         object["spec"] = json!({"taints": [{"key": CONTROL_PLANE, "effect": "NoSchedule"}]});
     }
+    if user_data.contains("cloud-provider: external") {
+        let taint =
+            json!({"key": "node.cloudprovider.kubernetes.io/uninitialized", "value": "true", "effect": "NoSchedule"});
+        object["spec"] = json!({"taints": [taint]});
+        object["status"]["addresses"] = json!([]);
+    }
     if is_control_plane && has_kubeadm(&cluster) {
         run_control_plane(&api, node, machine.text("/spec/version")).await?;
     }
     api.create(&object).await?;
     api.patch_status("Node", node, object["status"].take()).await?;
-    Ok(Booted { instance: instance.uid().into(), node: node.into(), api })
+    Ok(booted)
 }
 
 /// The kubelets of one guest cluster: a bound Pod runs at once, and ends as soon as it is deleted.

@@ -2,7 +2,7 @@
 
 use std::{net::Ipv4Addr, sync::Arc, time::Duration};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Value, json};
 use tokio::{net::TcpStream, time::timeout};
 
@@ -17,6 +17,9 @@ use crate::manifests::{Object, merge, merged};
 
 /// While a host has this annotation, its new Pods are still pulling their images.
 const PULLS_SLOWLY: &str = "lab.example.com/pulls-slowly";
+
+/// While a host has this annotation, no probe of its kubelet reaches a guest.
+const DROPS_PROBES: &str = "lab.example.com/drops-probes";
 
 /// A Node with this label has a kubelet of its own, so the stand-ins leave it and its Pods alone.
 pub(crate) const REAL: &str = "lab.example.com/real";
@@ -144,7 +147,16 @@ fn tcp_probe(pod: &Value) -> Option<u64> {
 
 /// Repeated until it passes, and then no more.
 async fn probe(world: &World, pod: &Value) -> Result<()> {
+    let instance = instance_in(world, pod).unwrap_or_default();
+    let interfaces = instance.list("/spec/domain/devices/interfaces");
+    // A binding plugin puts the guest on a user-defined network, and the kubelet asks the Pod's other address.
+    let is_out_of_reach = interfaces.iter().any(|interface| interface["binding"].is_object())
+        || world
+            .nodes
+            .get(&format!("/{}", pod.text("/spec/nodeName")))
+            .is_some_and(|host| !host.annotation(DROPS_PROBES).is_empty());
     match tcp_probe(pod) {
+        Some(_) if is_out_of_reach => bail!("its probe does not reach the guest"),
         Some(port) if world.hypervisor.is_some() => {
             let address = format!("{}:{port}", pod.text("/status/podIP"));
             timeout(Duration::from_secs(1), TcpStream::connect(address)).await.context("its probe times out")??;

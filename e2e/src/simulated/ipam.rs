@@ -1,14 +1,11 @@
-//! An IPAM provider, as Cluster API's contract describes one. Its pool lists single addresses, and no ranges.
+//! Cluster API's in-cluster IPAM provider, which writes no condition on a claim. Its pool lists single addresses, and no ranges.
 
 use std::sync::Arc;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
-use super::{
-    meta::{now, with_finalizer},
-    world::World,
-};
+use super::{meta::with_finalizer, world::World};
 use crate::manifests::{Object, merged};
 
 const RELEASE: &str = "ipam.cluster.x-k8s.io/ReleaseAddress";
@@ -33,22 +30,16 @@ pub(super) async fn allocate(world: Arc<World>, key: String) -> Result<()> {
     let pool = format!("{}/{}", claim.namespace(), claim.text("/spec/poolRef/name"));
     // Like the real one, it tells a claim nothing of a pool that does not exist.
     let pool = api.find("InClusterIPPool", &pool).await?.context("its pool does not exist")?;
+    ensure!(pool["metadata"]["annotations"].get("cluster.x-k8s.io/paused").is_none(), "its pool is paused");
 
     let _turn = world.allocating.lock().await;
     let given = api.list("IPAddress", claim.namespace(), "").await?;
     if given.iter().all(|address| address.name() != claim.name()) {
         let is_free = |wanted: &&Value| given.iter().all(|address| address["spec"]["address"] != **wanted);
-        let Some(free) = pool.list("/spec/addresses").iter().find(is_free) else {
-            api.update_status(&claim, &json!({"conditions": [ready(&claim, "False", "PoolExhausted")]})).await?;
-            bail!("its pool is empty");
-        };
+        let free = pool.list("/spec/addresses").iter().find(is_free).context("its pool is empty")?;
         api.create(&address(&claim, &pool, free)).await?;
     }
-    api.update_status(
-        &claim,
-        &json!({"addressRef": {"name": claim.name()}, "conditions": [ready(&claim, "True", "Ready")]}),
-    )
-    .await
+    api.update_status(&claim, &json!({"addressRef": {"name": claim.name()}})).await
 }
 
 /// Keeps a pool's figures, as the in-cluster provider does.
@@ -60,13 +51,6 @@ pub(super) async fn count(world: Arc<World>, key: String) -> Result<()> {
     let used = given.filter(|address| offered.contains(&address["spec"]["address"])).count();
     let counts = json!({"total": offered.len(), "used": used, "free": offered.len().saturating_sub(used)});
     world.api.update(&pool, &merged((*pool).clone(), json!({"status": {"ipAddresses": counts}}))).await
-}
-
-fn ready(claim: &Value, status: &str, reason: &str) -> Value {
-    match claim.condition("Ready") {
-        same if same["reason"] == reason => same.clone(),
-        _ => json!({"type": "Ready", "status": status, "reason": reason, "message": "", "lastTransitionTime": now()}),
-    }
 }
 
 fn address(claim: &Value, pool: &Value, address: &Value) -> Value {

@@ -285,6 +285,10 @@ fn resources(spec: &Value) -> Value {
     for name in passed.iter().map(|device| device.text("/deviceName")) {
         limits[name] = (amount(&limits[name]) + 1.0).to_string().into();
     }
+    let own = domain["resources"]["limits"].as_object().into_iter().flatten();
+    for (name, count) in own.filter(|(name, _)| name.contains('/')) {
+        limits[name] = count.clone();
+    }
     let memory = match domain.text("/memory/hugepages/pageSize") {
         "" if domain["resources"]["overcommitGuestOverhead"] == true => guest,
         "" => guest + overhead,

@@ -29,7 +29,7 @@ mod webhook;
 mod work;
 mod world;
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use anyhow::Result;
 pub(crate) use crds::{crds, schemaless_crd};
@@ -46,7 +46,7 @@ use self::{
     world::World,
 };
 use crate::{
-    Api, Settings,
+    Api, Settings, StandIn,
     api::known,
     manifests::Object,
     real::{guests::Hypervisor, programs::Programs},
@@ -70,20 +70,26 @@ pub(crate) async fn start(
     let world = Arc::new(World { has_guests: settings.has_guests, hypervisor, supervisor, ..seen });
     let w = &*world;
     let control_plane_of = |cluster: &Value| named(cluster, cluster.text("/spec/controlPlaneRef/name"));
-    tasks.spawn(webhook::start(world.clone(), settings.has_kubevirt).await?);
+    tasks.spawn(webhook::start(world.clone(), settings.has_kubevirt, &settings.external).await?);
     if let Some(servers) = &w.guest_servers {
         tasks.spawn(guests::run_pods(servers.shared.api.clone()));
     }
     let mut work = Work { world: &world, tasks };
-    run_infrastructure(&mut work, settings.external_kubevirt);
-    vm_operator::run(&mut work);
+    run_infrastructure(&mut work, &settings.external);
+    if settings.imitates(StandIn::VmOperator) {
+        vm_operator::run(&mut work);
+    }
     work.on(&[(&w.control_planes, itself), (&w.clusters, control_plane_of)], control_planes::initialize);
     work.on(&[(&w.clusters, |cluster| vec![cluster.uid().into()])], control_planes::retire);
-    work.on(&[(&w.address_claims, itself)], ipam::allocate);
-    let pool_of = |address: &Value| named(address, address.text("/spec/poolRef/name"));
-    work.on(&[(&w.address_pools, itself), (&w.given_addresses, pool_of)], ipam::count);
-    work.on(&[(&w.capk_clusters, itself)], capk::reconcile_cluster);
-    work.on(&[(&w.capk_machines, itself)], capk::reconcile_machine);
+    if settings.imitates(StandIn::Ipam) {
+        let pool_of = |address: &Value| named(address, address.text("/spec/poolRef/name"));
+        work.on(&[(&w.address_claims, itself)], ipam::allocate);
+        work.on(&[(&w.address_pools, itself), (&w.given_addresses, pool_of)], ipam::count);
+    }
+    if settings.imitates(StandIn::Capk) {
+        work.on(&[(&w.capk_clusters, itself)], capk::reconcile_cluster);
+        work.on(&[(&w.capk_machines, itself)], capk::reconcile_machine);
+    }
     Ok(world)
 }
 
@@ -99,8 +105,8 @@ pub(crate) async fn start_site(tasks: &mut JoinSet<Result<()>>, api: Api, home: 
         addresses: home.addresses.clone(),
         ..observe(tasks, api, home.programs.clone(), home.guest_servers.clone(), is_wanted).await?
     });
-    tasks.spawn(webhook::start(world.clone(), true).await?);
-    run_infrastructure(&mut Work { world: &world, tasks }, false);
+    tasks.spawn(webhook::start(world.clone(), true, &BTreeSet::new()).await?);
+    run_infrastructure(&mut Work { world: &world, tasks }, &BTreeSet::new());
     Ok(())
 }
 
@@ -144,6 +150,7 @@ async fn observe(
         supervisor: Default::default(),
         own_guests: Default::default(),
         booted: Default::default(),
+        configured: Default::default(),
         addresses: Default::default(),
         management: api.clone(),
         api,
@@ -153,13 +160,18 @@ async fn observe(
 }
 
 /// Hosts, guests, load balancers, storage and KubeVirt.
-fn run_infrastructure(work: &mut Work, has_external_kubevirt: bool) {
+fn run_infrastructure(work: &mut Work, external: &BTreeSet<StandIn>) {
+    let imitates = |program: StandIn| !external.contains(&program);
     let w = work.world.clone();
     let owner = |object: &Value| named(object, object.text("/metadata/ownerReferences/0/name"));
     let migrated = |migration: &Value| named(migration, migration.text("/spec/vmiName"));
-    work.on(&[(&w.nodes, itself)], hosts::taint);
-    work.on(&[(&w.pods, itself)], hosts::run_pod);
-    work.on(&[(&w.instances, itself)], handler::run_instance);
+    if imitates(StandIn::Kubelet) {
+        work.on(&[(&w.nodes, itself)], hosts::taint);
+        work.on(&[(&w.pods, itself)], hosts::run_pod);
+    }
+    if imitates(StandIn::VirtHandler) {
+        work.on(&[(&w.instances, itself)], handler::run_instance);
+    }
     if w.hypervisor.is_some() {
         let all = |_: &Value| vec![String::new()];
         work.on(&[(&w.instances, itself)], power::boot);
@@ -169,11 +181,17 @@ fn run_infrastructure(work: &mut Work, has_external_kubevirt: bool) {
         work.on(&[(&w.instances, itself)], guests::boot);
         work.on(&[(&w.supervisor.vms, itself)], guests::boot_on_vsphere);
     }
-    work.on(&[(&w.services, itself), (&w.supervisor.services, itself)], control_planes::balance);
-    work.on(&[(&w.claims, itself)], storage::provision);
-    work.on(&[(&w.volumes, itself)], storage::reclaim);
-    work.on(&[(&w.data_volumes, itself), (&w.claims, itself)], storage::import);
-    if has_external_kubevirt {
+    if imitates(StandIn::LoadBalancer) {
+        work.on(&[(&w.services, itself), (&w.supervisor.services, itself)], control_planes::balance);
+    }
+    if imitates(StandIn::Provisioner) {
+        work.on(&[(&w.claims, itself)], storage::provision);
+        work.on(&[(&w.volumes, itself)], storage::reclaim);
+    }
+    if imitates(StandIn::Cdi) {
+        work.on(&[(&w.data_volumes, itself), (&w.claims, itself)], storage::import);
+    }
+    if !imitates(StandIn::VirtController) {
         work.on(&[(&w.migrations, itself)], migrations::hold);
     } else {
         work.on(&[(&w.vms, itself), (&w.instances, itself), (&w.data_volumes, owner)], vms::reconcile);

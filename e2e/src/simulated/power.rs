@@ -54,6 +54,7 @@ pub(super) async fn boot(world: Arc<World>, key: String) -> Result<()> {
     let volumes = instance.list("/spec/volumes");
     let claim = claim_in(volumes.first())?;
     let data = claim_in(volumes.iter().find(|volume| volume["name"] == "data"))?;
+    let interfaces = &instance["spec"]["domain"]["devices"]["interfaces"];
     let guest = hypervisor.power_on(&Boot {
         name: key.replace('/', "."),
         hostname: instance["spec"]["hostname"].as_str().unwrap_or(instance.name()),
@@ -63,7 +64,8 @@ pub(super) async fn boot(world: Arc<World>, key: String) -> Result<()> {
         data_disk: data.as_ref().map(|data| data.uid()),
         version: &version(&world, hypervisor, &instance)?.map_err(anyhow::Error::msg)?,
         address: address(&instance, &drive)?,
-        mac_address: instance["spec"]["domain"]["devices"]["interfaces"][0]["macAddress"].as_str(),
+        mac_address: interfaces[0]["macAddress"].as_str(),
+        second_mac_address: interfaces[1]["macAddress"].as_str(),
         drive,
     })?;
     world.power.lock().insert(instance.uid().into(), Power::On);
@@ -78,10 +80,12 @@ pub(super) async fn boot(world: Arc<World>, key: String) -> Result<()> {
 
 /// A network plugin would learn a guest's own address from its Node. The lab needs it sooner, to route to its Pods.
 fn address(instance: &Value, drive: &Drive) -> Result<Ipv4Addr> {
-    let Some(data) = &drive.network_data else { return Ok(instance.text("/status/interfaces/0/ipAddress").parse()?) };
+    let Some(data) = drive.network_data.as_ref().filter(|_| instance["spec"]["networks"][0]["pod"].is_null()) else {
+        return Ok(instance.text("/status/interfaces/0/ipAddress").parse()?);
+    };
     let data: Value = serde_json::from_slice(data)?;
     let written =
-        data.text(if drive.is_config_drive { "/networks/0/ip_address" } else { "/config/0/subnets/0/address" });
+        data.text(if drive.is_config_drive { "/networks/0/ip_address" } else { "/ethernets/eth0/addresses/0" });
     Ok(written.split('/').next().unwrap_or_default().parse()?)
 }
 

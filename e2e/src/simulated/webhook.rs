@@ -1,6 +1,6 @@
 //! Just enough HTTPS to answer the API server's admission reviews and aggregated requests, one to a connection.
 
-use std::{net::Ipv4Addr, sync::Arc};
+use std::{collections::BTreeSet, net::Ipv4Addr, sync::Arc};
 
 use anyhow::{Result, ensure};
 use rustls::{
@@ -17,13 +17,17 @@ use tokio::{
 use tokio_rustls::TlsAcceptor;
 
 use super::{admission, subresources, vm_operator, world::World};
-use crate::real::pki::Pair;
+use crate::{StandIn, real::pki::Pair};
 
 /// The API server accepts no larger object.
 const LONGEST_REQUEST: u64 = 4 << 20;
 
 /// Registers the webhooks, and returns the task that serves them.
-pub(super) async fn start(world: Arc<World>, has_kubevirt: bool) -> Result<impl Future<Output = Result<()>>> {
+pub(super) async fn start(
+    world: Arc<World>,
+    has_kubevirt: bool,
+    external: &BTreeSet<StandIn>,
+) -> Result<impl Future<Output = Result<()>> + use<>> {
     let authority = Pair::authority()?;
     let pair = authority.issue("127.0.0.1")?;
     let certificates = vec![CertificateDer::from_pem_slice(pair.certificate.as_bytes())?];
@@ -34,10 +38,14 @@ pub(super) async fn start(world: Arc<World>, has_kubevirt: bool) -> Result<impl 
     let tls = TlsAcceptor::from(Arc::new(config.with_no_client_auth().with_single_cert(certificates, key)?));
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
     let client = json!({"url": format!("https://{}/", listener.local_addr()?), "caBundle": authority.bundle()});
-    world.api.create(&vm_operator::admission::configuration(&client)).await?;
-    world.api.create(&admission::configuration(client)).await?;
-    for object in subresources::registration(listener.local_addr()?.port()).iter().filter(|_| has_kubevirt) {
-        world.api.create(object).await?;
+    if !external.contains(&StandIn::VmOperator) {
+        world.api.create(&vm_operator::admission::configuration(&client)).await?;
+    }
+    if !external.contains(&StandIn::VirtApi) {
+        world.api.create(&admission::configuration(client)).await?;
+        for object in subresources::registration(listener.local_addr()?.port()).iter().filter(|_| has_kubevirt) {
+            world.api.create(object).await?;
+        }
     }
     Ok(async move {
         let mut connections = JoinSet::new();

@@ -42,6 +42,8 @@ pub(crate) struct World {
     pub(super) own_guests: Arc<tokio::sync::Mutex<HashMap<String, OwnGuest>>>,
     /// Each instance's guest, by the instance's `namespace/name`.
     pub(super) booted: Mutex<HashMap<String, Booted>>,
+    /// The uids of the instances whose guests have ever read their user data.
+    pub(super) configured: Mutex<HashSet<String>>,
     pub(super) addresses: Arc<Mutex<HashSet<Ipv4Addr>>>,
     pub(super) nodes: Mirror,
     pub(super) pods: Mirror,

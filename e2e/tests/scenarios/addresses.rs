@@ -1,4 +1,4 @@
-//! Several networks, and addresses from pools.
+//! Addresses from pools.
 
 use std::collections::BTreeSet;
 
@@ -21,9 +21,17 @@ impl Scene {
         Ok(self.all("IPAddress").await?.iter().map(|address| address.text("/spec/address").into()).collect())
     }
 
-    async fn network_data(&self, vm: &str) -> Result<Value> {
+    async fn on_drive(&self, vm: &str, key: &str) -> Result<String> {
         let secret = self.get("Secret", &format!("{vm}-userdata")).await?;
-        Ok(serde_json::from_slice(&BASE64_STANDARD.decode(secret.text("/data/networkdata"))?)?)
+        Ok(String::from_utf8(BASE64_STANDARD.decode(secret["data"][key].text(""))?)?)
+    }
+
+    pub(crate) async fn user_data(&self, vm: &str) -> Result<String> {
+        self.on_drive(vm, "userdata").await
+    }
+
+    pub(crate) async fn network_data(&self, vm: &str) -> Result<Value> {
+        Ok(serde_json::from_str(&self.on_drive(vm, "networkdata").await?)?)
     }
 }
 
@@ -159,4 +167,40 @@ scenario!(an_address_whose_claim_is_deleted_goes_to_no_other_vm, "unclaimed", |s
     scene.runs_as("unclaimed", "h1:1").await?;
     scene.retire("unclaimed").await?;
     scene.has_none("IPAddress").await?;
+});
+
+scenario!(a_pool_that_fills_after_the_plan_is_said_to_be_exhausted, "filled", |scene| {
+    scene.hosts(&[("east", 64)]).await?;
+    let paused = merged(address_pool("all", &["127.8.6.10"]), annotated("cluster.x-k8s.io/paused", ""));
+    scene.apply([vlan(None), paused]).await?;
+    scene.cluster(json!({})).await?;
+    scene.pool("filled", 1, on_vlan([from_pool("all", None)])).await?;
+    settles("a claim", 1, async || Ok(scene.names("IPAddressClaim").await?.len())).await?;
+    let pool = json!({"apiGroup": "ipam.cluster.x-k8s.io", "kind": "InClusterIPPool", "name": "all"});
+    let taken =
+        json!({"spec": {"address": "127.8.6.10", "prefix": 24, "poolRef": pool, "claimRef": {"name": "other"}}});
+    scene
+        .apply([
+            object("ipam.cluster.x-k8s.io/v1beta2", "IPAddress", "other", taken),
+            address_pool("all", &["127.8.6.10"]),
+        ])
+        .await?;
+    scene.says("BerthMachine", "Ready", "AddressPoolExhausted").await?;
+    scene.api.delete("IPAddress", &scene.key("other")).await?;
+    scene.available(1).await?;
+});
+
+scenario!(a_node_that_waits_for_the_cloud_provider_gets_its_static_address, "agentless", |scene| {
+    scene.hosts(&[("east", 64)]).await?;
+    let [_, rest @ ..] = cluster("agentless", json!({}));
+    let data = secret("bootstrap", json!({"value": "#cloud-config\n# cloud-provider: external\n"}));
+    scene.apply([data, vlan(None), address_pool("all", &["127.8.7.10"])].into_iter().chain(rest)).await?;
+    scene.lone_machine("agentless", on_vlan([from_pool("all", None)])).await?;
+    let guest = scene.guest().await?;
+    let address = async || Ok(guest.get("Node", "agentless").await?["status"]["addresses"][0].clone());
+    settles("the Node's address", json!({"type": "InternalIP", "address": "127.8.7.10"}), address).await?;
+    assert!(
+        guest.get("Node", "agentless").await?["spec"]["providerID"].is_null(),
+        "that is the cloud provider's to write"
+    );
 });

@@ -158,7 +158,7 @@ scenario!(a_guest_is_not_stopped_with_no_cordon_nor_a_lone_machine_deleted, "lon
 });
 
 scenario!(a_restart_waits_for_room_and_is_not_remediated_meanwhile, "restart-room", |scene| {
-    crowd(scene, persistent_addresses(), &[("gpu", merged(gpu_machine(), root_disk()))]).await?;
+    crowd(scene, persistent_addresses(), &[("db", merged(data_disk(), root_disk()))]).await?;
     scene.apply([load("filler", "restart-room-h2", "62Gi")]).await?;
     scene.annotate_host("h2", PULLS_SLOWLY, "true").await?;
     let before = scene.all(INSTANCE).await?.remove(0);
@@ -166,6 +166,16 @@ scenario!(a_restart_waits_for_room_and_is_not_remediated_meanwhile, "restart-roo
     let drain = scene.start_drain("h1")?;
     scene.says("BerthMachine", "Evacuating", "InsufficientCapacity").await?;
     assert_eq!(scene.get(INSTANCE, before.name()).await?.uid(), before.uid());
+    settles("an event on the host", true, async || {
+        let events = scene.api.list("Event", "default", "").await?;
+        let is_it = |event: &Value| {
+            event["involvedObject"]["name"] == "restart-room-h1" && event["reason"] == "InsufficientCapacity"
+        };
+        Ok(events.iter().any(|event| is_it(event) && event.text("/message").contains(before.name())))
+    })
+    .await?;
+    let (status, shown) = scene.berth(&["status"]).await?;
+    assert_eq!((status, shown.text("/problems/0/topic")), (1, "Drain"), "{:#}", shown["problems"]);
 
     scene.api.delete("Pod", "restart-room/filler").await?;
     ends(drain).await?;
@@ -174,7 +184,7 @@ scenario!(a_restart_waits_for_room_and_is_not_remediated_meanwhile, "restart-roo
     };
     assert_eq!(shield().await?, "berth");
     scene.annotate_host("h2", PULLS_SLOWLY, Value::Null).await?;
-    scene.runs_as("gpu", "h2:1").await?;
+    scene.runs_as("db", "h2:1").await?;
     settles("the health check to apply again", "", shield).await?;
 });
 

@@ -1,11 +1,12 @@
 //! The manager as a process: its flags, its logs, a crash, and rest.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use anyhow::{Context, Result};
 use berth_lab::{
     Api, Settings,
     manifests::{Object, merged},
+    proxy::Proxy,
 };
 use rustix::process::Signal;
 use serde_json::{Value, json};
@@ -19,6 +20,31 @@ use crate::{
 fn one_share_on_kubevirt_alone(lab: &mut Settings) {
     (lab.has_vm_operator, lab.elects_leader) = (false, true);
     lab.manager_args = ["--namespace=share", "--watch-filter=blue", "--log-level=trace"].map(String::from).into();
+}
+
+/// Two pages of metrics: one while a site has a leftover, and one while that site is silent.
+async fn metrics_of_a_troubled_site(scene: &Scene) -> Result<String> {
+    let shows = async |series: &str, expected: bool| {
+        settles(series, expected, async || Ok(scene.manager_page("/metrics").await?.contains(series))).await?;
+        scene.manager_page("/metrics").await
+    };
+    scene.leave_stray_vm().await?;
+    let link = Proxy::start(&credentials(scene, "far", true).await?, Arc::new(())).await?;
+    scene.apply([secret("dc2", json!({"kubeconfig": link.kubeconfig().to_string()}))]).await?;
+    let site = json!({"infrastructure": {"kubeconfigSecretName": "dc2", "namespace": "share"}});
+    let blue = json!({"metadata": {"labels": {"cluster.x-k8s.io/watch-filter": "blue"}}});
+    scene.apply(cluster("far", site).map(|object| merged(object, blue.clone()))).await?;
+    let with_leftover = shows(r#"berth_leftovers{site="dc2",namespace="share"} 1"#, true).await?;
+    scene.api.delete("VirtualMachine", "share/stray").await?;
+
+    let silent = r#"berth_site_silent{namespace="share",cluster="far",site="dc2"} 1"#;
+    link.cut();
+    let with_silence = shows(silent, true).await?;
+    link.heal();
+    shows(silent, false).await?;
+    scene.retire("far").await?;
+    settles("the far Cluster to go", false, async || Ok(scene.names("Cluster").await?.contains(&"far".into()))).await?;
+    Ok(with_leftover + &with_silence)
 }
 
 async fn is_probed_and_measured(scene: &Scene) -> Result<()> {
@@ -84,6 +110,7 @@ async fn is_probed_and_measured(scene: &Scene) -> Result<()> {
     ] {
         assert!(metrics.contains(series), "{series} is not in {metrics}");
     }
+    let metrics = metrics + &metrics_of_a_troubled_site(scene).await?;
     let alerts = std::fs::read_to_string(Settings::from_environment()?.root.join("config/prometheus/alerts.yaml"))?;
     for name in alerts.split(|c: char| !c.is_ascii_lowercase() && c != '_').filter(|word| word.starts_with("berth_")) {
         assert!(metrics.contains(&format!("# TYPE {} ", name.trim_end_matches("_total"))), "an alert reads {name}");

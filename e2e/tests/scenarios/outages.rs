@@ -1,6 +1,6 @@
 //! Hosts that fall silent under machines with data.
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use berth_lab::manifests::{self, Object, merged};
 use serde_json::{Value, json};
 
@@ -24,7 +24,7 @@ impl Scene {
 
     /// The name of a pool's first Machine.
     pub(crate) async fn machine_of(&self, pool: &str) -> Result<String> {
-        Ok(self.of_pool("Machine", pool).await?.remove(0).name().into())
+        Ok(self.of_pool("Machine", pool).await?.first().context("the pool has no Machine")?.name().into())
     }
 
     /// The uid of a machine's data disk, which must not be on its way out.

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::{
     edit::{append, at, items, set_entries},
-    networks,
+    networks::{self, CONFIG_DRIVE, NO_CLOUD},
     objects::{Placed, VmSpec},
 };
 
@@ -182,13 +182,11 @@ fn add_drive(instance: &mut Value, Blueprint { id, spec, .. }: &Blueprint) {
         }
     };
     for volume in items(instance, "/volumes") {
-        if let Some(kind) =
-            ["cloudInitConfigDrive", "cloudInitNoCloud"].into_iter().find(|kind| volume.get(kind).is_some())
-        {
+        if let Some(kind) = [CONFIG_DRIVE, NO_CLOUD].into_iter().find(|kind| volume.get(kind).is_some()) {
             return fill(&mut volume[kind]);
         }
     }
     let mut volume = json!({"name": "cloudinit"});
-    fill(&mut volume["cloudInitConfigDrive"]);
+    fill(&mut volume[CONFIG_DRIVE]);
     attach(instance, volume, json!({"disk": {"bus": "virtio"}}));
 }

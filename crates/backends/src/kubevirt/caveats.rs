@@ -2,6 +2,7 @@
 
 use berth_api::{Warning, WarningCode, keys};
 use berth_model::{Blueprint, RunStrategy, name_of, namespace_of, selects};
+use berth_placement::Host;
 use serde_json::Value;
 
 use super::{
@@ -10,6 +11,8 @@ use super::{
     described::Described,
     fields::{self, is_set},
     known_fields::{DRA, NUMA, OTHER_SCHEDULER, STATE_CLAIM},
+    needs,
+    networks::{self, CONFIG_DRIVE},
     rules::topology_spread::{pod_labels, spread_selector},
     settings::KubeVirt,
     sidecars::HOOKS,
@@ -31,6 +34,12 @@ pub(super) fn caveats(snapshot: &Snapshot, blueprint: &Blueprint, neighbours: &[
     if matches!(vm.read.run_strategy(), RunStrategy::Halted | RunStrategy::Manual) {
         found.push(WarningCode::NeverStarts.because("the run strategy under kubevirt leaves the VM off; remove it"));
     }
+    if networks::amends_dhcp(blueprint.spec) && networks::has_own_drive(blueprint.spec, CONFIG_DRIVE) {
+        found.push(WarningCode::DhcpSettingsLost.because(
+            "from a config drive, netplan takes no rank, route or name server for an interface that uses DHCP; remove \
+             that volume under kubevirt, or make it cloudInitNoCloud",
+        ));
+    }
     // The defaults that stand in for settings which were not given have no name.
     if let Some(kubevirt) = snapshot.installations.iter().find(|kubevirt| !name_of(&***kubevirt).is_empty()) {
         found.extend(not_enabled(kubevirt, &vm));
@@ -45,6 +54,7 @@ pub(super) fn caveats(snapshot: &Snapshot, blueprint: &Blueprint, neighbours: &[
         );
     }
     found.extend(disks(snapshot, blueprint, &vm));
+    found.extend(attach_limit(snapshot, blueprint, &vm));
     found.extend(repelled(snapshot, blueprint));
     found.extend(shared_spread(blueprint, &vm, neighbours));
     found
@@ -139,6 +149,17 @@ fn disks(snapshot: &Snapshot, blueprint: &Blueprint, vm: &Described) -> Vec<Warn
         snapshot.storage.doubts(&disk, snapshot.bare_hosts())
     });
     doubts.collect()
+}
+
+fn attach_limit(snapshot: &Snapshot, blueprint: &Blueprint, vm: &Described) -> Option<Warning> {
+    let shape = needs::needs(snapshot, blueprint).ok()?.shape;
+    let most_vms = |host: &Host| {
+        let by_room = shape.request.iter().filter(|(_, amount)| *amount > 0);
+        let by_room = by_room.map(|(resource, amount)| host.allocatable.get(resource) / amount);
+        by_room.chain(shape.max_per_host.map(i64::from)).min().unwrap_or(0)
+    };
+    let claims: Vec<_> = vm.read.data_volume_templates.iter().map(|template| &template.spec.storage).collect();
+    snapshot.bare_hosts().iter().find_map(|host| snapshot.storage.attach_limit(&claims, host, || most_vms(host)))
 }
 
 fn repelled(snapshot: &Snapshot, blueprint: &Blueprint) -> Option<Warning> {

@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use berth_api::keys;
 use berth_model::{Inventory, Manifests, RunStrategy, Scope, SharedId, Vm, VmId, name_of, namespace_of};
 use berth_placement::Selector;
-use berth_runtime::{Access, Cache, SharedCache, SharedWatch};
+use berth_runtime::{Access, Cache, Server, SharedCache, SharedWatch};
 use kube::{ResourceExt, api::DeleteParams};
 use serde_json::json;
 
@@ -18,6 +18,7 @@ use super::{
         VirtualMachinePreference,
     },
     mobility,
+    network_definitions::Definitions,
     objects::*,
     rules::{given::REQUIRED, node_affinity},
     settings::KubeVirt,
@@ -35,6 +36,8 @@ use crate::{
     storage::{CSIDriver, CSIStorageCapacity, PersistentVolume, PersistentVolumeClaim, Storage, StorageClass},
 };
 
+const USER_DATA_KEY: &str = "userdata";
+
 /// The cluster-wide kinds of one infrastructure cluster, which its connections watch once between them. Their listeners
 /// must all do the same with a change.
 pub struct SiteCaches {
@@ -51,6 +54,7 @@ pub struct SiteCaches {
     priority_classes: Arc<SharedWatch<PriorityClass>>,
     drivers: Arc<SharedWatch<CSIDriver>>,
     capacities: Arc<SharedWatch<CSIStorageCapacity>>,
+    networks: Arc<SharedWatch<NetworkAttachmentDefinition>>,
     survey: Arc<LastSurvey>,
 }
 
@@ -69,6 +73,7 @@ impl Default for SiteCaches {
             priority_classes: Arc::default(),
             drivers: Arc::default(),
             capacities: Arc::default(),
+            networks: Arc::default(),
             survey: Arc::default(),
             // Only the tenant that has the claim can tell whose machine a volume concerns.
             volumes: SharedWatch::telling_all().into(),
@@ -96,7 +101,8 @@ pub(crate) struct Connection {
     preferences: Arc<Cache<VirtualMachinePreference>>,
     cluster_preferences: Arc<SharedCache<VirtualMachineClusterPreference>>,
     data_volumes: Arc<Cache<DataVolume>>,
-    networks: Arc<Cache<NetworkAttachmentDefinition>>,
+    own_networks: Arc<Cache<NetworkAttachmentDefinition>>,
+    all_networks: Arc<SharedCache<NetworkAttachmentDefinition>>,
     runtime_classes: Arc<SharedCache<RuntimeClass>>,
     definitions: Arc<SharedCache<CustomResourceDefinition>>,
     namespaces: Arc<SharedCache<Namespace>>,
@@ -176,7 +182,8 @@ impl Connection {
             cluster_instancetypes: client.share(everywhere(), &site.cluster_instancetypes, |_| [Change::Capacity]),
             preferences: client.watch(here().optional(), |_| [Change::Capacity]),
             cluster_preferences: client.share(everywhere(), &site.cluster_preferences, |_| [Change::Capacity]),
-            networks: client.watch(here().optional(), |_| [Change::Capacity]),
+            own_networks: client.watch(here().optional(), |_| [Change::Topology]),
+            all_networks: client.share(everywhere(), &site.networks, |_| [Change::Topology]),
             runtime_classes: client.share(everywhere(), &site.runtime_classes, |_| [Change::Capacity]),
             definitions: client.share(CustomResourceDefinition::scope(), &site.definitions, |_| [Change::Capacity]),
             namespaces: client.share(everywhere(), &site.namespaces, |_| [Change::Capacity]),
@@ -230,7 +237,8 @@ impl Backend for Connection {
             self.preferences.access(),
             self.cluster_preferences.access(),
             self.data_volumes.access(),
-            self.networks.access(),
+            self.own_networks.access(),
+            self.all_networks.access(),
             self.runtime_classes.access(),
             self.definitions.access(),
             self.namespaces.access(),
@@ -267,13 +275,20 @@ impl Backend for Connection {
             preferences: self.preferences.store(),
             cluster_preferences: self.cluster_preferences.store(),
             data_volumes: self.data_volumes.store(),
-            networks: self.networks.store(),
+            networks: Definitions {
+                own: self.own_networks.store_if_readable(),
+                all: self.all_networks.store_if_readable(),
+            },
             runtime_classes: self.runtime_classes.store(),
             vm_fields: self.definitions.store_if_readable().map(|definitions| fields::of_vms(Some(&definitions))),
             lags: accesses.contains(&Access::Lagging),
             ..Snapshot::default()
         };
         Ok(snapshot.into_inventory())
+    }
+
+    fn server(&self) -> &Server {
+        &self.client.server
     }
 
     fn identity(&self) -> Option<&SiteIdentity> {
@@ -304,9 +319,13 @@ impl Backend for Connection {
                 self.client.refuse_kept(&disk, id)?;
             }
         }
-        self.client.put_user_data(id, manifests, "userdata", user_data).await?;
+        self.client.put_user_data(id, manifests, USER_DATA_KEY, user_data).await?;
         self.vms.remember(self.client.server.create(&manifests.vm).await?);
         Ok(())
+    }
+
+    async fn cut_bootstrap_data(&self, vm: &Vm) -> Result<bool, Error> {
+        self.client.cut_user_data(vm, USER_DATA_KEY).await
     }
 
     async fn refence(&self, vm: &Vm, fence: &Selector, zone: &str) -> Result<(), Error> {

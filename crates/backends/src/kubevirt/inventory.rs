@@ -4,18 +4,21 @@ use std::{collections::BTreeSet, net::IpAddr, sync::Arc};
 
 use berth_api::{Architecture, BerthMachineSpec, Finding, Warning, keys};
 use berth_model::{
-    Abilities, Blueprint, Hosts, Inventory, Manifests, Needs, Platform, QuotaBalance, Reference, Renderer, RunStrategy,
-    SharedId, Store, UnknownField, Vm, VmId, VmRequest, Vms, has_label,
+    Abilities, Blueprint, Holding, Hosts, Inventory, Manifests, Needs, Platform, QuotaBalance, Reference, Renderer,
+    RunStrategy, SharedId, Store, UnknownField, Vm, VmId, VmRequest, Vms, has_label,
 };
 use berth_placement::{ClassRoom, FreeVolume, Host, Labels, Rule, Selector, SiteId};
 use kube::ResourceExt;
 use serde_json::Value;
 
 use super::{
-    base, caveats, cpu_models, edit, fields, needs, objects::Network, observe, references, render,
-    rules::node_affinity, selectors::SCHEDULABLE, snapshot::Snapshot,
+    base, caveats, cpu_models, fields, needs, objects::Network, observe, references, render, rules::node_affinity,
+    selectors::SCHEDULABLE, snapshot::Snapshot,
 };
-use crate::hosts::{self, Node};
+use crate::{
+    hosts::{self, Node},
+    ownership::holdings,
+};
 
 impl Snapshot {
     pub(crate) fn into_inventory(self) -> Inventory {
@@ -72,13 +75,7 @@ impl Renderer for Snapshot {
     }
 
     fn render(&self, request: &VmRequest) -> Manifests {
-        let mut manifests = render::manifests(request);
-        if self.fences_node_selector(&request.blueprint.id.namespace, request.blueprint.spec) {
-            edit::at(&mut manifests.vm, "spec.template.spec")
-                .as_object_mut()
-                .map(|instance| instance.remove("nodeSelector"));
-        }
-        manifests
+        render::manifests(self, request)
     }
 
     fn foresee(&self, id: &VmId, manifests: &Manifests, host: Option<&str>) -> Vm {
@@ -124,6 +121,10 @@ impl Vms for Snapshot {
             .get(&id.namespace, &id.name)
             .filter(|instance| has_label(&***instance, keys::MACHINE, &id.machine));
         Some(observe::vm(self, id, vm, instance.map(|instance| &**instance)))
+    }
+
+    fn holdings(&self, namespace: &str) -> Vec<Holding> {
+        holdings(self.vms.in_namespace(namespace), self.data_volumes.in_namespace(namespace))
     }
 
     fn name_of_vm(&self, id: &VmId) -> Option<String> {

@@ -69,7 +69,8 @@ impl Launcher<'_> {
         if !domain.resources.overcommit_guest_overhead || paged > 0 {
             request.add("memory", self.whole_overhead());
         }
-        self.devices().for_each(|device| request.add(device, 1));
+        // A VM's own figure replaces KubeVirt's.
+        self.devices().filter(|device| given.get(device) == 0).for_each(|device| request.add(device, 1));
         request
     }
 

@@ -17,9 +17,6 @@ use crate::{
     storage::ClaimSpec,
 };
 
-/// KubeVirt moves the VMs that it evacuates itself off a host with this taint, and says nothing of the others.
-const DRAIN_TAINT: &str = "kubevirt.io/drain";
-
 const OVER_QUOTA: &str = "migrationRejectedByResourceQuota";
 
 fn keeps_address(vm: &VirtualMachine) -> bool {
@@ -69,7 +66,7 @@ pub(super) fn observe(
 ) -> Mobility {
     let status = &instance.status;
     let is_marked = !status.node_name.is_empty() && status.evacuation_node_name == status.node_name;
-    let is_tainted = host.is_some_and(|host| host.has_taint(DRAIN_TAINT));
+    let is_tainted = host.is_some_and(|host| host.has_taint(keys::DRAIN_TAINT));
     let eviction = is_tainted.then_some(Eviction::Drained).or(is_marked.then_some(Eviction::Marked));
     let migratable = status.conditions.iter().find(|condition| condition.r#type == "LiveMigratable");
     let is_left_to_platform = instance.spec.eviction_strategy != "External";

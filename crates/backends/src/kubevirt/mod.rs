@@ -21,6 +21,7 @@ mod launcher;
 mod mobility;
 mod needs;
 mod network_data;
+mod network_definitions;
 mod networks;
 mod objects;
 mod observe;

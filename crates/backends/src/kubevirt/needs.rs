@@ -5,7 +5,6 @@ use std::collections::BTreeSet;
 use berth_api::{BerthMachineSpec, Finding, Reason};
 use berth_model::{Blueprint, Needs, Renderer};
 use berth_placement::{Labels, Priority, Shape};
-use kube::ResourceExt;
 use serde::Deserialize;
 
 use super::{
@@ -16,7 +15,7 @@ use super::{
     instance::Unplaced,
     launcher::Launcher,
     mobility, networks,
-    objects::{Matcher, NETWORK_DEVICE, VmSpec},
+    objects::{Matcher, VmSpec},
     rules::{
         RULES,
         given::{Given, invalid},
@@ -45,7 +44,7 @@ pub(super) fn needs(snapshot: &Snapshot, blueprint: &Blueprint) -> Result<Needs,
             .runtime_classes
             .get("", &kubevirt.settings().default_runtime_class)
             .map(|class| &**class),
-        network_devices: snapshot.network_devices(namespace, instance),
+        network_devices: snapshot.networks.resources(namespace, &instance.networks),
         automatic_limits: snapshot.automatic_limits(namespace),
     };
     let ranked = snapshot.priority(&instance.priority_class_name);
@@ -57,7 +56,10 @@ pub(super) fn needs(snapshot: &Snapshot, blueprint: &Blueprint) -> Result<Needs,
     let missing = described.missing.clone().filter(|_| snapshot.nodes.is_some());
     let unranked = (ranked.is_none() && snapshot.priority_classes.is_some())
         .then(|| Reason::ReferenceNotFound.because(format!("PriorityClass {priority_class} does not exist")));
-    let obstacle = (misspelt.or(missing).or(kubevirt.refuses(blueprint.architecture)))
+    // Files need not have every definition.
+    let unconnected = networks::obstacle(blueprint.spec)
+        .or_else(|| snapshot.networks.missing(namespace, &instance.networks).filter(|_| !snapshot.is_whole));
+    let obstacle = (misspelt.or(missing).or(unconnected).or(kubevirt.refuses(blueprint.architecture)))
         .or_else(|| Candidate { vm: &described, launcher: &launcher }.refusal())
         .or(unranked)
         .or(admitted.refusal.filter(|_| described.has_known_size()));
@@ -65,8 +67,9 @@ pub(super) fn needs(snapshot: &Snapshot, blueprint: &Blueprint) -> Result<Needs,
 
     let no_labels = Labels::new();
     let own_selector =
-        if snapshot.fences_node_selector(namespace, blueprint.spec) { &no_labels } else { &placement.node_selector };
+        if described.instancetype["nodeSelector"].is_null() { &placement.node_selector } else { &no_labels };
     needs.guest = guest(instance);
+    needs.holds_device = !instance.domain.devices.gpus.is_empty() || !instance.domain.devices.host_devices.is_empty();
     needs.shape = Shape {
         request: admitted.request,
         priority,
@@ -99,11 +102,6 @@ impl Snapshot {
         let instancetype = matcher.and_then(|matcher| self.instancetype(namespace, &matcher));
         instancetype.is_some_and(|found| !found.written["nodeSelector"].is_null())
     }
-
-    fn network_devices(&self, namespace: &str, instance: &Unplaced) -> Vec<&str> {
-        let device = |name: &str| self.network(namespace, name)?.annotations().get(NETWORK_DEVICE).map(String::as_str);
-        instance.networks.iter().filter_map(|network| device(&network.multus.network_name)).collect()
-    }
 }
 
 /// The first claim of the VM that is not made with it.
@@ -111,8 +109,8 @@ pub(super) fn named_claim(spec: &BerthMachineSpec) -> Option<String> {
     let passed = VmSpec::<Unplaced>::deserialize(&base::passthrough(spec)["spec"]).unwrap_or_default();
     let claims = passed.template.spec.volumes.into_iter().filter_map(|volume| volume.persistent_volume_claim);
     let is_made = |name: &String| passed.data_volume_templates.iter().any(|made| made.metadata.name == *name);
-    let own = spec.disks.iter().filter_map(|disk| disk.claim_name.clone());
-    own.chain(claims.map(|source| source.claim_name).filter(|name| !is_made(name))).next()
+    let own = spec.named_claim().map(str::to_owned);
+    own.or_else(|| claims.map(|source| source.claim_name).find(|name| !is_made(name)))
 }
 
 fn add_disks(

@@ -2,14 +2,19 @@
 
 use std::{fmt::Display, net::IpAddr};
 
-use berth_api::{BerthMachineSpec, Finding, Reason, names};
+use berth_api::{BerthMachineSpec, Finding, MachineNetwork, Reason, names};
 use berth_model::Blueprint;
 use serde_json::{Value, json};
 
 use super::edit::{append, at};
 
+pub(super) const CONFIG_DRIVE: &str = "cloudInitConfigDrive";
+pub(super) const NO_CLOUD: &str = "cloudInitNoCloud";
+
 /// The ways in which KubeVirt can connect an interface.
 const BINDINGS: [&str; 8] = ["bridge", "masquerade", "sriov", "binding", "passtBinding", "passt", "macvtap", "slirp"];
+/// With these, the guest's own MAC address never reaches the network.
+const HIDING_BINDINGS: [&str; 2] = ["masquerade", "passtBinding"];
 const OWN_NETWORK_DATA: [&str; 3] = ["networkData", "networkDataBase64", "networkDataSecretRef"];
 
 fn given(spec: &BerthMachineSpec) -> &Value {
@@ -20,14 +25,32 @@ fn list(value: &Value) -> &[Value] {
     value.as_array().map_or(&[], Vec::as_slice)
 }
 
+fn own_volumes(spec: &BerthMachineSpec) -> impl Iterator<Item = &Value> {
+    list(&given(spec)["volumes"]).iter()
+}
+
+/// Whether the passthrough has a cloud-init volume of this kind.
+pub(super) fn has_own_drive(spec: &BerthMachineSpec, kind: &str) -> bool {
+    own_volumes(spec).any(|volume| volume[kind].is_object())
+}
+
 fn has_own_network_data(spec: &BerthMachineSpec) -> bool {
-    let volumes = list(&given(spec)["volumes"]).iter();
-    let mut drives = volumes.flat_map(|volume| [&volume["cloudInitConfigDrive"], &volume["cloudInitNoCloud"]]);
+    let mut drives = own_volumes(spec).flat_map(|volume| [&volume[CONFIG_DRIVE], &volume[NO_CLOUD]]);
     drives.any(|drive| OWN_NETWORK_DATA.iter().any(|field| !drive[field].is_null()))
 }
 
+fn adds_to_dhcp(network: &MachineNetwork) -> bool {
+    !network.nameservers.is_empty() || !network.routes.is_empty()
+}
+
 fn has_static_settings(spec: &BerthMachineSpec) -> bool {
-    spec.networks.iter().any(|network| !network.addresses_from_pools.is_empty() || !network.nameservers.is_empty())
+    spec.networks.iter().any(|network| !network.uses_dhcp() || adds_to_dhcp(network) || network.mtu.is_some())
+}
+
+/// Whether the guest must rank two DHCP leases, or add to one. Under netplan, a config drive's format can say neither.
+pub(super) fn amends_dhcp(spec: &BerthMachineSpec) -> bool {
+    let leased: Vec<_> = spec.networks.iter().filter(|network| network.uses_dhcp()).collect();
+    needs_network_data(spec) && (leased.len() > 1 || leased.into_iter().any(adds_to_dhcp))
 }
 
 /// Without network data, a guest runs DHCP on its first interface and leaves the others down.
@@ -54,10 +77,33 @@ pub(super) fn check(spec: &BerthMachineSpec) -> Result<(), Finding> {
     if has_static_settings(spec) && has_own_network_data(spec) {
         return Err(invalid("Berth writes the network data; remove that of the volume under kubevirt"));
     }
+    for route in spec.networks.iter().flat_map(|network| &network.routes) {
+        route.parse().map_err(invalid)?;
+    }
+    if let Some(named) = spec.networks.iter().find(|one| one.multus.is_some() && one.interface_name.is_some()) {
+        return Err(invalid(format!("{} is found by its MAC address; remove its interfaceName", named.name)));
+    }
     match spec.networks.iter().flat_map(|network| &network.nameservers).find(|one| one.parse::<IpAddr>().is_err()) {
         Some(server) => Err(invalid(format!("the name server {server} is not an IP address"))),
         None => Ok(()),
     }
+}
+
+/// Why no new VM is made of this spec. One that exists already is left to run.
+pub(super) fn obstacle(spec: &BerthMachineSpec) -> Option<Finding> {
+    let pod_network = spec.networks.iter().find(|network| network.multus.is_none() && !network.uses_dhcp())?;
+    Some(invalid(format!(
+        "{} is the pod network, whose plugin routes no address from a pool; give it multus, or remove its addressesFromPools",
+        pod_network.name
+    )))
+}
+
+/// Whether a probe from the host reaches the guest, and its answer finds the way back. A binding plugin may lead to a
+/// network of which the host knows nothing.
+pub(super) fn can_be_probed(instance: &Value) -> bool {
+    let first = &instance["domain"]["devices"]["interfaces"][0];
+    let is_its = |network: &Value| network["name"] == first["name"] && network["pod"].is_object();
+    list(&instance["networks"]).iter().any(is_its) && first["binding"].is_null()
 }
 
 /// With a bridge the guest has an address that its peers can reach. The cloud provider reads the interface named `default`.
@@ -83,8 +129,9 @@ pub(super) fn add(instance: &mut Value, Blueprint { id, spec, .. }: &Blueprint) 
         if BINDINGS.iter().all(|binding| interface[binding].is_null()) {
             interface["bridge"] = json!({});
         }
-        // Some pod networks pass only the Pod's own MAC address, so that is kept unless the guest must know it ahead.
-        if interface["macAddress"].is_null() && (network.multus.is_some() || needs_network_data(spec)) {
+        // KubeVirt passes no MAC address to the pod network's plugin, and some plugins drop any but the Pod's own.
+        let is_hidden = HIDING_BINDINGS.iter().any(|binding| !interface[binding].is_null());
+        if interface["macAddress"].is_null() && (network.multus.is_some() || (is_hidden && needs_network_data(spec))) {
             interface["macAddress"] = names::mac_address(&id.machine, name).into();
         }
         interfaces.push(interface);

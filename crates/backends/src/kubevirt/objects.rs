@@ -1,6 +1,9 @@
 //! The fields of KubeVirt's kinds that Berth reads.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use berth_api::{keys, partial_resource};
 use berth_model::{Cached, RunStrategy};
@@ -36,9 +39,6 @@ partial_resource! {
     }
 }
 
-/// The annotation by which a network names the device that each of its interfaces takes from the host.
-pub(super) const NETWORK_DEVICE: &str = "k8s.v1.cni.cncf.io/resourceName";
-
 partial_resource! {
     pub(crate) struct NetworkAttachmentDefinition("k8s.cni.cncf.io", "v1", "network-attachment-definitions", NamespaceResourceScope) {}
 }
@@ -66,7 +66,8 @@ impl VirtualMachine {
 impl Cached for VirtualMachine {
     fn trim(&mut self) {
         keep_identity(self);
-        if self.addresses_from_pools().next().is_none() {
+        let is_on_multus = self.spec.template.spec.networks.iter().any(|network| !network.pod.0);
+        if !is_on_multus && self.addresses_from_pools().next().is_none() {
             self.spec.template.spec.networks = Vec::new();
         }
         self.spec.data_volume_templates.iter_mut().for_each(|template| template.spec = DataVolumeSpec::default());
@@ -228,7 +229,7 @@ pub(crate) struct Placed {
     #[serde(rename = "affinity")]
     pub fence: Fence,
     pub volumes: Vec<Volume>,
-    /// Kept only for a VM that has addresses from pools.
+    /// Kept only for a VM that has a Multus network, or addresses from pools.
     pub networks: Vec<Network>,
 }
 
@@ -261,6 +262,14 @@ impl Placed {
 pub(crate) struct PlacedDomain {
     pub cpu: CpuModel,
     pub devices: Drives,
+    pub resources: Limited,
+}
+
+/// The resources on which a VM has a limit, as it must on each device that it asks for.
+#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub(crate) struct Limited {
+    pub limits: BTreeMap<String, Present>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Deserialize)]
@@ -357,12 +366,12 @@ pub(crate) struct InstanceStatus {
     pub interfaces: Vec<InterfaceStatus>,
     pub conditions: Vec<Condition>,
     #[serde(rename = "phaseTransitionTimestamps")]
-    pub was_running: WasRunning,
+    pub start: Start,
 }
 
 impl InstanceStatus {
     pub(super) fn has_run(&self) -> bool {
-        self.was_running.0 || self.phase == "Running"
+        self.start.has_happened || self.phase == "Running"
     }
 
     pub(super) fn has_ended(&self) -> bool {
@@ -382,14 +391,18 @@ pub(crate) struct LastMigration {
     pub failed: bool,
 }
 
-/// Whether Running is among an instance's phases so far, which is KubeVirt's own test of a failed start.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Deserialize)]
+/// Whether Running is among an instance's phases so far, which is KubeVirt's own test of a failed start, and since when.
+#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
 #[serde(from = "Vec<PhaseChange>")]
-pub(crate) struct WasRunning(pub bool);
+pub(crate) struct Start {
+    has_happened: bool,
+    pub time: Option<Time>,
+}
 
-impl From<Vec<PhaseChange>> for WasRunning {
+impl From<Vec<PhaseChange>> for Start {
     fn from(changes: Vec<PhaseChange>) -> Self {
-        Self(changes.iter().any(|change| change.phase == "Running"))
+        let running = changes.into_iter().find(|change| change.phase == "Running");
+        Self { has_happened: running.is_some(), time: running.and_then(|change| change.phase_transition_timestamp) }
     }
 }
 

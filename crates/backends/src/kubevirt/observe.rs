@@ -16,7 +16,7 @@ use super::{
     instance::Unplaced,
     mobility,
     objects::{ClaimSource, Placed, VirtualMachine, VirtualMachineInstance, VmSpec},
-    state::state,
+    state::{probe, state},
 };
 use crate::{hosts::Node, storage::ClaimSpec};
 
@@ -52,6 +52,10 @@ pub(super) fn vm(snapshot: &Snapshot, id: &VmId, vm: &VirtualMachine, instance: 
         cpu_model: living.map_or(template, |instance| &instance.spec).domain.cpu.model.clone(),
         hostname: if template.hostname.is_empty() { id.name.clone() } else { template.hostname.clone() },
         addresses: living.map(|instance| addresses(vm, instance)).unwrap_or_default(),
+        node_addresses: living.map(|instance| node_addresses(vm, instance)).unwrap_or_default(),
+        probe: running.map(|instance| probe(vm, &instance.status)).unwrap_or_default(),
+        unrequested: snapshot.networks.unrequested(&id.namespace, template),
+        unread_network: snapshot.networks.unread(&id.namespace, &template.networks),
         provider_id: format!("kubevirt://{}", id.name),
         node_annotations: csi_annotations.into_iter().map(|(key, value)| (key.into(), value.clone())).collect(),
         fence: template.fence.0.clone(),
@@ -86,6 +90,7 @@ fn of_instance(instance: &VirtualMachineInstance) -> Instance {
             .condition("PodScheduled", "False")
             .and_then(|refusal| refusal.last_transition_time.clone()),
         has_run: status.has_run(),
+        started: status.start.time.clone(),
         has_ended: status.has_ended(),
         is_deleting: instance.metadata.deletion_timestamp.is_some(),
         fault: fault.map(|condition| condition.words()),
@@ -141,4 +146,17 @@ fn addresses(vm: &VirtualMachine, instance: &VirtualMachineInstance) -> Vec<Stri
         }
     }
     addresses
+}
+
+/// KubeVirt's cloud provider reads only what KubeVirt reports of the interface `default`. With no guest agent, that lacks a
+/// static address. A Node has one address of each family.
+fn node_addresses(vm: &VirtualMachine, instance: &VirtualMachineInstance) -> Vec<String> {
+    let mut interfaces = instance.status.interfaces.iter();
+    if interfaces.any(|interface| interface.name == "default" && !interface.ip_address.is_empty()) {
+        return Vec::new();
+    }
+    let all = addresses(vm, instance);
+    let Some(first) = all.first() else { return Vec::new() };
+    let of_other_family = all.iter().find(|address| address.contains(':') != first.contains(':'));
+    [first].into_iter().chain(of_other_family).cloned().collect()
 }

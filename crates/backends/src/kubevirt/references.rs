@@ -3,7 +3,7 @@
 use berth_model::{Blueprint, Reference};
 use serde_json::Value;
 
-use super::{Snapshot, admission::field, base, objects::Matcher};
+use super::{Snapshot, admission::field, base, network_definitions::locate, objects::Matcher};
 
 /// In a volume, the way to the name of an object of the VM's namespace, and its kind.
 const OF_VOLUMES: [(&str, &str); 5] = [
@@ -42,8 +42,8 @@ pub(super) fn unseen(snapshot: &Snapshot, blueprint: &Blueprint) -> Vec<Referenc
     });
 
     let networks = list(&instance["networks"]).filter_map(|network| name(&network["multus"]["networkName"]));
-    for network in networks.filter(|network| snapshot.network(namespace, network).is_none()) {
-        let (namespace, network) = network.split_once('/').unwrap_or((namespace, network));
+    for network in networks.filter(|network| snapshot.networks.get(namespace, network).is_none()) {
+        let (namespace, network) = locate(namespace, network);
         found.push(Reference::new("k8s.cni.cncf.io", "NetworkAttachmentDefinition", namespace, network));
     }
     let preference: Matcher = serde_json::from_value(vm["spec"]["preference"].clone()).unwrap_or_default();

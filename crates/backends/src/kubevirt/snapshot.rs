@@ -19,6 +19,7 @@ use super::{
         VirtualMachineInstancetype, VirtualMachinePreference,
     },
     labelling::Labelling,
+    network_definitions::Definitions,
     objects::*,
     settings::KubeVirt,
     tsc,
@@ -78,7 +79,7 @@ pub(crate) struct Snapshot {
     pub(super) preferences: Store<VirtualMachinePreference>,
     pub(super) cluster_preferences: Store<VirtualMachineClusterPreference>,
     pub(super) data_volumes: Store<DataVolume>,
-    pub(super) networks: Store<NetworkAttachmentDefinition>,
+    pub(super) networks: Definitions,
     pub(super) runtime_classes: Store<RuntimeClass>,
     /// What a VM's spec may hold. With `None`, that is left to the API server, which refuses the rest when a VM is made.
     pub(super) vm_fields: Option<Arc<Fields>>,
@@ -121,7 +122,7 @@ impl Snapshot {
             preferences: source.load(here()).await?.unwrap_or_default(),
             cluster_preferences: source.load(everywhere()).await?.unwrap_or_default(),
             data_volumes: source.load(here().labelled(keys::MACHINE)).await?.unwrap_or_default(),
-            networks: source.load(here()).await?.unwrap_or_default(),
+            networks: Definitions { own: source.load(here()).await?, all: source.load(everywhere()).await? },
             runtime_classes: source.load(everywhere()).await?.unwrap_or_default(),
             vm_fields: Some(fields::of_vms(source.load(CustomResourceDefinition::scope()).await?.as_ref())),
             ..Self::default()
@@ -207,12 +208,6 @@ impl Snapshot {
             true => self.preferences.get(namespace, &matcher.name).map(|found| &found.spec),
             false => self.cluster_preferences.get("", &matcher.name).map(|found| &found.spec),
         }
-    }
-
-    /// `name` may start with another namespace.
-    pub(super) fn network(&self, namespace: &str, name: &str) -> Option<&NetworkAttachmentDefinition> {
-        let (namespace, name) = name.split_once('/').unwrap_or((namespace, name));
-        self.networks.get(namespace, name).map(|found| &**found)
     }
 
     pub(super) fn namespace(&self, name: &str) -> Option<&Namespace> {

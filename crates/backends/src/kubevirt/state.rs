@@ -1,7 +1,7 @@
 //! What a VM is doing, from its own status, its instance's, its disks' and its host's.
 
 use berth_api::keys;
-use berth_model::{Switch, VmState, name_of, namespace_of};
+use berth_model::{Probe, Switch, VmState, name_of, namespace_of};
 use kube::ResourceExt;
 
 use super::{
@@ -41,6 +41,15 @@ fn of_running(vm: &VirtualMachine, status: &InstanceStatus, is_host_seen: bool) 
         _ => VmState::Starting(unready.words()),
     };
     (state, None)
+}
+
+/// For an instance that runs.
+pub(super) fn probe(vm: &VirtualMachine, status: &InstanceStatus) -> Probe {
+    match status.condition("Ready", "False") {
+        _ if !vm.annotations().contains_key(keys::OWN_PROBE) => Probe::Absent,
+        Some(unready) => Probe::Failing(unready.last_transition_time.clone().max(status.start.time.clone())),
+        None => Probe::Passing,
+    }
 }
 
 /// The migration that explains why the instance is not ready, if one does.

@@ -27,6 +27,13 @@ pub(crate) struct DriversOfNode {
 struct NodeDriver {
     name: String,
     topology_keys: Option<Vec<String>>,
+    allocatable: Option<AttachLimit>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+#[serde(default)]
+struct AttachLimit {
+    count: Option<i64>,
 }
 
 /// A disk that is made with its VM.
@@ -97,6 +104,27 @@ impl Storage {
             )));
         }
         doubts
+    }
+
+    /// Set if `host` has room for more VMs with these disks than a driver attaches disks for.
+    pub(crate) fn attach_limit(
+        &self,
+        claims: &[&ClaimSpec],
+        host: &Host,
+        most_vms: impl Fn() -> i64,
+    ) -> Option<Warning> {
+        let node = &host.id.node;
+        self.driver_nodes.get("", node)?.spec.drivers.iter().flatten().find_map(|driver| {
+            let limit = driver.allocatable.as_ref()?.count?;
+            let is_its = |claim: &&&ClaimSpec| self.class_of(claim).is_some_and(|class| class.provisioner == driver.name);
+            let each = claims.iter().filter(is_its).count() as i64;
+            (each > 0 && each * most_vms() > limit).then(|| {
+                WarningCode::AttachLimitNotCounted.because(format!(
+                    "{} attaches at most {limit} disks to host {node}, and that is not counted; set placement.maxPerHost",
+                    driver.name
+                ))
+            })
+        })
     }
 
     /// Whether the class's volumes differ in the hosts that reach them. Those that it has made are the best evidence.

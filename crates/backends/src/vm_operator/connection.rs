@@ -7,8 +7,8 @@ use std::{borrow::Cow, collections::BTreeSet, sync::Arc};
 
 use async_trait::async_trait;
 use berth_api::{keys, names};
-use berth_model::{Cached, Inventory, Manifests, Scope, SharedId, VmId, has_label, name_of, namespace_of};
-use berth_runtime::Cache;
+use berth_model::{Cached, Inventory, Manifests, Scope, SharedId, Vm, VmId, has_label, name_of, namespace_of};
+use berth_runtime::{Cache, Server};
 use kube::{
     Resource, ResourceExt,
     api::{DeleteParams, Preconditions},
@@ -223,6 +223,10 @@ impl Backend for Connection {
         Ok(self.snapshot().into_inventory())
     }
 
+    fn server(&self) -> &Server {
+        &self.client.server
+    }
+
     fn identity(&self) -> Option<&SiteIdentity> {
         self.identity.as_ref()
     }
@@ -321,6 +325,10 @@ impl Backend for Connection {
 
     async fn halt_stranded(&self, id: &SharedId, stranding: &Stranding<'_>) -> Result<Vec<String>, Error> {
         self.client.halt_stranded::<VirtualMachine>(id, stranding, json!({"powerState": "PoweredOff"})).await
+    }
+
+    async fn cut_bootstrap_data(&self, vm: &Vm) -> Result<bool, Error> {
+        self.client.cut_user_data(vm, render::USER_DATA_KEY).await
     }
 
     async fn delete(&self, id: &VmId) -> Result<Option<String>, Error> {

@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, net::IpAddr, sync::Arc};
 
 use berth_api::{Architecture, BerthMachineSpec, Finding, Warning, keys};
 use berth_model::{
-    Abilities, Blueprint, Inventory, Manifests, Needs, Platform, QuotaBalance, Reference, Renderer, SharedId,
+    Abilities, Blueprint, Holding, Inventory, Manifests, Needs, Platform, QuotaBalance, Reference, Renderer, SharedId,
     UnknownField, Vm, VmId, VmRequest, VmState, Vms, has_label,
 };
 use berth_placement::Selector;
@@ -12,6 +12,7 @@ use kube::{Resource, ResourceExt};
 use serde_json::Value;
 
 use super::{needs, observe, render, snapshot::Snapshot};
+use crate::ownership::holdings;
 
 /// `None` if there are no zones at all.
 fn open<'a>(zones: impl Iterator<Item = &'a (impl Resource + 'a)>) -> Option<BTreeSet<String>> {
@@ -102,8 +103,8 @@ impl Renderer for Snapshot {
         Vec::new()
     }
 
-    fn named_claim(&self, _: &BerthMachineSpec) -> Option<String> {
-        None
+    fn named_claim(&self, spec: &BerthMachineSpec) -> Option<String> {
+        spec.named_claim().map(Into::into)
     }
 }
 
@@ -111,6 +112,10 @@ impl Vms for Snapshot {
     fn vm(&self, id: &VmId) -> Option<Vm> {
         let vm = self.vms.get(&id.namespace, &id.name).filter(|vm| has_label(&***vm, keys::MACHINE, &id.machine))?;
         Some(observe::vm(self, id, vm))
+    }
+
+    fn holdings(&self, namespace: &str) -> Vec<Holding> {
+        holdings(self.vms.in_namespace(namespace), self.claims.iter().flat_map(|claims| claims.in_namespace(namespace)))
     }
 
     fn name_of_vm(&self, id: &VmId) -> Option<String> {

@@ -1,12 +1,12 @@
 //! How many more machines of each pool would start?
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use berth_api::{Finding, Reason};
 use berth_fleet::{Mode, More};
 use berth_placement::PoolId;
 use serde::Serialize;
 
-use super::{Answer, doubts, survive};
+use super::{Answer, doubts, growth, survive};
 use crate::{
     pools,
     terminal::{self, Format, PLAIN, paragraph},
@@ -19,20 +19,23 @@ Each figure takes it that no other pool grows.
 Examples:
   berth capacity -f examples/fleet.yaml
   berth capacity web -o json
-  berth capacity --survive kubernetes.io/hostname --like east-1";
+  berth capacity --survive kubernetes.io/hostname --like east-1
+  berth capacity --grow 30% --like east-1 --like gpu-1";
 
 #[derive(clap::Args)]
-#[command(after_help = EXAMPLES)]
+#[command(after_help = EXAMPLES, group = clap::ArgGroup::new("question").multiple(true))]
 pub(crate) struct Options {
     /// The pool, as NAME or KIND/NAME [default: all]
-    #[arg(conflicts_with = "survive")]
     pool: Option<String>,
     /// Ask whether every machine would run again after losing the hosts with any one value of this label
-    #[arg(long, value_name = "KEY")]
+    #[arg(long, value_name = "KEY", group = "question")]
     survive: Option<String>,
-    /// If not, find the fewest hosts like this one to add
-    #[arg(long, value_name = "HOST", requires = "survive")]
-    like: Option<String>,
+    /// Ask whether every worker pool, or the one named, could grow by this much
+    #[arg(long, value_name = "PERCENT", group = "question", value_parser = growth::percent)]
+    grow: Option<u32>,
+    /// If not, find the fewest hosts like this one to add. Repeatable, for several kinds of host
+    #[arg(long, value_name = "HOST", requires = "question")]
+    like: Vec<String>,
     /// How to print the answer
     #[arg(short, long, value_name = "FORMAT", default_value = "table")]
     output: Format,
@@ -60,8 +63,13 @@ pub(crate) async fn run(world: &World, options: &Options) -> Result<Answer> {
     let only = options.pool.as_ref().map(|name| pools::find(&regions, name)).transpose()?.map(|(_, pool)| &pool.id);
     let is_chosen = |id: &PoolId| only.map_or(world.view.shows(&id.namespace, &id.cluster), |only| only == id);
     doubts::warn(world, &regions, is_chosen).await;
-    if let Some(key) = &options.survive {
-        return survive::run(world, &regions, key, options.like.as_deref(), options.output);
+    let question = survive::Question { key: options.survive.as_deref(), likes: &options.like };
+    if let Some(percent) = options.grow {
+        return growth::run(world, &regions, (percent, &is_chosen), question, options.output);
+    }
+    if question.key.is_some() {
+        ensure!(only.is_none(), "--survive is about all pools; name one only with --grow");
+        return survive::run(world, &regions, question, options.output);
     }
     let mut pools = Vec::new();
     let mut are_all_placed = true;

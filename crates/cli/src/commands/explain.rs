@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
 use berth_api::Reason;
-use berth_fleet::{Mode, PoolOutcome};
+use berth_fleet::{Mode, PoolOutcome, notable_requests};
 use berth_placement::{Input, Pool, PoolId, Resources, Zoning, explain};
 use serde::Serialize;
 
@@ -91,9 +91,7 @@ fn introduction(input: &Input, pool: &Pool, outcome: &PoolOutcome, summary: &Sum
     let mut text =
         paragraph(BOLD, &format!("{kind} {name} of {}: {placed} of {replicas} placed", summary.cluster_key()), 0);
     if let Some(batch) = pool.batches.first().filter(|batch| batch.shape.request.iter().next().is_some()) {
-        let is_routine =
-            |name: &str| matches!(name, "pods" | "ephemeral-storage") || name.starts_with("devices.kubevirt.io/");
-        let requests = batch.shape.request.iter().filter(|(name, _)| !is_routine(name));
+        let requests = notable_requests(&batch.shape);
         let requests: Vec<_> =
             requests.map(|(name, amount)| format!("{name} {}", Resources::display(name, amount))).collect();
         text += &paragraph(PLAIN, &format!("Each machine requests {}, overhead included.", requests.join(", ")), 0);

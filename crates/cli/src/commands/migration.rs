@@ -1,10 +1,10 @@
-//! Asks the manager for one migration, follows it, and holds the room that it makes.
+//! Asks the manager for one migration or replacement, follows it, and holds the room that it makes.
 
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use berth_api::{BerthMachine, ConditionType, Record};
-use berth_fleet::{Evacuation, HeldRoom, Move, Room};
+use berth_fleet::{Evacuation, HeldRoom, Member, Move, Room};
 use berth_model::key_of;
 use berth_runtime::Server;
 use k8s_openapi::jiff::Timestamp;
@@ -15,21 +15,42 @@ const MANAGERS_DELAY: Duration = Duration::from_secs(90);
 /// The manager removes the record just before it writes the machine's new host.
 const STATUS_DELAY: Duration = Duration::from_secs(5);
 
-async fn read(server: &Server, next: &Move) -> Result<BerthMachine> {
-    let key = key_of(&*next.member.machine);
-    server.get(&key.namespace, &key.name).await?.context("its machine is gone")
+async fn read(server: &Server, member: &Member) -> Result<Option<BerthMachine>> {
+    let key = key_of(&*member.machine);
+    Ok(server.get(&key.namespace, &key.name).await?)
 }
 
-/// From here on the manager carries the move out, whether or not anyone follows it.
-pub(super) async fn request(server: &Server, next: &Move, timeout: Duration) -> Result<()> {
-    let machine = read(server, next).await?;
+/// From here on the manager carries the move out, whether or not anyone follows it. `record` takes the present and the
+/// deadline.
+pub(super) async fn request(
+    server: &Server,
+    member: &Member,
+    timeout: Duration,
+    record: impl FnOnce(i64, i64) -> Evacuation,
+) -> Result<()> {
+    let machine = read(server, member).await?.context("its machine is gone")?;
     ensure!(
         Evacuation::of(&machine).is_none_or(|stored| stored.has_failed()),
         "it has begun another move since the plan was made; run the command again"
     );
     let now = Timestamp::now().as_second();
-    let record = next.request(now, now.saturating_add_unsigned(timeout.as_secs()));
+    let record = record(now, now.saturating_add_unsigned(timeout.as_secs()));
     server.update(&machine, Evacuation::patch(Some(&record))).await?;
+    Ok(())
+}
+
+/// Returns once the machine is gone.
+pub(super) async fn follow_replacement(server: &Server, member: &Member, timeout: Duration) -> Result<()> {
+    let begun = Instant::now();
+    while let Some(machine) = read(server, member).await? {
+        if let Some(why) = Evacuation::of(&machine).and_then(|stored| stored.request?.refusal) {
+            // The manager drops the record in time if this fails.
+            _ = server.update(&machine, Evacuation::patch(None)).await;
+            bail!(why);
+        }
+        ensure!(begun.elapsed() < timeout, "it is still there; see its condition Evacuating");
+        tokio::time::sleep(POLL).await;
+    }
     Ok(())
 }
 
@@ -38,7 +59,7 @@ pub(super) async fn follow(server: &Server, next: &Move) -> Result<()> {
     let begun = Instant::now();
     let mut ended_at = None;
     loop {
-        let machine = read(server, next).await?;
+        let machine = read(server, &next.member).await?.context("its machine is gone")?;
         let status = machine.status.clone().unwrap_or_default();
         let is_taken_up =
             status.conditions.iter().any(|condition| condition.type_ == ConditionType::Evacuating.to_string());

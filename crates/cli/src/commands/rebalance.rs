@@ -1,14 +1,18 @@
 //! Which few migrations restore the spread, or let waiting machines start?
 
 use anyhow::{Context, Result, anyhow, ensure};
-use berth_fleet::{HostNames, Mode, Move, Policy, Room, Tenant, make_room, moves_under_way, rebalance};
+use berth_fleet::{HostNames, Mode, Move, Policy, Room, Tenant, make_room, moves_under_way, rebalance, uneven_pools};
 use berth_runtime::{RequestError, Server};
 use serde::Serialize;
 
-use super::{Answer, migration};
+use super::{
+    Answer, migration,
+    moves::Entry,
+    rezoning::{self, Uneven},
+};
 use crate::{
     pools::Summary,
-    terminal::{self, Format, PLAIN, counted, progress},
+    terminal::{self, Format, counted, progress},
     world::{Region, Selection, World},
 };
 
@@ -16,7 +20,8 @@ const EXAMPLES: &str = "\
 Examples:
   berth rebalance -A
   berth rebalance --cluster oak --apply --max-moves 3
-  berth rebalance -A --make-room --apply";
+  berth rebalance -A --make-room --apply
+  berth rebalance --cluster oak --replace --apply";
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
@@ -24,13 +29,19 @@ pub(crate) struct Options {
     /// Make room for machines that wait, and leave the spread as it is
     #[arg(long)]
     make_room: bool,
-    /// Have the manager carry the migrations out, one at a time
+    /// Even Spread pools over their zones, by replacing machines, and migrate nothing
+    #[arg(long, conflicts_with = "make_room")]
+    replace: bool,
+    /// Even the load of hosts that differ by this many percentage points or more
+    #[arg(long, value_name = "POINTS", default_value = "10", value_parser = clap::value_parser!(u32).range(1..=100))]
+    min_gain: u32,
+    /// Have the manager carry the moves out, one at a time
     #[arg(long, conflicts_with = "files")]
     apply: bool,
-    /// With --apply, stop after this many migrations
+    /// With --apply, stop after this many moves
     #[arg(long, value_name = "COUNT", default_value = "10")]
     max_moves: usize,
-    /// With --apply, cancel a migration that takes longer than this, and stop
+    /// With --apply, stop at a move that takes longer than this, and cancel it if it is a migration
     #[arg(long, value_name = "DURATION", default_value = "15m")]
     timeout: kube::core::Duration,
     /// How to print the moves
@@ -44,6 +55,9 @@ struct Report {
     /// With `--make-room`, the machines that get a place.
     #[serde(skip_serializing_if = "Option::is_none")]
     starts: Option<Vec<Start>>,
+    /// The Spread pools whose zones no migration can even.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    uneven: Vec<Uneven>,
 }
 
 #[derive(Serialize)]
@@ -53,21 +67,6 @@ struct Start {
     pool: String,
     machine: Option<String>,
     host: String,
-}
-
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-struct Entry {
-    namespace: String,
-    cluster: String,
-    pool: String,
-    machine: String,
-    from: String,
-    to: String,
-    applied: bool,
-    /// The manager has been asked for it, and goes on with it.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    under_way: bool,
 }
 
 /// What there is to do as things stand.
@@ -84,6 +83,10 @@ struct Survey {
 }
 
 pub(crate) async fn run(selection: &Selection, world: &World, options: &Options) -> Result<Answer> {
+    if options.replace {
+        let limits = options.apply.then(|| (options.max_moves, options.timeout.into()));
+        return rezoning::run(selection, world, limits, options.output).await;
+    }
     let mut survey = Survey::of(world, options);
     let mut outcome = Ok(());
     if let Some(server) = world.server.as_ref().filter(|_| options.apply) {
@@ -93,7 +96,10 @@ pub(crate) async fn run(selection: &Selection, world: &World, options: &Options)
         };
     }
     let Survey { report, left_waiting, .. } = survey;
-    terminal::report(options.output, &report, || text(&report, options.apply, left_waiting))?;
+    terminal::report(options.output, &report, || {
+        let zones = report.uneven.iter().map(|pool| pool.text("Add --replace to mend that by replacing machines."));
+        text(&report, options.apply, left_waiting) + &String::from_iter(zones)
+    })?;
     if let Err(failure) = &outcome {
         terminal::fail(failure);
     }
@@ -109,7 +115,7 @@ impl Survey {
         let mut survey = Self::default();
         for Region { outcome, .. } in &regions {
             let found = moves_under_way(outcome, is_shown);
-            survey.report.moves.extend(found.iter().map(|next| Entry::new(next, &outcome.host_names, true)));
+            survey.report.moves.extend(found.iter().map(|next| Entry::of_migration(next, &outcome.host_names, true)));
             survey.under_way.extend(found);
         }
         survey.report.starts = options.make_room.then(Vec::new);
@@ -120,11 +126,14 @@ impl Survey {
             let rooms = if options.make_room { make_room(outcome, is_shown) } else { Vec::new() };
             let moves = match options.make_room {
                 true => rooms.iter().flat_map(|room| room.moves.clone()).collect(),
-                false => rebalance(outcome, is_shown),
+                false => rebalance(outcome, is_shown, options.min_gain),
             };
-            survey.report.moves.extend(moves.iter().map(|next| Entry::new(next, &outcome.host_names, false)));
+            survey.report.moves.extend(moves.iter().map(|next| Entry::of_migration(next, &outcome.host_names, false)));
             if let Some(starts) = &mut survey.report.starts {
                 starts.extend(rooms.iter().map(|room| Start::new(room, &outcome.host_names)));
+            }
+            if !options.make_room {
+                survey.report.uneven.extend(uneven_pools(outcome, is_shown).iter().map(Uneven::of));
             }
             survey.moves.extend(moves);
             survey.rooms.extend(rooms);
@@ -135,29 +144,6 @@ impl Survey {
             survey.left_waiting = waiting.saturating_sub(survey.rooms.len());
         }
         survey
-    }
-}
-
-impl Entry {
-    fn new(Move { pool, member, source, target, .. }: &Move, names: &HostNames, under_way: bool) -> Self {
-        Self {
-            namespace: pool.namespace.clone(),
-            cluster: pool.cluster.clone(),
-            pool: pool.name.clone(),
-            machine: member.name.clone(),
-            from: names.show(source).into(),
-            to: names.show(target).into(),
-            applied: false,
-            under_way,
-        }
-    }
-
-    fn state(&self) -> &'static str {
-        match (self.applied, self.under_way) {
-            (true, _) => "moved",
-            (false, true) => "under way",
-            (false, false) => "proposed",
-        }
     }
 }
 
@@ -224,7 +210,9 @@ async fn carry_out(server: &Server, next: &Move, report: &mut Report, options: &
     let _progress = progress(&format!("migrating {} to {}", entry.machine, entry.to));
     let failed = format!("{} did not move to {}", entry.machine, entry.to);
     if !std::mem::replace(&mut entry.under_way, true) {
-        let asked = migration::request(server, next, options.timeout.into()).await;
+        let asked =
+            migration::request(server, &next.member, options.timeout.into(), |now, until| next.request(now, until))
+                .await;
         asked.inspect_err(|_| entry.under_way = false).context(failed.clone())?;
     }
     let followed = migration::follow(server, next).await;
@@ -234,22 +222,18 @@ async fn carry_out(server: &Server, next: &Move, report: &mut Report, options: &
     followed.context(failed)
 }
 
-fn text(Report { moves, starts }: &Report, was_applied: bool, left_waiting: usize) -> String {
+fn text(Report { moves, starts, .. }: &Report, was_applied: bool, left_waiting: usize) -> String {
     let left = match left_waiting {
         0 => String::new(),
         count => format!("Found no migrations that make room for {}.\n", counted(count, "waiting machine")),
     };
     match starts {
         _ if !moves.is_empty() => {}
-        None => return "No migration would make any pool more even.\n".into(),
+        None => return "No migration would make any pool more even, nor the hosts' load.\n".into(),
         Some(_) if left_waiting == 0 => return "No machine waits for room.\n".into(),
         Some(_) => return left,
     }
-    let rows = moves.iter().map(|entry| {
-        let cluster = format!("{}/{}", entry.namespace, entry.cluster);
-        let cells = [&cluster, &entry.pool, &entry.machine, &entry.from, &entry.to, entry.state()];
-        cells.map(|cell| (PLAIN, cell.to_owned())).into()
-    });
+    let rows = moves.iter().map(|entry| entry.row("moved"));
     let migrations = counted(moves.len(), "migration");
     let gain = match starts {
         None => "even out the hosts".into(),

@@ -42,7 +42,7 @@ pub(crate) fn run(world: &World, options: &Options) -> Result<Answer> {
             is_complete &= summary.is_placed();
             let staying = pool.places.iter().filter(|place| !place.is_leaving());
             for (member, decision) in staying.filter_map(|place| place.machine.as_ref()) {
-                match cluster.tenant.manifests(member, decision, &[]) {
+                match cluster.tenant.manifests(member, decision, Default::default()) {
                     Ok(manifests) => {
                         if pool.kind != PoolKind::ControlPlane {
                             workers.insert(decision.vm.clone());

@@ -1,7 +1,10 @@
 //! The kinds that Berth reads from files.
 
 use anyhow::{Result, bail, ensure};
-use berth_api::control_plane::{GROUP, KINDS, KUBEADM};
+use berth_api::{
+    control_plane::GROUP,
+    providers::{KUBEADM, PROVIDERS},
+};
 use berth_model::{Cached, Scope};
 
 pub(super) const BERTH_GROUP: &str = "infrastructure.cluster.x-k8s.io";
@@ -34,7 +37,7 @@ const NEEDED: [(&str, &[&str]); 15] = [
         "cluster.x-k8s.io",
         &["Cluster", "ClusterClass", "Machine", "MachinePool", "MachineSet", "MachineDeployment", "MachineHealthCheck"],
     ),
-    (GROUP, &[KINDS[0].0, KINDS[1].0, KINDS[2].0, KINDS[3].0, KINDS[4].0]),
+    (GROUP, &[PROVIDERS[0].kind, PROVIDERS[1].kind, PROVIDERS[2].kind, PROVIDERS[3].kind, PROVIDERS[4].kind]),
     ("kubevirt.io", &["KubeVirt", "VirtualMachine", "VirtualMachineInstance", "VirtualMachineInstanceMigration"]),
     (
         "instancetype.kubevirt.io",

@@ -13,9 +13,13 @@ use kube::core::{ApiResource, GroupVersionKind};
 
 use crate::input::Files;
 
-/// By a site's id, and the namespace of its VMs.
 #[derive(Default)]
-pub(crate) struct Lookup(BTreeMap<(Arc<str>, String), Way>);
+pub(crate) struct Lookup {
+    /// By a site's id, and the namespace of its VMs.
+    ways: BTreeMap<(Arc<str>, String), Way>,
+    /// By an external site's id: a hash of its server's address and CA. The id alone can differ from one reading to the next.
+    pub fingerprints: BTreeMap<String, String>,
+}
 
 struct Way {
     in_files: [Rc<BTreeSet<Reference>>; 2],
@@ -26,11 +30,11 @@ impl Lookup {
     /// `files` are those of `-f`, and the site's own.
     pub(super) fn add(&mut self, site: &Site, files: [&Files; 2], server: Option<Server>) {
         let way = || Way { in_files: files.map(|files| files.names.clone()), server };
-        self.0.entry((site.id.name.clone(), site.vm_namespace.clone())).or_insert_with(way);
+        self.ways.entry((site.id.name.clone(), site.vm_namespace.clone())).or_insert_with(way);
     }
 
     fn way(&self, site: &Site) -> Option<&Way> {
-        self.0.get(&(site.id.name.clone(), site.vm_namespace.clone()))
+        self.ways.get(&(site.id.name.clone(), site.vm_namespace.clone()))
     }
 
     /// `None` unless the site is live.

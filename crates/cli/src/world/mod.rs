@@ -8,6 +8,7 @@ mod references;
 mod regions;
 mod route;
 mod selection;
+mod silence;
 mod topology;
 mod uncounted;
 
@@ -22,13 +23,13 @@ use berth_runtime::{RequestError, Server, server_identity};
 pub(crate) use holdings::Holdings;
 use k8s_openapi::jiff::Timestamp;
 use kube::Config;
-pub(crate) use selection::{Selection, View, live_config};
+pub(crate) use selection::{Selection, View, live_config, site_and_path};
 use serde_json::Value;
 
 use self::{
     live::Live,
     lookup::Lookup,
-    regions::{LiveSites, Regions},
+    regions::{CutOff, LiveSites, Regions},
 };
 use crate::{
     input::{Files, Object},
@@ -41,17 +42,27 @@ pub(crate) struct World {
     /// The tenants of each region, shown or not.
     pub regions: Regions,
     pub lookup: Lookup,
+    /// The Clusters that are shown and have no site which answers, if the selection tolerates those.
+    pub cut_off: CutOff,
     pub view: View,
     /// The management cluster, if it is live.
     pub server: Option<Server>,
     /// Set if only this namespace of the management cluster can be read.
-    readable: Option<String>,
+    pub readable: Option<String>,
     pub warnings: Warnings,
 }
 
 impl World {
     pub(crate) async fn load(selection: &Selection) -> Result<Self> {
-        let warnings = Warnings::default();
+        Self::load_with(selection, Warnings::default()).await
+    }
+
+    /// For a command that follows a live cluster.
+    pub(crate) async fn reload(selection: &Selection) -> Result<Self> {
+        Self::load_with(selection, Warnings::quiet()).await
+    }
+
+    async fn load_with(selection: &Selection, warnings: Warnings) -> Result<Self> {
         let (config, namespace, mut files) = selection.open(&warnings).await?;
         topology::expand(&mut files, config.clone().map(Server::new).transpose()?.as_ref(), &namespace, &warnings)
             .await?;
@@ -100,7 +111,8 @@ impl World {
         let own = selection.site_files(&management, namespace, &warnings)?;
         let (regions, lookup) = regions::from_files(&management, pairs, files, &own).await?;
         let health_checks = files.load(Scope::default()).await?.unwrap_or_default();
-        Ok(Self { regions, lookup, management, health_checks, view, server: None, readable: None, warnings })
+        let cut_off = CutOff::new();
+        Ok(Self { regions, lookup, cut_off, management, health_checks, view, server: None, readable: None, warnings })
     }
 
     async fn from_cluster(
@@ -128,11 +140,22 @@ impl World {
             readable,
             view: &view,
             warnings: &warnings,
+            tolerates_silence: selection.tolerates_silence,
         };
-        let (regions, lookup) = sites.read(pairs).await?;
+        let (regions, lookup, cut_off) = sites.read(pairs).await?;
         let health_checks = live.load(Scope::of(readable).optional()).await?.unwrap_or_default();
         let readable = readable.map(Into::into);
-        Ok(Self { management, health_checks, regions, lookup, view, server: Some(live.server), readable, warnings })
+        Ok(Self {
+            management,
+            health_checks,
+            regions,
+            lookup,
+            cut_off,
+            view,
+            server: Some(live.server),
+            readable,
+            warnings,
+        })
     }
 
     /// The tenants that are shown.
@@ -153,17 +176,36 @@ impl World {
 
     /// Plans each region under the manager's policy, as `adjust` changes that.
     pub(crate) fn plan_under(&self, mode: Mode, adjust: impl Fn(Policy) -> Policy) -> Vec<Region<'_>> {
+        self.plan_for(&self.management, mode, adjust)
+    }
+
+    /// The same files give the same answer on any day, so only a live cluster has a present.
+    pub(crate) fn now(&self) -> Option<Timestamp> {
+        self.server.is_some().then(Timestamp::now)
+    }
+
+    /// A plan that was made elsewhere, seen as this world's are.
+    pub(crate) fn region(&self, outcome: Outcome) -> Region<'_> {
+        Region { outcome, view: &self.view }
+    }
+
+    /// Plans each region with other objects in the management cluster.
+    pub(crate) fn plan_for(
+        &self,
+        management: &Management,
+        mode: Mode,
+        adjust: impl Fn(Policy) -> Policy,
+    ) -> Vec<Region<'_>> {
         let _progress = progress("planning");
-        // The same files give the same plan on any day.
-        let now = self.server.is_some().then(Timestamp::now);
+        let now = self.now();
         // Regions share no hosts, but they may share an address pool.
         let mut debts = Debts::default();
         let plan = |tenants: &Vec<Tenant>| {
             let policy =
-                adjust(Policy { now, debts_elsewhere: debts.clone(), ..Policy::published(&self.management, tenants) });
-            let outcome = plan_region(&self.management, tenants, mode, &policy);
+                adjust(Policy { now, debts_elsewhere: debts.clone(), ..Policy::published(management, tenants) });
+            let outcome = plan_region(management, tenants, mode, &policy);
             outcome.pools().for_each(|(_, pool)| debts.add_all(&pool.debts));
-            Region { outcome, view: &self.view }
+            self.region(outcome)
         };
         self.regions.iter().map(plan).collect()
     }

@@ -3,10 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet, btree_map::Entry};
 
 use anyhow::{Error, Result};
-use berth_api::{BackendKind, Reason, SiteName, WarningCode};
+use berth_api::{BackendKind, Finding, Reason, SiteName, WarningCode, names};
 use berth_backends::load;
 use berth_fleet::{Management, Site, Tenant, region_leaders, vm_namespace};
-use berth_model::{key_of, name_of, namespace_of};
+use berth_model::{ObjectKey, key_of, name_of, namespace_of};
 use berth_runtime::server_identity;
 
 use super::{
@@ -15,6 +15,7 @@ use super::{
     references::Pair,
     route::{Route, SiteFiles, Snapshot, records_of, sites_of},
     selection::View,
+    silence::RollCall,
 };
 use crate::{input::Files, terminal::Warnings};
 
@@ -23,6 +24,9 @@ const FROM_FILES: &str = "local";
 
 /// The tenants of each region.
 pub(super) type Regions = Vec<Vec<Tenant>>;
+
+/// Each Cluster with why its sites do not answer.
+pub(crate) type CutOff = Vec<(ObjectKey, Finding)>;
 
 pub(super) async fn from_files(
     management: &Management,
@@ -78,6 +82,7 @@ pub(super) struct LiveSites<'a> {
     pub readable: Option<&'a str>,
     pub view: &'a View,
     pub warnings: &'a Warnings,
+    pub tolerates_silence: bool,
 }
 
 /// What has been read so far.
@@ -88,10 +93,13 @@ struct Read {
     /// Each server's id.
     ids: BTreeMap<String, String>,
     lookup: Lookup,
+    /// The servers that have not answered a first request in time.
+    silent: BTreeSet<String>,
+    cut_off: CutOff,
 }
 
 impl LiveSites<'_> {
-    pub(super) async fn read(&self, pairs: Vec<Pair>) -> Result<(Regions, Lookup)> {
+    pub(super) async fn read(&self, pairs: Vec<Pair>) -> Result<(Regions, Lookup, CutOff)> {
         let mut routed: Vec<Routed> = Vec::new();
         for pair in pairs {
             let mut routes = Vec::new();
@@ -112,10 +120,15 @@ impl LiveSites<'_> {
             working.map(|(route, server)| (server.clone(), route.backend)).collect()
         };
         let mut regions = Vec::new();
-        let mut read = Read::default();
-        for mut region in
-            by_region(routed, servers).into_iter().filter(|region| region.iter().any(|(pair, _)| self.shows(pair)))
-        {
+        let mut needed = by_region(routed, servers);
+        needed.retain(|region| region.iter().any(|(pair, _)| self.shows(pair)));
+        let mut roll_call = RollCall::default();
+        for (pair, routes) in needed.iter().flatten() {
+            let working = routes.iter().filter_map(|(_, route)| route.as_ref().ok());
+            working.for_each(|(route, server)| roll_call.add(server, route, self.shows(pair)));
+        }
+        let mut read = Read { silent: roll_call.silent().await, ..Read::default() };
+        for mut region in needed {
             // A site is called what the Clusters that are shown call it.
             region.sort_by_key(|(pair, _)| !self.shows(pair));
             let mut tenants = Vec::new();
@@ -136,7 +149,7 @@ impl LiveSites<'_> {
                     .because(format!("may not read {}, so the plan takes no account of them", withheld.join(", "))),
             );
         }
-        Ok((regions, read.lookup))
+        Ok((regions, read.lookup, read.cut_off))
     }
 
     fn shows(&self, (cluster, _): &Pair) -> bool {
@@ -153,6 +166,7 @@ impl LiveSites<'_> {
         for (name, route) in routes {
             let label = pair.1.spec.site_label(&name);
             let found = match route {
+                Ok((_, server)) if read.silent.contains(&server) => Err("the server did not answer in time".into()),
                 Ok((route, server)) => self.snapshot(&route, label, read).await.map(|found| (route, server, found)),
                 Err(error) => Err(format!("{error:#}")),
             };
@@ -161,7 +175,10 @@ impl LiveSites<'_> {
                 .and_then(|found| records.check(&pair.1, &name, found.2.identity.as_deref()).map(|()| found));
             match found {
                 Ok((route, address, Snapshot { inventory, server, .. })) => {
-                    let id = read.id_of(address, label);
+                    let id = read.id_of(address.clone(), label);
+                    read.lookup
+                        .fingerprints
+                        .extend(route.external.is_some().then(|| (id.clone(), names::hash(&address, 16))));
                     let files = [self.live.files, self.own.get(label).unwrap_or(self.live.files)];
                     read.lookup.add(
                         sites.push_mut(Site::new(name.clone(), &id, route.vm_namespace, inventory)),
@@ -177,6 +194,7 @@ impl LiveSites<'_> {
         }
         for (name, why) in &unreachable {
             match (self.shows(&pair), sites.is_empty()) {
+                (true, true) if self.tolerates_silence => read.cut_off.push((key.clone(), pair.1.outage(name, why))),
                 (true, true) => return Err(Error::msg(why.message.clone()).context(format!("Cluster {key}"))),
                 (true, false) => self.warnings.add(
                     WarningCode::SiteUnavailable

@@ -31,7 +31,7 @@ pub(crate) struct Selection {
     #[arg(short = 'R', long)]
     recursive: bool,
     /// Read the hosts, disks and VMs of the site with this kubeconfig Secret from here, not from -f. Repeatable
-    #[arg(long = "site", value_name = "SECRET=FILE|DIR", value_parser = site_files)]
+    #[arg(long = "site", value_name = "SECRET=FILE|DIR", value_parser = site_and_path)]
     sites: Vec<(String, PathBuf)>,
     /// Read the cluster of this kubeconfig, and lay any files over it
     #[arg(long, value_name = "FILE")]
@@ -48,9 +48,12 @@ pub(crate) struct Selection {
     /// Show only the Cluster of this name
     #[arg(long, value_name = "NAME")]
     cluster: Option<String>,
+    /// A Cluster with no site that answers is left out, and is no error.
+    #[arg(skip)]
+    pub(super) tolerates_silence: bool,
 }
 
-fn site_files(text: &str) -> Result<(String, PathBuf), &'static str> {
+pub(crate) fn site_and_path(text: &str) -> Result<(String, PathBuf), &'static str> {
     let parts = text.split_once('=').filter(|(secret, path)| !secret.is_empty() && !path.is_empty());
     parts
         .map(|(secret, path)| (secret.into(), path.into()))
@@ -60,6 +63,15 @@ fn site_files(text: &str) -> Result<(String, PathBuf), &'static str> {
 impl Selection {
     pub(super) fn of(cluster: &ObjectKey) -> Self {
         Self { namespace: Some(cluster.namespace.clone()), cluster: Some(cluster.name.clone()), ..Self::default() }
+    }
+
+    /// For a question about hosts, which all namespaces share. A namespace that is named still comes first.
+    pub(crate) fn across_namespaces(self) -> Self {
+        Self { all_namespaces: self.all_namespaces || self.namespace.is_none(), ..self }
+    }
+
+    pub(crate) fn tolerating_silence(self) -> Self {
+        Self { tolerates_silence: true, ..self }
     }
 
     /// The live cluster if there is one, the namespace for objects that have none, and the files.

@@ -3,8 +3,9 @@
 use berth_api::{
     WarningCode,
     capi::{Cluster, MachinePool, Reference},
-    control_plane::{HOSTED_KINDS, KINDS},
+    control_plane::HOSTED_KINDS,
     keys,
+    providers::Provider,
 };
 use berth_fleet::{Management, owner_named};
 use berth_model::{Store, key_of, name_of, namespace_of};
@@ -104,7 +105,7 @@ impl Audit<'_> {
             Some(found) if found.spec.infrastructure_ref.kind == "BerthMachineTemplate" => return,
             Some(found) => format!("the machines of {kind} {name} are of {}", kind_of(&found.spec.infrastructure_ref)),
             None if kind.is_empty() || HOSTED_KINDS.contains(&kind.as_str()) => return,
-            None if KINDS.iter().any(|(known, _)| known == kind) => format!("found no {kind} {name}"),
+            None if Provider::find(kind).is_some() => format!("found no {kind} {name}"),
             None => format!("Berth cannot read the control plane {kind} {name}"),
         };
         self.add(cluster, WarningCode::ControlPlaneNotCounted, &format!("{why}, so no room is kept for it"));

@@ -31,6 +31,8 @@ fn reference_each_plan_gives_its_right_answer() {
         ("read-only-many", 0, "3/3 west"),
         ("preemption", 0, "2/2"),
         ("gpu-no-toleration", 1, "each of g1 and g2 has the taint"),
+        ("pool-on-pod-network", 1, "is the pod network, whose plugin routes no address from a pool"),
+        ("talos-zones", 0, "3/3 a b c h1 h2 h3"),
         ("spread-with-room", 1, "Placed 180 of 188"),
     ] {
         says(&on_findings(&format!("plan -A --strict --allow Preemption -f {file}.yaml"), ""), status, words);
@@ -57,6 +59,23 @@ fn reference_each_other_command_gives_its_right_answer() {
     for (file, words) in [("import-anti-affinity", "3/3 west w1 w2 w3"), ("import-disk-namespace", "1/1")] {
         says(&on_findings("plan -A -f -", &on_findings(&format!("import -f {file}.yaml"), "").stdout), 0, words);
     }
+}
+
+#[test]
+#[ignore = "needs the reference data; see docs/testing.md"]
+fn reference_each_vm_is_rendered_right() {
+    let instances = |file: &str| {
+        let rendered = vms(&on_findings(&format!("render -o json -f {file}.yaml"), ""));
+        Vec::from_iter(rendered.into_iter().map(|mut vm| vm["spec"]["template"]["spec"].take()))
+    };
+    let worker = |file: &str| instances(file).pop().unwrap();
+    assert_eq!(worker("network-resource")["domain"]["resources"]["requests"]["bridge.network.kubevirt.io/br7"], "1");
+    let interfaces = worker("pod-network-mac")["domain"]["devices"]["interfaces"].take();
+    assert_eq!([0, 1].map(|at| interfaces[at]["macAddress"].is_string()), [false, true]);
+    assert_eq!(
+        Vec::from_iter(instances("probe-on-binding").iter().map(|one| one["readinessProbe"].is_null())),
+        [true; 4]
+    );
 }
 
 fn says(run: &Run, status: i32, words: &str) {

@@ -86,6 +86,32 @@ fn another_infrastructure_cluster_is_read_through_its_secret() {
     );
 }
 
+#[test]
+fn a_silent_site_is_asked_once_and_hides_no_other_cluster_from_status() {
+    let silent = TcpListener::bind("127.0.0.1:0").unwrap();
+    let context = json!({"name": "far", "context": {"cluster": "far"}});
+    let far = json!({"name": "far", "cluster": {"server": format!("http://{}", silent.local_addr().unwrap())}});
+    let kubeconfig = json!({"current-context": "far", "contexts": [context], "clusters": [far]}).to_string();
+    let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "infra"}, "stringData": {"value": kubeconfig}});
+    let elm = cluster("elm").replace("spec: {}", "spec: {infrastructure: {kubeconfigSecretName: infra}}");
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, serve(&(live_fleet() + &elm), |_| false)).unwrap();
+    let status = |flags: &str| {
+        run(command(&format!("status {flags} -f - --kubeconfig")).arg(file.path()), secret.to_string().as_bytes())
+    };
+    silent.set_nonblocking(true).unwrap();
+    let calls = || silent.incoming().map_while(Result::ok).count();
+
+    assert_eq!((status("--cluster oak").status, calls()), (0, 0));
+    let all = status("-o json");
+    let report = all.json();
+    assert_eq!(
+        (all.status, &report["problems"][0]["topic"], &report["pools"][0]["cluster"]),
+        (1, &json!("Site"), &json!("oak"))
+    );
+    assert_eq!(calls(), 1);
+}
+
 /// A machine of 8Gi that runs on h1, in the pool that `label` names.
 fn running(name: &str, label: &str) -> String {
     format!(

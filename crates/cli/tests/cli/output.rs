@@ -69,19 +69,13 @@ fn render_prints_what_has_a_place_and_no_secret_data() {
 #[test]
 fn names_cannot_drive_the_terminal_or_break_out_of_the_svg() {
     let fleet = small_fleet().replace("  name: h1", r#"  name: "<b>&\e[2J\x9b""#);
-    for arguments in ["plan", "plan -o json", "plan -o yaml", "explain web", "status", "status -o svg"] {
+    for arguments in
+        ["plan", "plan -o json", "plan -o yaml", "explain web", "status", "status -o svg", "status -o html"]
+    {
         let stdout = berth(arguments, &fleet).stdout;
         assert!(stdout.contains("[2J") && !stdout.contains(['\x1b', '\u{9b}']), "{arguments}: {stdout:?}");
     }
     assert!(berth("status -o svg", &fleet).stdout.contains("&lt;b&gt;&amp;"));
-}
-
-#[test]
-fn status_sums_up_a_large_fleet_and_keeps_its_troubles_in_view() {
-    let fleet = troubled_fleet() + &(0..200).map(|n| host(&format!("a{n}"), "west", "16Gi")).collect::<String>();
-    let brief = berth("status", &fleet).stdout;
-    assert!(brief.lines().count() < 30 && brief.contains("[not ready]") && brief.contains("193 more hosts"), "{brief}");
-    assert!(berth("status --all-hosts", &fleet).stdout.lines().count() > 200);
 }
 
 #[test]

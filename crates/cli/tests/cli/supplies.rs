@@ -167,3 +167,13 @@ fn a_vm_takes_the_room_of_pods_that_it_outranks_and_only_if_it_must() {
         assert_eq!(verdict(&two_zones(&instance("priorityClassName: vms"), &more)), expected, "{class}");
     }
 }
+
+#[test]
+fn a_drivers_limit_on_disks_is_a_warning_only_where_a_host_could_reach_it() {
+    let limit = |count: u32| {
+        let driver = format!("spec: {{drivers: [{{name: example.com, allocatable: {{count: {count}}}}}]}}");
+        class(LATE) + &object("storage.k8s.io/v1", "CSINode", "e1", &driver)
+    };
+    assert_eq!(verdict(&two_zones(ROOT, &limit(14))), "1 {east:3} Placed [AttachLimitNotCounted]");
+    assert_eq!(verdict(&two_zones(ROOT, &limit(15))), "0 {east:3} Placed []");
+}

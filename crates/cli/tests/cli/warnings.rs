@@ -33,9 +33,10 @@ fn what_is_not_counted_or_not_found_has_its_code() {
     let cloned = "rootDisk: {cloneFrom: {kind: DataSource, name: node}, storageClassName: fast}";
     let class = object("storage.k8s.io/v1", "StorageClass", "fast", "provisioner: example.com");
     let source = object("cdi.kubevirt.io/v1beta1", "DataSource", "node", "spec: {}");
+    let vlan = object("k8s.cni.cncf.io/v1", "NetworkAttachmentDefinition", "vlan", "spec: {}");
     let from_pool = |kind: &str| {
         format!(
-            "networks: [{{name: a, addressesFromPools: [{{apiGroup: ipam.cluster.x-k8s.io, kind: {kind}, name: p}}]}}]"
+            "networks: [{{name: a, multus: vlan, addressesFromPools: [{{apiGroup: ipam.cluster.x-k8s.io, kind: {kind}, name: p}}]}}]"
         )
     };
     let spread = "placement: {topologySpreadConstraints: [{maxSkew: 9, topologyKey: kubernetes.io/hostname, \
@@ -56,8 +57,8 @@ fn what_is_not_counted_or_not_found_has_its_code() {
         (mounted, object("v1", "ConfigMap", "certs", "data: {}"), ""),
         (cloned.into(), class.clone(), "ReferenceNotFound"),
         (cloned.into(), class + &source, ""),
-        (from_pool("InClusterIPPool"), String::new(), "ReferenceNotFound"),
-        (from_pool("InfobloxIPPool"), String::new(), "AddressesNotCounted"),
+        (from_pool("InClusterIPPool"), vlan.clone(), "ReferenceNotFound"),
+        (from_pool("InfobloxIPPool"), vlan, "AddressesNotCounted"),
     ] {
         let mut input = two_zones(&extra, &more);
         if extra == cloned {

@@ -69,7 +69,7 @@ impl Outcome {
         let asked = Some(&input.pools[pool.position]).filter(|asked| asked.control_plane)?;
         let hosts = input.hosts.as_ref()?;
         let shape = &asked.batches.first()?.shape;
-        let domains = cluster.tenant.control_plane_zones();
+        let domains = cluster.tenant.failure_domains();
         let counts = pool.count_by(|place| Some(place.zone.as_str()));
         let held = |zone: &String| counts.get(zone.as_str()).copied().unwrap_or(0);
         let is_closed =

@@ -8,7 +8,7 @@ use berth_placement::{AllowanceId, Allowances, PoolId, SiteId, unit_of_quota};
 
 use super::outcome::{ClusterOutcome, Outcome, PoolOutcome};
 use crate::{
-    planning::{place::PlaceState, supplies::address_pools_of},
+    planning::place::PlaceState,
     pools::{
         address_pools::{AddressPools, title},
         management::Management,
@@ -98,7 +98,7 @@ fn blueprints<'a>(
 
 fn of_addresses(management: &Management, pool: &PoolOutcome) -> impl Iterator<Item = Warning> {
     let namespace = &pool.id.namespace;
-    pool.template().into_iter().flat_map(address_pools_of).filter_map(move |named| {
+    pool.template().into_iter().flat_map(|spec| spec.address_pools()).filter_map(move |named| {
         let name = title(namespace, named);
         match management.address_pools.find(namespace, named) {
             Some((size, _)) if size.0.is_some() => None,

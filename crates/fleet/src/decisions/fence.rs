@@ -1,12 +1,14 @@
 //! The fence that a VM which has been placed should have now.
 
-use berth_api::{Finding, Reason};
+use std::collections::BTreeSet;
+
+use berth_api::{Finding, Reason, Record};
 use berth_model::{AttachedDisk, Vm};
-use berth_placement::{Host, Selector};
+use berth_placement::{HOSTNAME, Host, Selector};
 
 use crate::{
     pools::{member::Member, site::Site, tenant::Tenant},
-    records::decision::Decision,
+    records::{decision::Decision, evacuation::Evacuation},
 };
 
 /// What to write on a VM, and what to report.
@@ -20,7 +22,8 @@ pub struct Refence {
     pub problem: Option<Finding>,
 }
 
-/// Rebuilds the fence from where the VM runs, the user's affinity and what is plugged in now. It has no pin.
+/// Rebuilds the fence from where the VM runs, the user's affinity and what is plugged in now. It has no pin, unless
+/// the VM is about to restart on a planned host.
 pub fn refence(tenant: &Tenant, site: &Site, member: &Member, decision: &Decision, vm: &Vm) -> Refence {
     let zone = tenant.zone_of(site, vm.host.as_deref()).or(vm.zone.as_deref()).unwrap_or(&decision.zone).to_owned();
     if !site.inventory.platform.abilities().has_hosts {
@@ -44,8 +47,17 @@ pub fn refence(tenant: &Tenant, site: &Site, member: &Member, decision: &Decisio
     // With no sight of its host, a VM that the scheduler placed freely has no known zone to be held to.
     let fenced_to = Some(zone.as_str()).filter(|zone| !zone.is_empty() || !decision.is_for_any_zone);
     let architecture = vm.architecture.unwrap_or(decision.architecture);
-    let affinities = site.inventory.renderer.affinities(&site.vm_namespace, &member.machine.spec);
-    match affinities.and_then(|user| tenant.fence(site, fenced_to, architecture, &user, &disks, None)) {
+    let networked = hosts_with_networks(site, vm);
+    let is_cut_off = networked.as_ref().zip(host.as_ref()).is_some_and(|(hosts, host)| !hosts.matches(host));
+    let stray = stray.or_else(|| network_problem(vm, is_cut_off));
+    let mut affinities = site.inventory.renderer.affinities(&site.vm_namespace, &member.machine.spec);
+    // Without live updates, another fence would only ask for a restart.
+    if let Ok(affinities) = &mut affinities {
+        affinities.extend(networked.filter(|_| site.inventory.platform.updates_live()));
+    }
+    let stored = Evacuation::of(&*member.machine).filter(|_| site.inventory.platform.updates_live());
+    let pin = stored.as_ref().and_then(|stored| stored.pinned_host(vm));
+    match affinities.and_then(|user| tenant.fence(site, fenced_to, architecture, &user, &disks, pin)) {
         Ok(fence) if fence != *vm.fence => Refence { zone, change: Some(fence), problem: stray },
         Ok(fence) => {
             let lags = vm.instance_fence.as_ref().is_some_and(|actual| **actual != fence);
@@ -56,4 +68,28 @@ pub fn refence(tenant: &Tenant, site: &Site, member: &Member, decision: &Decisio
         }
         Err(problem) => Refence { zone, change: None, problem: Some(problem) },
     }
+}
+
+/// For a VM that does not ask for its networks' resources, as when their definitions could not be read at its creation.
+/// Asking would need a restart, so it is fenced to the hosts that have them.
+fn hosts_with_networks(site: &Site, vm: &Vm) -> Option<Selector> {
+    let hosts = site.inventory.hosts.as_ref().filter(|_| !vm.unrequested.is_empty())?.list(&site.id);
+    let has_all = |host: &&Host| vm.unrequested.iter().all(|resource| host.allocatable.get(resource) > 0);
+    let names = hosts.iter().filter(has_all).filter_map(|host| host.labels.get(HOSTNAME).cloned());
+    Some(Selector::label_in(HOSTNAME, BTreeSet::from_iter(names)))
+}
+
+fn network_problem(vm: &Vm, is_cut_off: bool) -> Option<Finding> {
+    if is_cut_off {
+        let host = vm.host.as_deref().unwrap_or_default();
+        return Some(Reason::NoEligibleHost.because(format!(
+            "its networks need {}, which host {host} does not offer; drain the host, or delete the Machine",
+            vm.unrequested.join(" and ")
+        )));
+    }
+    Some(Reason::HostsForbidden.because(format!(
+        "Berth cannot read the NetworkAttachmentDefinition {}, so it cannot keep the VM on hosts that have that network; \
+         grant the host inventory role",
+        vm.unread_network.as_ref()?
+    )))
 }

@@ -124,11 +124,14 @@ impl PoolOutcome {
         counts
     }
 
+    /// The machines that have a place, and need more than time to run there.
+    pub(crate) fn stuck(&self) -> impl Iterator<Item = &(String, Finding)> {
+        self.unready.iter().filter(|(machine, finding)| is_stuck(finding.reason) || self.overdue.contains(machine))
+    }
+
     /// Why some machines have no place, else why one that has is stuck, else `Placed`.
     pub fn health(&self) -> Finding {
-        let needs_attention =
-            |(machine, finding): &&(String, Finding)| is_stuck(finding.reason) || self.overdue.contains(machine);
-        let stuck: Vec<_> = self.unready.iter().filter(needs_attention).collect();
+        let stuck: Vec<_> = self.stuck().collect();
         match stuck.as_slice() {
             [(machine, first), others @ ..] if self.finding.reason == Reason::Placed => {
                 let more = if others.is_empty() { String::new() } else { format!(" and {} more", others.len()) };
@@ -195,9 +198,9 @@ impl ClusterOutcome {
 }
 
 /// Lowest for an evacuation that is held up, and higher for one that is under way or waits its turn.
-fn attention_rank(finding: &Finding) -> Option<usize> {
-    use Reason::{DrainingGuest, Migrating, Replacing, Restarting, WaitingForPool};
-    [DrainingGuest, Replacing, Restarting, WaitingForPool, Migrating]
+pub(crate) fn attention_rank(finding: &Finding) -> Option<usize> {
+    use Reason::{DrainingGuest, Migrating, Replacing, Restarting, WaitingForHost, WaitingForPool};
+    [DrainingGuest, Replacing, Restarting, WaitingForPool, WaitingForHost, Migrating]
         .iter()
         .position(|reason| *reason == finding.reason)
 }

@@ -16,6 +16,7 @@ use super::{
     order::Order,
     quorum::Quorum,
     rollout,
+    stops::order_stops,
 };
 use crate::{
     decisions::outcome::{ClusterOutcome, Outcome},
@@ -125,19 +126,23 @@ pub(crate) fn direct(outcome: &Outcome) -> Assessment {
     let settled: Vec<_> = outcome.inputs.iter().map(|_| OnceCell::new()).collect();
     let mut headrooms = outcome.headrooms();
     let promised = RefCell::default();
+    let mut drains = Vec::new();
+    let mut orders = Vec::new();
     for (ClusterOutcome { tenant, input, .. }, pool) in concerned {
         let settled = settled[*input].get_or_init(|| Settled::new(&outcome.inputs[*input], &outcome.plans[*input]));
-        let mut drain = PoolDrain::new(tenant, pool, &outcome.inputs[*input], settled, &promised);
-        for (running, order) in drain.orders(headrooms[*input].as_mut()) {
-            if let Order::Begin(evacuation) | Order::Confirm(evacuation) | Order::Amend(evacuation) = &order {
-                assessment.advise(running.member).confirmed = Some(evacuation.purpose());
-            }
-            match order {
-                Order::Confirm(_) => {}
-                Order::Wait(finding) => assessment.advise(running.member).evacuation = Some(finding),
-                Order::Dismiss => assessment.advise(running.member).dismisses = true,
-                order => assessment.orders.push((running.member.clone(), order)),
-            }
+        let drain = drains.push_mut(PoolDrain::new(tenant, pool, &outcome.inputs[*input], settled, &promised));
+        orders.extend(drain.orders(headrooms[*input].as_mut()));
+    }
+    orders.extend(order_stops(outcome, &mut drains));
+    for (member, order) in orders {
+        if let Order::Begin(evacuation) | Order::Confirm(evacuation) | Order::Amend(evacuation) = &order {
+            assessment.advise(member).confirmed = Some(evacuation.purpose());
+        }
+        match order {
+            Order::Confirm(_) => {}
+            Order::Wait(finding) => assessment.advise(member).evacuation = Some(finding),
+            Order::Dismiss => assessment.advise(member).dismisses = true,
+            order => assessment.orders.push((member.clone(), order)),
         }
     }
     assessment

@@ -8,14 +8,14 @@ use crate::{
     records::evacuation::Evacuation,
 };
 
-pub(super) struct Availability<'a> {
+pub(crate) struct Availability<'a> {
     pool: &'a PoolOutcome,
-    /// The ids of the machines that a drain is restarting or replacing.
+    /// The ids of the machines that a drain is restarting, replacing or stopping.
     going_down: Vec<&'a str>,
 }
 
 impl<'a> Availability<'a> {
-    pub(super) fn of(pool: &'a PoolOutcome) -> Self {
+    pub(crate) fn of(pool: &'a PoolOutcome) -> Self {
         let is_going_down = |place: &&Place| {
             let stored = place.machine.as_ref().and_then(|(member, _)| Evacuation::of(&*member.machine));
             stored.is_some_and(|stored| stored.takes_it_down())
@@ -39,19 +39,29 @@ impl<'a> Availability<'a> {
         self.going_down.retain(|id| *id != place.id);
     }
 
-    /// Why `own` must wait its turn. A machine that is wanted and absent is down, whatever the cause.
-    ///
     /// Unhealthy machines do not hold up another that is unhealthy, or two of them would block each other for ever.
-    pub(super) fn obstacle(&self, own: &Place, max_unavailable: u32) -> Option<Finding> {
-        let is_up = |place: &Place| {
-            place.id == own.id
-                || (has_joined(place) && !self.is_going_down(place) && (is_healthy(place) || !is_healthy(own)))
-        };
+    fn is_up_beside(&self, own: &[&Place], place: &Place) -> bool {
+        let is_tolerated = is_healthy(place) || (!own.is_empty() && own.iter().all(|own| !is_healthy(own)));
+        own.iter().any(|own| own.id == place.id) || (has_joined(place) && !self.is_going_down(place) && is_tolerated)
+    }
+
+    pub(crate) fn is_up(&self, place: &Place) -> bool {
+        self.is_up_beside(&[], place)
+    }
+
+    /// How many machines but `own` are down. One that is wanted and absent is, whatever the cause.
+    pub(crate) fn down(&self, own: &[&Place]) -> usize {
+        let up = self.pool.places.iter().filter(|place| self.is_up_beside(own, place)).count();
+        (self.pool.replicas as usize).saturating_sub(up).max(self.going_down.len())
+    }
+
+    /// Why `own`, which are to go down together, must wait their turn.
+    pub(crate) fn obstacle(&self, own: &[&Place], max_unavailable: u32) -> Option<Finding> {
+        let is_up = |place: &Place| self.is_up_beside(own, place);
         let name = &self.pool.id.name;
-        let replicas = self.pool.replicas as usize;
-        let up = self.pool.places.iter().filter(|place| is_up(place)).count();
-        let down = replicas.saturating_sub(up).max(self.going_down.len());
-        if down < max_unavailable as usize {
+        let replicas = self.pool.replicas;
+        let down = self.down(own);
+        if down + own.len() <= max_unavailable as usize {
             return None;
         }
         let placed = self.pool.places.iter().filter(|place| !is_up(place)).filter_map(|place| place.machine.as_ref());
@@ -66,10 +76,9 @@ impl<'a> Availability<'a> {
 
 fn has_joined(place: &Place) -> bool {
     place.state == PlaceState::Running
-        && place.machine.as_ref().is_some_and(|(member, _)| !member.is_deleting && member.owner.status.has_node)
+        && place.machine.as_ref().is_some_and(|(member, _)| !member.is_deleting && member.owner.has_joined())
 }
 
 fn is_healthy(place: &Place) -> bool {
-    let status = place.machine.as_ref().map(|(member, _)| &member.owner.status);
-    status.is_some_and(|status| !status.is_unhealthy && !status.is_unavailable)
+    place.machine.as_ref().is_some_and(|(member, _)| member.owner.is_healthy())
 }

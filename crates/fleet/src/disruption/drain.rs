@@ -2,25 +2,25 @@
 
 use std::cell::RefCell;
 
-use berth_api::{Finding, PoolKind, Reason, keys};
-use berth_model::Eviction;
-use berth_placement::{Allowances, Headroom, Host, HostId, Input, Settled, Shape, Steering, admits};
-use kube::ResourceExt;
+use berth_api::{Finding, Reason};
+use berth_model::{Eviction, RunStrategy};
+use berth_placement::{Allowances, HardSpread, Headroom, Host, HostId, Input, Settled, Shape, Steering, admits};
 
 use super::{
     availability::Availability,
     moves::{Moves, RunningMachine},
     order::Order,
+    permissions::{Permissions, cannot_leave},
     quorum::Quorum,
     requests,
     successor::{Succession, Successor},
 };
 use crate::{
     decisions::outcome::PoolOutcome,
-    pools::{drain_policy::Replace, tenant::Tenant},
+    pools::{drain_policy::Replace, member::Member, tenant::Tenant},
     records::{
         dismissals::{Dismissals, Verdict},
-        evacuation::{Evacuation, RoomOn, Way},
+        evacuation::{Evacuation, Pin, RoomOn, Stage, Way},
     },
 };
 
@@ -28,18 +28,22 @@ use crate::{
 const MIGRATION_ATTEMPTS: u32 = 3;
 
 /// A way off the host that takes the machine down. Each has the room that it will use, where that is known.
-enum Outage<'h> {
+pub(super) enum Outage<'h> {
     Restart(Option<(HostId, Shape)>),
     Replace(Option<Successor<'h>>),
 }
 
 /// One pool that has machines on drained hosts.
 pub(crate) struct PoolDrain<'a> {
-    tenant: &'a Tenant,
-    pool: &'a PoolOutcome,
+    pub(super) tenant: &'a Tenant,
+    pub(super) pool: &'a PoolOutcome,
     settled: &'a Settled,
-    moves: Moves<'a>,
-    availability: Availability<'a>,
+    pub(super) moves: Moves<'a>,
+    pub(super) availability: Availability<'a>,
+    pub(super) permissions: Permissions<'a>,
+    pub(super) quorum: Option<Quorum<'a>>,
+    /// The machines that can only be stopped. That is decided for whole hosts, once every pool has had its turn.
+    pub(super) to_stop: Vec<RunningMachine<'a>>,
     /// What the migrations that this run has ordered will take of the quotas.
     promised: &'a RefCell<Allowances>,
 }
@@ -59,21 +63,30 @@ impl<'a> PoolDrain<'a> {
             promised,
             moves: Moves::new(tenant, pool, input),
             availability: Availability::of(pool),
+            permissions: Permissions { tenant, pool },
+            quorum: None,
+            to_stop: Vec::new(),
         }
     }
 
-    pub(crate) fn orders(&mut self, mut headroom: Option<&mut Headroom>) -> Vec<(RunningMachine<'a>, Order)> {
+    pub(crate) fn orders(&mut self, mut headroom: Option<&mut Headroom>) -> Vec<(&'a Member, Order)> {
         let pool = self.pool;
         let quorum = Quorum::of(pool, headroom.as_deref());
-        let mut orders = Vec::new();
-        for running in pool.running_machines() {
+        let mut orders = self.orders_for_halted(headroom.as_deref_mut());
+        for running in pool.running_machines().filter(|running| running.vm.run_strategy != RunStrategy::Halted) {
             let headroom = headroom.as_deref_mut().filter(|_| running.sees_hosts());
-            let Some(order) = self.order(running, quorum.as_ref(), headroom) else { continue };
+            let Some(mut order) = self.order(running, quorum.as_ref(), headroom) else { continue };
             if order == Order::Cancel {
-                self.availability.spare(&pool.places[running.at]);
+                // The halt may have been sent already, and only the record would bring the VM back from that.
+                match running.evacuation().filter(Evacuation::has_halted) {
+                    Some(stored) if stored.stage == Stage::Starting => continue,
+                    Some(stored) => order = Order::Begin(Evacuation { stage: Stage::Starting, ..stored }),
+                    None => self.availability.spare(&pool.places[running.at]),
+                }
             }
-            orders.push((running, order));
+            orders.push((running.member, order));
         }
+        self.quorum = quorum;
         orders
     }
 
@@ -88,7 +101,12 @@ impl<'a> PoolDrain<'a> {
             .and_then(|quorum| quorum.without(|place| place.id == own.id || self.availability.is_going_down(place)));
         let is_evicted = running.mobility.eviction.is_some();
         let is_drained = is_drained(running, running.host.and_then(|host| headroom.as_ref()?.host(host)));
+        let planned = headroom.as_ref().and_then(|headroom| running.planned_move(headroom));
+        let is_to_stop = is_drained && running.vm.survives_restart && planned.is_some_and(|plan| plan.target.is_none());
         Some(match running.evacuation() {
+            Some(stored) if stored.request.is_some() && !is_evicted && stored.way == Way::Replace => {
+                return self.judge_replacement(running, stored, headroom);
+            }
             Some(stored) if stored.request.is_some() && !is_evicted => {
                 return requests::judge(&mut self.moves, running, stored, quorum, headroom);
             }
@@ -99,11 +117,12 @@ impl<'a> PoolDrain<'a> {
             Some(stored) if !stored.has_failed() => self.keep_room(running, stored, headroom),
             _ if !is_evicted => return None,
             _ if running.is_migrating() => Order::Wait(Reason::Migrating.because("a migration is under way")),
+            _ if is_to_stop => return self.stop_later(running),
             failed => match self.migrate(running, failed, headroom.as_deref_mut()) {
                 Some(Order::Wait(why)) if why.reason == Reason::QuotaExceeded && !is_drained => Order::Dismiss,
                 Some(order) => order,
                 None if !is_drained => Order::Dismiss,
-                None => self.take_down(running, risk, headroom).unwrap_or_else(Order::Wait),
+                None => return self.take_down(running, risk, headroom).unwrap_or_else(|why| Some(Order::Wait(why))),
             },
         })
     }
@@ -118,7 +137,7 @@ impl<'a> PoolDrain<'a> {
                 };
                 let kept = self.moves.withdraw(headroom, running.at);
                 let kept = kept.filter(|host| self.moves.is_target(headroom, running.at, &shape, host));
-                let Some(target) = kept.or_else(|| self.moves.best_target(headroom, running.at, &shape)) else {
+                let Some(target) = kept.or_else(|| self.moves.drain_target(headroom, running, &shape)) else {
                     return Order::Cancel;
                 };
                 Outage::Restart(Some((target, shape)))
@@ -128,7 +147,7 @@ impl<'a> PoolDrain<'a> {
                 let Ok(outage) = self.replace(running, when, Some(headroom)) else { return Order::Cancel };
                 outage
             }
-            Way::Replace | Way::Migrate { .. } => return Order::Confirm(stored),
+            Way::Replace | Way::Migrate { .. } | Way::Stop { .. } => return Order::Confirm(stored),
         };
         let room = self.reserve(running, &outage, headroom);
         if room == stored.room { Order::Confirm(stored) } else { Order::Amend(Evacuation { room, ..stored }) }
@@ -138,7 +157,7 @@ impl<'a> PoolDrain<'a> {
     fn still_allows(&self, running: RunningMachine, way: &Way) -> bool {
         let Ok(policy) = &self.pool.spec.drain else { return false };
         let is_possible = match way {
-            Way::Replace => self.may_replace(running, policy.replace).is_ok(),
+            Way::Replace => self.permissions.may_replace(running, policy.replace).is_ok(),
             _ => running.vm.survives_restart,
         };
         is_possible && self.availability.going_down() <= policy.max_unavailable as usize
@@ -162,7 +181,7 @@ impl<'a> PoolDrain<'a> {
         }
         let shape = self.moves.migrating_shape(running).ok().filter(|_| attempt <= MIGRATION_ATTEMPTS)?;
         let target = match &headroom {
-            Some(headroom) => Some(self.moves.best_target(headroom, running.at, &shape)?),
+            Some(headroom) => Some(self.moves.drain_target(headroom, running, &shape)?),
             None => None,
         };
         // A quota is soon raised, so it is no reason to take down a VM that could migrate.
@@ -183,13 +202,13 @@ impl<'a> PoolDrain<'a> {
         })
     }
 
-    /// What needs someone's attention is reported before a wait for the machine's turn.
+    /// What needs someone's attention is reported before a wait for the machine's turn. `None` if it is to be stopped.
     fn take_down(
         &mut self,
         running: RunningMachine<'a>,
         risk: Option<String>,
         headroom: Option<&mut Headroom>,
-    ) -> Result<Order, Finding> {
+    ) -> Result<Option<Order>, Finding> {
         let own = &self.pool.places[running.at];
         let host = running.vm.host.as_deref().unwrap_or_default();
         if let Some(risk) = risk {
@@ -198,19 +217,33 @@ impl<'a> PoolDrain<'a> {
             );
         }
         let policy = self.pool.spec.drain.clone().map_err(|fault| {
-            fault.reason.because(format!("the VM cannot migrate off {host}; on {}, {}", self.owner(), fault.message))
+            let owner = self.permissions.owner();
+            fault.reason.because(format!("the VM cannot migrate off {host}; on {owner}, {}", fault.message))
         })?;
         let outage = match self.restart(running, headroom.as_deref()) {
-            Some(Ok(restart)) => restart,
-            Some(Err(no_room)) if policy.replace != Replace::Always => return Err(no_room),
-            _ => self.replace(running, policy.replace, headroom.as_deref())?,
+            Some(Ok(restart)) => Ok(restart),
+            Some(Err(no_room)) if policy.replace != Replace::Always => Err(no_room),
+            _ => self.replace(running, policy.replace, headroom.as_deref()),
         };
-        if let Some(wait) = self.availability.obstacle(own, policy.max_unavailable) {
+        if outage.is_err() && headroom.as_deref().is_some_and(|headroom| self.is_tied(running, headroom)) {
+            return Ok(self.stop_later(running));
+        }
+        let outage = outage?;
+        if let Some(wait) = self.availability.obstacle(&[own], policy.max_unavailable) {
             return Err(wait);
         }
         self.availability.take_down(own);
+        let pin = headroom.as_deref().and_then(|headroom| self.pin(running, &outage, headroom));
         let room = headroom.and_then(|headroom| self.reserve(running, &outage, headroom));
-        Ok(begin(running, if matches!(outage, Outage::Restart(_)) { Way::Restart } else { Way::Replace }, room))
+        let way = if matches!(outage, Outage::Restart(_)) { Way::Restart } else { Way::Replace };
+        Ok(Some(Order::Begin(Evacuation { room, pin, ..Evacuation::new(running.vm, way) })))
+    }
+
+    /// The scheduler would take any host with room, and in a wave that room may be planned for another machine.
+    fn pin(&self, running: RunningMachine, outage: &Outage, headroom: &Headroom) -> Option<Pin> {
+        let Outage::Restart(Some((target, shape))) = outage else { return None };
+        let is_planned = self.moves.planned_host(headroom, running).as_ref() == Some(target);
+        (is_planned && shape.hard_spread.iter().all(HardSpread::survives_pin)).then_some(Pin::Held)
     }
 
     /// `None` if the VM could not restart elsewhere even with room.
@@ -224,7 +257,7 @@ impl<'a> PoolDrain<'a> {
         }
         let Some(headroom) = headroom else { return Some(Ok(Outage::Restart(None))) };
         let shape = self.moves.shape(running.member, running.decision, running.vm).ok()?;
-        if let Some(target) = self.moves.best_target(headroom, running.at, &shape) {
+        if let Some(target) = self.moves.drain_target(headroom, running, &shape) {
             return Some(Ok(Outage::Restart(Some((target, shape)))));
         }
         let host = running.vm.host.as_deref().unwrap_or_default();
@@ -235,29 +268,9 @@ impl<'a> PoolDrain<'a> {
         headroom.hosts().any(suits).then(|| {
             Err(Reason::InsufficientCapacity.because(format!(
                 "the VM must restart to leave {host}, and no other host in its zone has room for it. Make room, or {}",
-                self.how_to_allow()
+                self.permissions.how_to_allow()
             )))
         })
-    }
-
-    fn may_replace(&self, running: RunningMachine, when: Replace) -> Result<(), Finding> {
-        let refuse = |reason: Reason, why: String| Err(cannot_leave(running, reason, &why));
-        if !running.member.owner.owner_references().iter().any(|owner| owner.controller == Some(true)) {
-            return refuse(Reason::NoReplacement, "nothing would replace its Machine".into());
-        }
-        if when == Replace::Never {
-            return refuse(
-                Reason::ReplacementForbidden,
-                format!("{} has {}: Never", self.owner(), keys::DRAIN_REPLACE),
-            );
-        }
-        let data: Vec<_> = running.vm.own_disks.iter().filter(|disk| !disk.is_boot).map(|disk| &*disk.claim).collect();
-        if when == Replace::WhenSafe && !data.is_empty() {
-            let why =
-                format!("to replace it would delete {}. Save the data, and {}", data.join(", "), self.how_to_allow());
-            return refuse(Reason::DisksWouldBeLost, why);
-        }
-        Ok(())
     }
 
     fn replace<'h>(
@@ -266,21 +279,22 @@ impl<'a> PoolDrain<'a> {
         when: Replace,
         headroom: Option<&Headroom<'h>>,
     ) -> Result<Outage<'h>, Finding> {
-        self.may_replace(running, when)?;
+        let host = running.vm.host.as_deref().unwrap_or_default();
+        self.permissions.may_replace(running, when).map_err(|why| cannot_leave(host, &why))?;
         match headroom.map(|headroom| self.successor(running, headroom)).transpose() {
             Err(lack) if when == Replace::WhenSafe => {
                 let why = format!(
                     "its successor would have no place: {}. Mend that, or {}",
                     lack.message,
-                    self.how_to_allow()
+                    self.permissions.how_to_allow()
                 );
-                Err(cannot_leave(running, lack.reason, &why))
+                Err(cannot_leave(host, &lack.reason.because(why)))
             }
             found => Ok(Outage::Replace(found.ok().flatten().flatten())),
         }
     }
 
-    fn successor<'h>(
+    pub(super) fn successor<'h>(
         &self,
         running: RunningMachine,
         headroom: &Headroom<'h>,
@@ -290,7 +304,12 @@ impl<'a> PoolDrain<'a> {
     }
 
     /// Takes the room from what is left for the other evacuations of this run, and returns what the record must say of it.
-    fn reserve(&mut self, running: RunningMachine, outage: &Outage, headroom: &mut Headroom) -> Option<RoomOn> {
+    pub(super) fn reserve(
+        &mut self,
+        running: RunningMachine,
+        outage: &Outage,
+        headroom: &mut Headroom,
+    ) -> Option<RoomOn> {
         match outage {
             Outage::Restart(Some((target, shape))) => {
                 self.moves.commit(headroom, running.at, shape, target);
@@ -308,24 +327,6 @@ impl<'a> PoolDrain<'a> {
             Outage::Restart(None) | Outage::Replace(None) => None,
         }
     }
-
-    /// The object that holds the pool's annotations.
-    fn owner(&self) -> String {
-        let kind = match self.pool.kind {
-            PoolKind::ControlPlane => &self.tenant.cluster.spec.control_plane_ref.kind,
-            _ => &self.pool.id.kind,
-        };
-        format!("{kind} {}", self.pool.id.name)
-    }
-
-    fn how_to_allow(&self) -> String {
-        format!("annotate {} with {}=Always to replace it anyway", self.owner(), keys::DRAIN_REPLACE)
-    }
-}
-
-fn cannot_leave(running: RunningMachine, reason: Reason, why: &str) -> Finding {
-    let host = running.vm.host.as_deref().unwrap_or_default();
-    reason.because(format!("the VM can neither migrate off {host} nor restart, and {why}"))
 }
 
 fn begin(running: RunningMachine, way: Way, room: Option<RoomOn>) -> Order {

@@ -9,9 +9,9 @@ use berth_placement::{Batch, Headroom, Host, HostId, Input, PoolId, Refusal, Set
 use super::{
     assessment::Advice,
     clearing::{Clearing, Mover},
-    moves::{Moves, RunningMachine},
+    moves::Moves,
     quorum::Quorum,
-    rebalance::Move,
+    requested_move::{Gain, Move},
 };
 use crate::{
     decisions::outcome::{ClusterOutcome, Outcome, PoolOutcome},
@@ -39,20 +39,30 @@ pub struct Room {
 
 /// Room for as many of the chosen tenants' waiting machines as it can find, control planes first. Only their VMs move.
 pub fn make_room(outcome: &Outcome, is_chosen: impl Fn(&Tenant) -> bool) -> Vec<Room> {
-    (0..outcome.inputs.len()).flat_map(|input| rooms(outcome, input, &is_chosen, THOROUGH)).collect()
+    (0..outcome.inputs.len()).flat_map(|input| rooms(outcome, input, &is_chosen, &|_| true, THOROUGH)).collect()
+}
+
+/// The same for every tenant, as far as a search gets that the manager can afford on each run.
+pub(super) fn quick_rooms(outcome: &Outcome, may_move: &dyn Fn(&Member) -> bool) -> Vec<Room> {
+    (0..outcome.inputs.len()).flat_map(|input| rooms(outcome, input, &|_| true, may_move, QUICK)).collect()
 }
 
 /// Tells each waiting machine for which room could be made that it could.
 pub fn advise_on_room(outcome: &Outcome, advice: &mut BTreeMap<ObjectKey, Advice>) {
-    let rooms = (0..outcome.inputs.len()).flat_map(|input| rooms(outcome, input, &|_| true, QUICK));
-    for member in rooms.filter_map(|room| room.machine) {
+    for member in quick_rooms(outcome, &|_| true).into_iter().filter_map(|room| room.machine) {
         if let Some(finding) = advice.get_mut(&key_of(&*member.machine)).and_then(|advice| advice.unplaced.as_mut()) {
             finding.message += "; migrating other VMs would make room: run berth rebalance --make-room -A";
         }
     }
 }
 
-fn rooms(outcome: &Outcome, at: usize, is_chosen: &dyn Fn(&Tenant) -> bool, steps: usize) -> Vec<Room> {
+fn rooms(
+    outcome: &Outcome,
+    at: usize,
+    is_chosen: &dyn Fn(&Tenant) -> bool,
+    may_move: &dyn Fn(&Member) -> bool,
+    steps: usize,
+) -> Vec<Room> {
     let input = &outcome.inputs[at];
     let plan = &outcome.plans[at];
     let is_ours = |(cluster, _): &(&ClusterOutcome, _)| {
@@ -73,7 +83,7 @@ fn rooms(outcome: &Outcome, at: usize, is_chosen: &dyn Fn(&Tenant) -> bool, step
         return Vec::new();
     }
     let Some(headroom) = Headroom::after(input, plan) else { return Vec::new() };
-    let mut clearing = start(&pools, input, headroom, steps);
+    let mut clearing = start(&pools, input, headroom, may_move, steps);
     let mut settled = Settled::new(input, plan);
     let mut found = Vec::new();
     for (position, batch) in short {
@@ -95,7 +105,7 @@ fn rooms(outcome: &Outcome, at: usize, is_chosen: &dyn Fn(&Tenant) -> bool, step
             let there = clearing.pools[position].member(member).clone();
             let migration = |&(mover, target): &(usize, &Host)| {
                 let Mover { pool, running, .. } = &clearing.movers[mover];
-                running.map(|running| Move::new(pools[*pool].1, running, &target.id))
+                running.map(|running| Move::new(pools[*pool].1, running, &target.id, Gain::Room))
             };
             let moves = clearing.done[before..].iter().filter_map(migration).collect();
             found.push(Room {
@@ -115,6 +125,7 @@ fn start<'a>(
     pools: &[(&'a ClusterOutcome, &'a PoolOutcome)],
     input: &Input,
     headroom: Headroom<'a>,
+    may_move: &dyn Fn(&Member) -> bool,
     steps_left: usize,
 ) -> Clearing<'a> {
     let (all, movers, on_host, done) = Default::default();
@@ -122,7 +133,7 @@ fn start<'a>(
     for (position, (cluster, pool)) in pools.iter().enumerate() {
         let mut moves = Moves::new(&cluster.tenant, pool, input).after_migrations(pool);
         let quorum = Quorum::of(pool, Some(&clearing.headroom));
-        for running in pool.running_machines().filter(RunningMachine::is_at_rest) {
+        for running in pool.running_machines().filter(|running| running.is_at_rest() && may_move(running.member)) {
             let Some((host, shape)) = running.host.zip(moves.voluntary_shape(running, quorum.as_ref()).ok()) else {
                 continue;
             };

@@ -1,6 +1,6 @@
 //! Where a running VM could go. Drains, rebalancing and the Migratable condition all ask here.
 
-use berth_api::{BerthMachineSpec, Finding, Reason, Record};
+use berth_api::{BerthMachineSpec, Finding, Reason, Record, keys};
 use berth_model::{Migration, Mobility, Needs, Part, Vm};
 use berth_placement::{self as placement, Allowances, Headroom, Host, HostId, Input, Pool, Purpose, Shape, ZoneKey};
 
@@ -9,7 +9,7 @@ use crate::{
     decisions::outcome::PoolOutcome,
     planning::place::Place,
     pools::{member::Member, tenant::Tenant},
-    records::{decision::Decision, evacuation::Evacuation},
+    records::{decision::Decision, evacuation::Evacuation, planned_move::PlannedMove},
 };
 
 /// A machine whose VM runs.
@@ -40,6 +40,12 @@ impl RunningMachine<'_> {
     pub(crate) fn evacuation(&self) -> Option<Evacuation> {
         Evacuation::of(&*self.member.machine)
             .filter(|stored| stored.instance == self.mobility.instance && Some(&stored.host) == self.vm.host.as_ref())
+    }
+
+    /// What `berth maintain` has planned for it, while its host is one that has yet to be patched.
+    pub(crate) fn planned_move(&self, headroom: &Headroom) -> Option<PlannedMove> {
+        let host = headroom.host(self.host?).filter(|host| host.has_taint(keys::UNPATCHED))?;
+        PlannedMove::of(&*self.member.machine).filter(|planned| *planned.host == *host.id.node)
     }
 
     /// Whether the hosts of its site can be read.
@@ -78,7 +84,9 @@ pub(crate) struct Moves<'a> {
 impl<'a> Moves<'a> {
     pub(crate) fn new(tenant: &'a Tenant, outcome: &'a PoolOutcome, input: &Input) -> Self {
         let members = outcome.places.iter().map(Place::to_member).collect();
-        let pool = Pool { zone_key: input.pools[outcome.position].zone_key.clone(), members, ..Pool::default() };
+        let asked = &input.pools[outcome.position];
+        let pool =
+            Pool { zone_key: asked.zone_key.clone(), control_plane: asked.control_plane, members, ..Pool::default() };
         Self { tenant, places: &outcome.places, allowances: &outcome.allowances_left, pool, shapes: Vec::new() }
     }
 
@@ -117,6 +125,12 @@ impl<'a> Moves<'a> {
     pub(crate) fn shape(&mut self, member: &'a Member, decision: &'a Decision, vm: &Vm) -> Result<Shape, Finding> {
         let disks = vm.disks.iter().map(|attached| attached.disk.clone()).collect();
         Ok(Shape { disks, ..self.needs(member, decision)?.shape.clone() })
+    }
+
+    /// Whether a device of its host keeps the VM from migrating. More CPU or memory elsewhere may be no help to it.
+    pub(crate) fn holds_device(&mut self, running: RunningMachine<'a>) -> bool {
+        running.mobility.obstacle.is_some()
+            && self.needs(running.member, running.decision).is_ok_and(|needs| needs.holds_device)
     }
 
     /// What the Pods of a migration's target would take of the quotas, or why those refuse them. `promised` has just gone
@@ -197,17 +211,18 @@ impl<'a> Moves<'a> {
             && self.forbidden_hosts(at).iter().all(|other| *other != host)
     }
 
-    /// A control plane's machines name the peers that they keep away from.
-    fn forbidden_hosts(&self, at: usize) -> Vec<&HostId> {
+    /// The positions of the peers that a control plane's machine must keep away from, by its own rule or by theirs.
+    pub(crate) fn separated_from(&self, at: usize) -> Vec<usize> {
         let names = |place: &Place, other: &Place| {
             place.machine.as_ref().is_some_and(|(_, decision)| decision.assignment.separate_from.contains(&other.id))
         };
-        let Some(mover) = self.places.get(at) else { return Vec::new() };
-        let is_control_plane =
-            mover.machine.as_ref().is_some_and(|(member, _)| member.kind == berth_api::PoolKind::ControlPlane);
-        let peers = self.places.iter().zip(&self.pool.members).take(if is_control_plane { usize::MAX } else { 0 });
-        let named = peers.filter(|(peer, _)| names(peer, mover) || names(mover, peer));
-        named.filter_map(|(_, peer)| peer.host.as_ref()).collect()
+        let Some(mover) = self.places.get(at).filter(|_| self.pool.control_plane) else { return Vec::new() };
+        let is_named = |&peer: &usize| names(&self.places[peer], mover) || names(mover, &self.places[peer]);
+        (0..self.places.len()).filter(is_named).collect()
+    }
+
+    fn forbidden_hosts(&self, at: usize) -> Vec<&HostId> {
+        self.separated_from(at).into_iter().filter_map(|peer| self.member(peer).host.as_ref()).collect()
     }
 
     /// Adds a machine that has no host yet, and returns its position.
@@ -225,12 +240,32 @@ impl<'a> Moves<'a> {
         self.pool.members.iter().filter(|peer| peer.host.as_ref() == Some(host) && peer.revision == revision).count()
     }
 
-    /// The target with the fewest peers, among those on which no Pod would be preempted if there are any.
+    /// The first of the targets by [`Headroom::rank`].
     pub(crate) fn best_target(&self, headroom: &Headroom, at: usize, shape: &Shape) -> Option<HostId> {
         let peers = self.pool.peers_by_host(&self.member(at).revision);
         self.targets(headroom, at, shape)
-            .min_by_key(|host| (headroom.must_preempt(host, shape), peers.get(&host.id)))
+            .min_by_key(|host| headroom.rank(&self.pool, shape, host, &peers))
             .map(|host| host.id.clone())
+    }
+
+    /// The host that `berth maintain` has planned for the machine or its successor.
+    pub(crate) fn planned_host(&self, headroom: &Headroom, running: RunningMachine) -> Option<HostId> {
+        let room = running.planned_move(headroom)?.target?;
+        Some(self.tenant.site(&room.site).ok()?.id.host(&room.host))
+    }
+
+    /// That host, if it is a target. The VM is led there, so a spread over domains that it does not leave has no say.
+    pub(crate) fn planned_target(&self, headroom: &Headroom, running: RunningMachine, shape: &Shape) -> Option<HostId> {
+        let source = headroom.host(running.host?)?;
+        let target = headroom.host(&self.planned_host(headroom, running)?)?;
+        let mut shape = shape.clone();
+        shape.hard_spread.retain(|spread| source.label(&spread.key) != target.label(&spread.key));
+        self.is_target(headroom, running.at, &shape, &target.id).then(|| target.id.clone())
+    }
+
+    /// Where the VM goes from a drained host.
+    pub(crate) fn drain_target(&self, headroom: &Headroom, running: RunningMachine, shape: &Shape) -> Option<HostId> {
+        self.planned_target(headroom, running, shape).or_else(|| self.best_target(headroom, running.at, shape))
     }
 
     /// Reserves room on `target`, and counts the machine there.

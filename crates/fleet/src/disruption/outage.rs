@@ -60,12 +60,11 @@ impl Exposure<'_> {
 
     /// `patience` is how long a machine with no data may take to come back once it has restarted.
     pub fn respond(&self, sight: &Sight, now: Timestamp, patience: Duration) -> Response {
-        let status = &self.owner.status;
         match sight {
             _ if self.machine.spec.provider_id.is_none() => Response::default(),
             Sight::SiteSilent => self.wait_out("its site", false, ""),
-            Sight::NoHosts if status.is_node_silent => self.wait_out("its Node", false, ""),
-            Sight::NoHosts if status.is_node_ready => self.end(),
+            Sight::NoHosts if self.owner.status.is_node_silent => self.wait_out("its Node", false, ""),
+            Sight::NoHosts if self.owner.is_serving() => self.end(),
             Sight::NoHosts => self.recorded().map_or_else(Response::default, |what| self.wait_out(&what, false, "")),
             Sight::Vm(vm, can_follow) => match silent_host(vm) {
                 Some((host, false)) => {
@@ -75,7 +74,7 @@ impl Exposure<'_> {
                     self.recover(format!("host {host}"), vm, can_follow(), now, patience)
                 }
                 Some(_) => Response::default(),
-                None if vm.state == VmState::Running && status.is_node_ready => self.end(),
+                None if vm.state == VmState::Running && self.owner.is_serving() => self.end(),
                 None => match self.recorded() {
                     Some(what) => self.recover(what, vm, can_still_run(vm, can_follow), now, patience),
                     None => Response::default(),
@@ -133,7 +132,8 @@ impl Exposure<'_> {
             let came_back_since = vm.host_up_since.as_ref().zip(deleted).is_some_and(|(up, deleted)| up >= deleted);
             silent_host(vm).is_some() || came_back_since
         };
-        let is_remediated = self.owner.status.has_failed_check && self.owner.status.has_node;
+        let may_have_served = self.owner.status.has_node || self.owner.is_nodeless();
+        let is_remediated = self.owner.status.has_failed_check && may_have_served;
         self.is_guarded() && (self.recorded().is_some() || is_remediated || vm.is_some_and(was_struck))
     }
 }
@@ -177,7 +177,7 @@ impl Tenant {
         };
         let rules = self.needs_of(member, decision).map(|needs| needs.shape.rules).unwrap_or_default();
         let suits = |host: &Host| {
-            !(host.down && host.taints.iter().any(|taint| taint.key == keys::OUT_OF_SERVICE))
+            !(host.down && host.has_taint(keys::OUT_OF_SERVICE))
                 && vm.fence.matches(host)
                 && rules.iter().all(|rule| rule.selector.matches(host))
                 && vm.disks.iter().all(|attached| attached.disk.is_usable_from(host))

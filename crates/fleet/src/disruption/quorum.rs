@@ -29,15 +29,17 @@ impl<'a> Quorum<'a> {
         };
         let is_healthy = |place: &&Place| {
             place.state == PlaceState::Running
-                && place
-                    .machine
-                    .as_ref()
-                    .is_some_and(|(member, _)| !member.is_deleting && !member.owner.status.is_unavailable)
+                && place.machine.as_ref().is_some_and(|(member, _)| !member.is_deleting && member.owner.is_available())
                 && is_on_live_host(place)
         };
         let has_joined = |place: &&Place| place.machine.as_ref().is_some_and(|(member, _)| member.has_run());
         let members = pool.places.iter().filter(has_joined).count().max(pool.replicas as usize);
         Some(Self { healthy: pool.places.iter().filter(is_healthy).collect(), members })
+    }
+
+    /// How many more machines it could do without.
+    pub(crate) fn slack(&self) -> usize {
+        self.healthy.len().saturating_sub(self.members / 2 + 1)
     }
 
     /// Why the control plane could not do without these machines.

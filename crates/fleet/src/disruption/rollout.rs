@@ -72,7 +72,7 @@ pub(crate) fn outlook(
         .map_or(asked.zoning.clone(), berth_placement::Zoning::Settled);
     let pool = Pool { members: outcome.places.iter().map(Place::to_member).collect(), zoning, ..asked.clone() };
     let within = |zone: &str| if zone.is_empty() { String::new() } else { format!(" in {zone}") };
-    let failure_domains = if pool.control_plane { tenant.control_plane_zones() } else { Vec::new() };
+    let failure_domains = if pool.control_plane { tenant.failure_domains() } else { Vec::new() };
     match headroom?.rollout(&pool, &failure_domains) {
         Rollout::Finishes => None,
         Rollout::NoRoom { zone } => blocked(

@@ -41,6 +41,7 @@ impl Succession<'_, '_> {
         let members = (0..self.pool.places.len()).filter(stays).map(|at| self.moves.member(at).clone()).collect();
         let pool =
             Pool { members, control_plane: asked.control_plane, zone_key: asked.zone_key.clone(), ..Pool::default() };
+        let planned = self.moves.planned_host(headroom, leaver).and_then(|host| headroom.host(&host));
         let place_in = |zone: &str| {
             // It takes over the share of the machine before it, which is not enough if a supply has been cut since.
             let drawn = Allowances::drawn_by(asked.batches.first().map_or(&[], |batch| &batch.draws), zone);
@@ -51,10 +52,11 @@ impl Succession<'_, '_> {
                 return Ok(None);
             }
             let mut pool = Pool { batches: vec![self.batch(leaver, Some(zone))?], ..pool.clone() };
-            let host = headroom.successor_host(&pool).map_err(|refusal| of_refusal(&refusal))?;
+            let host =
+                headroom.successor_host(&pool, planned.map(|host| &host.id)).map_err(|refusal| of_refusal(&refusal))?;
             Ok(Some(Successor { host, shape: pool.batches.remove(0).shape }))
         };
-        let domains = if pool.control_plane { self.tenant.control_plane_zones() } else { Vec::new() };
+        let domains = if pool.control_plane { self.tenant.failure_domains() } else { Vec::new() };
         let own_zone = &self.pool.places[leaver.at].zone;
         if leaver.member.failure_domain.is_some() && !domains.is_empty() {
             // The provider draws lots among the failure domains that have fewest, so each of them needs room.
@@ -65,7 +67,9 @@ impl Succession<'_, '_> {
             let first = candidates.next().unwrap_or_else(|| place_in(own_zone));
             return candidates.find(Result::is_err).unwrap_or(first);
         }
-        let mut answers = self.open_zones(&pool, &batch, headroom).into_iter().map(|zone| place_in(&zone));
+        let mut zones = self.open_zones(&pool, &batch, headroom);
+        zones.sort_by_key(|zone| planned.is_none_or(|host| pool.zone_key.of(host) != zone));
+        let mut answers = zones.into_iter().map(|zone| place_in(&zone));
         let first = answers.next().unwrap_or_else(|| {
             let zone = batch.zone.as_deref().or(asked.zoning.fixed()).unwrap_or(own_zone);
             Err(place_in(zone).err().unwrap_or_else(|| of_refusal(&Refusal::UnknownZone { zone: zone.into() })))

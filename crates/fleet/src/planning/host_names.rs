@@ -9,8 +9,9 @@ use berth_placement::{Host, HostId};
 pub struct HostNames(BTreeSet<Arc<str>>);
 
 impl HostNames {
-    pub(crate) fn of(hosts: &[Host]) -> Self {
-        let mut nodes: Vec<_> = hosts.iter().map(|host| &host.id.node).collect();
+    /// For these hosts.
+    pub fn of<'a>(hosts: impl IntoIterator<Item = &'a Host>) -> Self {
+        let mut nodes: Vec<_> = hosts.into_iter().map(|host| &host.id.node).collect();
         nodes.sort();
         Self(nodes.windows(2).filter(|pair| pair[0] == pair[1]).map(|pair| pair[0].clone()).collect())
     }

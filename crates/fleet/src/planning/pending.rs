@@ -72,9 +72,10 @@ pub(crate) fn review(hosts: &[Host], pools: &mut [&mut SortedPool]) {
     }
     // From the back, so that removing one shifts none that is still to come.
     displaced.sort_unstable();
+    let mut movable = BTreeMap::new();
     for (pool, at) in displaced.into_iter().rev() {
         let sorted = &mut *pools[pool];
-        let may_follow_disks = may_move(&sorted.state);
+        let may_follow_disks = *movable.entry(pool).or_insert_with(|| may_move(&sorted.state));
         let placed = &mut sorted.state.placed[at];
         let Some(shape) = &placed.shape else { continue };
         let mut in_zone = hosts

@@ -91,10 +91,8 @@ fn has_no_zone_left(member: &Member) -> bool {
 }
 
 pub(super) fn may_move(pool: &PoolState) -> bool {
-    let names_a_claim = pool.spec.template.as_ref().is_ok_and(|spec| {
-        spec.disks.iter().any(|disk| disk.claim_name.is_some())
-            || pool.tenant.backend().renderer.named_claim(spec).is_some()
-    });
+    let renderer = &pool.tenant.backend().renderer;
+    let names_a_claim = pool.spec.template.as_ref().is_ok_and(|spec| renderer.named_claim(spec).is_some());
     pool.spec.failure_domain.is_none() && !names_a_claim && pool.zone_in_use().is_none()
 }
 

@@ -3,7 +3,7 @@
 //! | Purpose | Record |
 //! |---|---|
 //! | Start, Run | The machine's decision, until its Pod is on a host |
-//! | Migration, Restart | Its evacuation |
+//! | Migration, Restart | Its evacuation, which may be a stop |
 //! | Successor | The evacuation of the machine that it replaces, and then the pool's record in the group |
 //! | Clearing | Its held room |
 
@@ -85,11 +85,14 @@ impl PoolState<'_> {
             Way::Restart if vm.host.is_none() || is_still_there => {
                 (Purpose::Restart, self.tenant.needs_of(member, decision))
             }
+            Way::Stop { .. } if vm.host.is_none() && !is_counted => {
+                (Purpose::Restart, self.tenant.needs_of(member, decision))
+            }
             Way::Replace if same_run.is_some() || member.is_deleting => {
                 let site = self.tenant.site(&room.site).ok()?;
                 (Purpose::Successor, self.tenant.needs_of_successor(site, &self.spec, member, decision))
             }
-            Way::Restart | Way::Replace => return None,
+            Way::Restart | Way::Replace | Way::Stop { .. } => return None,
         };
         let reservation = reserve(&vm.id.machine, purpose, host, &needs.ok()?.shape);
         Some(Box::new(Destination { zone: self.tenant.zone_key().of(host).into(), reservation }))
@@ -150,6 +153,7 @@ impl BatchedPool<'_> {
     /// Hands the room of each machine that is being replaced on to its successor, and keeps the record of it until then.
     pub(super) fn set_successors_room_aside(&mut self, region: &Region) {
         let mut due = Vec::new();
+        let mut of_leaving = Vec::new();
         for Placed { place, .. } in &mut self.state.placed {
             let Some((member, decision)) = &place.machine else { continue };
             let is_replaced = place.destination.as_ref().is_some_and(|to| to.reservation.purpose == Purpose::Successor);
@@ -159,7 +163,7 @@ impl BatchedPool<'_> {
                 SuccessorRoom { machine: member.name.clone(), host: room.host, site: room.site.into(), until: None };
             if member.is_deleting {
                 place.destination = None;
-                due.push(room);
+                of_leaving.push(room);
             } else {
                 self.successors.push(room);
             }
@@ -177,7 +181,8 @@ impl BatchedPool<'_> {
                 due.push(SuccessorRoom { until: until.map(Time), ..room.clone() });
             }
         }
-        for room in due {
+        // A successor that exists is for a machine that has gone. The room of one that is still going will be due again.
+        for room in due.into_iter().chain(of_leaving) {
             if self.give_to_successor(region, &room) {
                 self.successors.push(room);
             }

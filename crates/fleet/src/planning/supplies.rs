@@ -11,8 +11,13 @@ use berth_placement::{AllowanceId, Allowances, Draw, Purpose};
 use super::{batched::BatchedPool, debts::Debts, region::Region};
 use crate::{
     pools::{
-        address_pools, addresses::WantedAddress, management::Management, member::Member, site::Site, tenant::Tenant,
-        trouble::is_restarting,
+        address_pools,
+        addresses::WantedAddress,
+        management::Management,
+        member::Member,
+        site::Site,
+        tenant::Tenant,
+        trouble::{awaited_host, is_restarting},
     },
     records::decision::Decision,
 };
@@ -32,7 +37,7 @@ impl Balances {
                 balances
                     .extend(lines.map(|balance| (site.allowance(&balance.line), (balance.left, balance.is_reported))));
             }
-            for named in pool.batches.iter().flat_map(|batch| address_pools_of(&batch.spec)) {
+            for named in pool.batches.iter().flat_map(|batch| batch.spec.address_pools()) {
                 let Some((size, used)) = management.address_pools.find(tenant.namespace(), named) else { continue };
                 let balance = size.0.map(|size| (size.saturating_sub(used.0.unwrap_or(0)), used.0.is_some()));
                 balances.extend(balance.map(|balance| (address_pools::allowance(tenant.namespace(), named), balance)));
@@ -58,10 +63,6 @@ impl Balances {
     }
 }
 
-pub(crate) fn address_pools_of(spec: &BerthMachineSpec) -> impl Iterator<Item = &AddressPool> {
-    spec.networks.iter().flat_map(|network| &network.addresses_from_pools)
-}
-
 impl Tenant {
     pub(crate) fn address_draws(&self, spec: &BerthMachineSpec) -> Vec<Draw> {
         let draw = |pool: &AddressPool| Draw {
@@ -69,7 +70,7 @@ impl Tenant {
             amount: 1,
             zones: pool.zone.clone().map(|zone| [zone].into()),
         };
-        address_pools_of(spec).map(draw).collect()
+        spec.address_pools().map(draw).collect()
     }
 
     /// What a new machine takes of the quotas, if it goes to `site`.
@@ -151,7 +152,7 @@ fn exists(part: Part, member: &Member, vm: Option<&Vm>) -> Option<bool> {
     let Some(vm) = vm else { return Some(member.has_run()) };
     let has_pod = vm.host.is_some() || vm.instance.as_ref().is_some_and(|instance| instance.has_pod);
     let stays_off = match vm.state {
-        VmState::Stopped(_) => member.has_run() && !is_restarting(vm),
+        VmState::Stopped(_) => member.has_run() && !is_restarting(vm) && awaited_host(&member.machine, vm).is_none(),
         _ => member.is_deleting,
     };
     match part {

@@ -24,6 +24,11 @@ impl AddressPools {
         is_of_kind::<InClusterIPPool>(pool) || is_of_kind::<GlobalInClusterIPPool>(pool)
     }
 
+    /// Whether its provider reports that the pool has no free address.
+    pub fn is_full(&self, namespace: &str, pool: &AddressPool) -> bool {
+        matches!(self.find(namespace, pool), Some((PoolSize(Some(size)), PoolUse(Some(used)))) if used >= size)
+    }
+
     /// The pool that a machine in `namespace` means.
     pub(crate) fn find(&self, namespace: &str, pool: &AddressPool) -> Option<(PoolSize, PoolUse)> {
         let local = || self.local.get(namespace, &pool.name).map(|found| (found.spec, found.status));

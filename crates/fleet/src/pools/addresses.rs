@@ -14,6 +14,7 @@ use kube::{Resource, ResourceExt};
 use serde_json::{Value, json};
 
 use super::{
+    address_pools::AddressPools,
     site::{Site, vm_id},
     tenant::Tenant,
 };
@@ -30,6 +31,9 @@ pub struct WantedAddress<'a> {
 impl<'a> WantedAddress<'a> {
     /// A provider answers in moments. Not all of them say when a pool is missing or empty.
     pub const PATIENCE: Duration = Duration::from_secs(60);
+
+    /// A pool that has given a claim its last address may say that it is full before the claim has the answer.
+    pub const ANSWER_TIME: Duration = Duration::from_secs(5);
 
     /// In the order of the machine's spec.
     pub fn all(machine: &'a BerthMachine, zone: &str) -> Vec<Self> {
@@ -77,11 +81,15 @@ impl<'a> WantedAddress<'a> {
     }
 
     /// Why a claim of this `age` has no address that can be read.
-    pub fn why_unanswered(&self, claim: &IPAddressClaim, age: Duration) -> Finding {
+    pub fn why_unanswered(&self, claim: &IPAddressClaim, age: Duration, pools: &AddressPools) -> Finding {
         let pool = format!("{} {}", self.pool.kind, self.pool.name);
         let name = &self.claim;
-        match claim.status.refusal() {
-            Some(refusal) if refusal.reason == "PoolExhausted" => Reason::AddressPoolExhausted
+        let refusal = claim.status.refusal();
+        // The contract has a reason for this, which the in-cluster provider never gives.
+        let is_exhausted = refusal.is_some_and(|refusal| refusal.reason == "PoolExhausted")
+            || (age >= Self::ANSWER_TIME && pools.is_full(namespace_of(claim), self.pool));
+        match refusal {
+            _ if is_exhausted => Reason::AddressPoolExhausted
                 .because(format!("{pool} has no free address for network {}; enlarge it", self.network.name)),
             Some(refusal) => {
                 let words = if refusal.message.is_empty() { &refusal.reason } else { &refusal.message };
@@ -147,7 +155,7 @@ impl<'a> WantedAddress<'a> {
             Some(format!("VM {vm}"))
         };
         let has_it = |other: &&BerthMachine| {
-            let mut pools = other.spec.networks.iter().flat_map(|network| &network.addresses_from_pools);
+            let mut pools = other.spec.address_pools();
             other.status.iter().flat_map(|status| &status.addresses).any(|reported| is_it(&reported.address))
                 && pools.any(|pool| pool.kind == self.pool.kind && pool.name == self.pool.name)
                 && shares_pools(namespace_of(*other))
@@ -253,7 +261,11 @@ mod tests {
         ] {
             let claim = serde_json::from_value(json!({"status": status})).unwrap();
             let machine = machine();
-            let finding = WantedAddress::all(&machine, "east")[0].why_unanswered(&claim, Duration::from_secs(seconds));
+            let finding = WantedAddress::all(&machine, "east")[0].why_unanswered(
+                &claim,
+                Duration::from_secs(seconds),
+                &AddressPools::default(),
+            );
             assert_eq!(finding.reason, expected, "{status}");
             assert!(finding.message.contains("Pool e "), "{}", finding.message);
         }

@@ -2,10 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use berth_api::{
-    capi::Cluster,
-    control_plane::{ControlPlane, KINDS},
-};
+use berth_api::{capi::Cluster, control_plane::ControlPlane, providers::Provider};
 use berth_model::{Scope, Store, namespace_of};
 
 /// By kind.
@@ -15,8 +12,8 @@ pub struct ControlPlanes(pub BTreeMap<&'static str, Store<ControlPlane>>);
 impl ControlPlanes {
     /// Narrows `scope` to control planes of `kind`, if Berth reads that kind. Its provider may not be installed.
     pub fn scope(kind: &str, scope: &Scope) -> Option<(&'static str, Scope)> {
-        let known = KINDS.into_iter().find(|(known, _)| *known == kind)?;
-        Some((known.0, Scope { kind: Some(known), ..scope.clone().optional() }))
+        let Provider { kind, version, .. } = Provider::find(kind)?;
+        Some((kind, Scope { kind: Some((kind, version)), ..scope.clone().optional() }))
     }
 
     /// A Cluster's own.

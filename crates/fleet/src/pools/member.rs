@@ -6,6 +6,7 @@ use berth_api::{
     BerthMachine, PoolKind,
     capi::{Cluster, Machine},
     keys::capi,
+    providers::DomainChoice,
 };
 use berth_model::{name_of, namespace_of};
 use berth_placement::PoolId;
@@ -14,7 +15,7 @@ use kube::ResourceExt;
 use super::management::owner_named;
 
 /// A control plane has no revision label, so those that a rollout will replace get this one.
-const OUTGOING: &str = "outgoing";
+pub(super) const OUTGOING: &str = "outgoing";
 
 /// One machine of a pool.
 #[derive(Debug, Clone)]
@@ -29,7 +30,7 @@ pub struct Member {
     pub pool: String,
     /// Machines of the pool's current revision stay; the others are on their way out.
     pub revision: String,
-    /// The zone that the user or the control plane asks for.
+    /// The zone that the user or the control plane asks for. One that was picked at random is none.
     pub failure_domain: Option<String>,
     /// The name of its bootstrap Secret, once there is one.
     pub bootstrap_secret: Option<String>,
@@ -61,11 +62,12 @@ impl Member {
             PoolKind::ControlPlane => String::new(),
             _ => owner.labels().get(capi::TEMPLATE_HASH).cloned().unwrap_or_default(),
         };
+        let is_zone_random = kind == PoolKind::ControlPlane && cluster.provider().zones == DomainChoice::Random;
         Self {
             name: name_of(&**owner).into(),
             owner: owner.clone(),
             pool: pool.into(),
-            failure_domain: owner.spec.failure_domain().map(Into::into),
+            failure_domain: owner.spec.failure_domain().filter(|_| !is_zone_random).map(Into::into),
             bootstrap_secret: owner.spec.bootstrap.data_secret_name.clone().filter(|name| !name.is_empty()),
             machine,
             kind,

@@ -5,13 +5,13 @@ use std::{
     sync::Arc,
 };
 
-use berth_api::{PoolKind, capi::Cluster, keys::capi};
+use berth_api::{PoolKind, capi::Cluster, keys::capi, providers::DomainChoice};
 use berth_model::key_of;
 use kube::ResourceExt;
 
 use super::{
     management::Management,
-    member::{Member, pool_of},
+    member::{Member, OUTGOING, pool_of},
     spec::{PoolSpec, declared, missing},
 };
 
@@ -69,5 +69,19 @@ pub(crate) fn read_pools(management: &Management, cluster: &Cluster) -> Vec<Pool
         }
         pool.members.push(member);
     }
+    if cluster.provider().zones == DomainChoice::Random {
+        pools.values_mut().filter(|pool| pool.kind == PoolKind::ControlPlane).for_each(mark_surplus);
+    }
     pools.into_values().collect()
+}
+
+/// Such a provider does not say which Machines are outdated, and removes the oldest. Counting that one as outgoing sends
+/// the new one to its zone, so that a rollout ends as even as it began.
+fn mark_surplus(pool: &mut PoolSpec) {
+    let mut staying: Vec<_> = pool.members.iter_mut().filter(|member| member.revision != OUTGOING).collect();
+    let surplus = staying.len().saturating_sub(pool.replicas as usize);
+    staying.sort_by_key(|member| !member.owner.annotations().contains_key(capi::DELETE_MACHINE));
+    for member in staying.into_iter().take(surplus) {
+        member.revision = OUTGOING.into();
+    }
 }

@@ -6,8 +6,10 @@ use std::{
 };
 
 use berth_api::{
-    BerthCluster, Finding, PoolKind, Reason, SiteName, SiteRecords, Zone, capi::Cluster, control_plane::KUBEADM, keys,
-    names,
+    BerthCluster, Finding, PoolKind, Reason, SiteName, SiteRecords, Zone,
+    capi::Cluster,
+    keys, names,
+    providers::{DomainChoice, KUBEADM},
 };
 use berth_model::{Inventory, SharedId, key_of, name_of, namespace_of};
 use berth_placement::{UNNAMED_ZONE, ZoneKey};
@@ -172,7 +174,12 @@ impl Tenant {
         self.sites.iter().flat_map(on_site).chain(whole).collect()
     }
 
-    /// The failure domains among which a control plane's provider chooses.
+    /// The zones among which the control plane's provider chooses. There are none if Berth takes no notice of its choice.
+    pub(crate) fn failure_domains(&self) -> Vec<String> {
+        if self.cluster.provider().zones == DomainChoice::Random { Vec::new() } else { self.control_plane_zones() }
+    }
+
+    /// The zones that take new control-plane machines.
     pub(crate) fn control_plane_zones(&self) -> Vec<String> {
         let discovered =
             || Some(self.site(&SiteName::default()).ok()?.inventory.hosts.as_ref()?.zones(self.zone_label()));

@@ -1,9 +1,10 @@
 //! Why a machine that has its place does not run.
 
-use berth_api::{Finding, Reason};
+use berth_api::{BerthMachine, Finding, Reason, Record};
 use berth_model::{RunStrategy, Vm, VmState};
 
 use super::member::Member;
+use crate::records::evacuation::Evacuation;
 
 /// What frees the VMs of a dead host.
 pub const OUT_OF_SERVICE: &str =
@@ -12,7 +13,7 @@ pub const OUT_OF_SERVICE: &str =
 /// Whether a machine that is not ready for this reason needs someone's attention. The others only need time.
 pub(crate) fn is_stuck(reason: Reason) -> bool {
     use Reason::*;
-    let of_vm = [VMUnschedulable, VMFailed, VMStopped, VMPaused, VMLost, HostDown, NodeStartupTimeout];
+    let of_vm = [VMUnschedulable, VMFailed, VMStopped, VMPaused, VMLost, HostDown, NodeStartupTimeout, ProbeFailing];
     let before_vm =
         [InvalidBootstrapData, InvalidSpec, VMNameTaken, AddressPoolExhausted, AddressNotAllocated, AddressConflict];
     let of_site = [InfrastructureUnavailable, InvalidKubeconfig, SiteChanged, SiteGone];
@@ -49,6 +50,15 @@ pub fn problem(vm: &Vm, has_run: bool, unplaced: Option<&Finding>) -> Option<Fin
     }
 }
 
+/// Set while the VM is off because a drain has stopped it. That is no fault, whatever its own state says.
+pub fn awaited_host(machine: &BerthMachine, vm: &Vm) -> Option<Finding> {
+    if vm.run_strategy != RunStrategy::Halted || vm.state == VmState::Deleting {
+        return None;
+    }
+    let host = Evacuation::of(machine).filter(Evacuation::has_halted)?.host;
+    Some(Reason::WaitingForHost.because(format!("the VM is stopped until host {host} is back and uncordoned")))
+}
+
 /// Whether another instance of a VM that shows as stopped is about to be made, or has just been.
 pub(crate) fn is_restarting(vm: &Vm) -> bool {
     let is_removed = vm.instance.as_ref().is_none_or(|instance| instance.is_deleting);
@@ -64,7 +74,9 @@ pub(crate) fn is_restarting(vm: &Vm) -> bool {
 /// The machine's own condition knows more than its VM does, such as a cause that the platform has dropped.
 pub(crate) fn of_machine(member: &Member, vm: Option<&Vm>) -> Option<Finding> {
     let reported = reported(member, "Ready", "False");
-    let seen = vm.filter(|_| !member.is_deleting).and_then(|vm| problem(vm, member.has_run(), None));
+    let seen = vm
+        .filter(|_| !member.is_deleting)
+        .and_then(|vm| awaited_host(&member.machine, vm).or_else(|| problem(vm, member.has_run(), None)));
     [reported, seen].into_iter().flatten().min_by_key(|finding| !is_stuck(finding.reason))
 }
 

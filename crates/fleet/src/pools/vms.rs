@@ -1,7 +1,7 @@
 //! The VMs that a Cluster's machines become.
 
 use berth_api::{Architecture, BerthMachineSpec, Finding, NameFields, PoolKind, Reason, keys, names, render_name};
-use berth_model::{Blueprint, Manifests, Needs, StaticAddress, VmId, VmRequest};
+use berth_model::{Blueprint, Manifests, Needs, Provisions, VmId, VmRequest};
 use berth_placement::{Disk, Fence, Labels, Rules, Selector, Steering, UNNAMED_ZONE};
 use kube::ResourceExt;
 
@@ -135,12 +135,12 @@ impl Tenant {
         Ok(())
     }
 
-    /// The objects to create for a machine. A preview has no `addresses`.
+    /// The objects to create for a machine.
     pub fn manifests(
         &self,
         member: &Member,
         decision: &Decision,
-        addresses: &[StaticAddress],
+        provisions: Provisions,
     ) -> Result<Manifests, Finding> {
         let site = self.site(&decision.site)?;
         let blueprint = self.blueprint_of(site, member, decision);
@@ -177,7 +177,7 @@ impl Tenant {
                 && self.cluster.status.initialization.control_plane_initialized,
             has_service: self.berth_cluster.has_service(&self.cluster),
             api_server_port: self.api_server_port,
-            addresses,
+            provisions,
         }))
     }
 }

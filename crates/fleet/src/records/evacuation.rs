@@ -1,7 +1,7 @@
-//! One VM's way off a drained host, by migration, by a restart or by being replaced, and each step of it.
+//! One VM's way off a drained host, by migration, by a restart, by being replaced or by a stop, and each step of it.
 
 use berth_api::{Record, SiteName, keys, names};
-use berth_model::{MigrationState, Mobility, Vm, VmState};
+use berth_model::{MigrationState, Mobility, RunStrategy, Vm, VmState};
 use serde::{Deserialize, Serialize};
 
 /// A VM's way off one host, stored on its BerthMachine before anything is done.
@@ -20,7 +20,10 @@ pub struct Evacuation {
     /// The host on which room is reserved for it or its successor, unless that is the target of its migration.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub room: Option<RoomOn>,
-    /// Set if a person has asked for it, and no drain.
+    /// Set if a restart must take that very room, since others are planned for the rest.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pin: Option<Pin>,
+    /// Set if it was asked for to even things out, and no drain forces it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub request: Option<Request>,
     /// How.
@@ -42,10 +45,19 @@ pub struct RoomOn {
     pub site: SiteName,
 }
 
-/// A person's request for a migration.
+/// Whether a restarting VM is held to the host of its room.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Pin {
+    /// It is.
+    Held,
+    /// It was, and the scheduler refused this instance there.
+    RefusedBy(String),
+}
+
+/// A request for a migration or a replacement.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Request {
-    /// When the migration is cancelled if it has not ended, in Unix seconds.
+    /// When it is called off if it has not ended, in Unix seconds.
     pub until: i64,
     /// Why the manager has not carried it out. The record stays for a while, so that the person can read this.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -69,18 +81,25 @@ pub enum Way {
     Restart,
     /// Its Machine is deleted, and Cluster API drains the guest.
     Replace,
+    /// Its guest is drained, and it is off until the host is back.
+    Stop {
+        /// What it had before it was halted.
+        resume: RunStrategy,
+    },
 }
 
-/// The stages of a restart, which are those of Cluster API's own drain.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+/// The stages of a restart or a stop. The first two are those of Cluster API's own drain.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Stage {
     /// The guest's Pods leave.
     #[default]
     Evicting,
     /// Their volumes are detached.
     Detaching,
-    /// The VM stops, and starts elsewhere.
+    /// The VM stops. After a restart, it starts elsewhere at once.
     Stopping,
+    /// A VM that was stopped has a host again.
+    Starting,
 }
 
 /// What to do next for an evacuation that is stored.
@@ -100,6 +119,12 @@ pub enum Task {
     Restart(Stage),
     /// Nothing, until the guest is back.
     AwaitRestart,
+    /// Turn the VM off, and keep it so.
+    Halt,
+    /// Nothing, until the planner finds that it can start.
+    AwaitHost,
+    /// Give the VM this run strategy again.
+    Resume(RunStrategy),
     /// Cluster API does the rest.
     DeleteMachine,
 }
@@ -107,7 +132,7 @@ pub enum Task {
 impl Task {
     /// Whether it moves the VM or takes it down. The planner must first have confirmed the record for that.
     pub fn disrupts(&self) -> bool {
-        matches!(self, Self::StartMigration(_) | Self::Restart(_) | Self::DeleteMachine)
+        matches!(self, Self::StartMigration(_) | Self::Restart(_) | Self::Halt | Self::DeleteMachine)
     }
 }
 
@@ -120,25 +145,38 @@ impl Evacuation {
             since: 0,
             stage: Stage::default(),
             room: None,
+            pin: None,
             request: None,
             way,
         }
     }
 
-    /// Whether it is a migration that has ended with the VM where it was.
+    /// Whether it has ended with the VM where it was.
     pub fn has_failed(&self) -> bool {
         matches!(self.way, Way::Migrate { failed: true, .. })
+            || self.request.as_ref().is_some_and(|request| request.refusal.is_some())
     }
 
-    /// The record of a migration once it has failed. `why` is kept for the person who asked for it.
+    /// The record of a migration or a request once it has failed. `why` is kept for whoever asked for it.
     pub fn failed(&self, why: &str) -> Self {
-        let mut record = self.clone();
+        let mut record = Self { room: None, ..self.clone() };
         if let Way::Migrate { attempt, .. } = self.way {
             record.way = Way::Migrate { target: None, attempt, failed: true };
-            record.room = None;
-            record.request.iter_mut().for_each(|request| request.refusal = Some(why.into()));
         }
+        record.request.iter_mut().for_each(|request| request.refusal = Some(why.into()));
         record
+    }
+
+    /// Whether the VM may have been halted for it. Such a record must stay until the VM runs again.
+    pub fn has_halted(&self) -> bool {
+        matches!(self.way, Way::Stop { .. }) && self.stage >= Stage::Stopping
+    }
+
+    /// The host that the VM's next instance is held to, until it has one.
+    pub fn pinned_host(&self, vm: &Vm) -> Option<&str> {
+        let has_arrived = vm.host.as_ref().is_some_and(|host| *host != self.host);
+        let is_pinned = self.way == Way::Restart && self.pin == Some(Pin::Held) && !has_arrived;
+        self.room.as_ref().filter(|_| is_pinned).map(|room| room.host.as_str())
     }
 
     /// Where its room is, for a VM on `site`.
@@ -151,7 +189,7 @@ impl Evacuation {
 
     /// What it is to do, without how far it has got or where its room is.
     pub fn purpose(&self) -> Self {
-        Self { since: 0, stage: Stage::default(), room: None, ..self.clone() }
+        Self { since: 0, stage: Stage::default(), room: None, pin: None, ..self.clone() }
     }
 
     /// The name of this attempt's migration.
@@ -161,14 +199,21 @@ impl Evacuation {
     }
 
     pub(crate) fn takes_it_down(&self) -> bool {
-        matches!(self.way, Way::Restart | Way::Replace)
+        !matches!(self.way, Way::Migrate { .. }) && !self.has_failed()
     }
 
     /// `has_rebooted` is whether the guest's Node is ready, and in a later boot than the one that was drained.
     pub fn next(&self, vm: &Vm, has_rebooted: bool) -> Task {
         let same_run = vm.mobility.as_ref().filter(|mobility| mobility.instance == self.instance);
         let is_still_there = vm.host.as_ref() == Some(&self.host);
+        let is_halted = self.has_halted() && vm.run_strategy == RunStrategy::Halted;
         match (&self.way, same_run) {
+            // It would boot a blank disk, so Berth cannot have written this.
+            (Way::Stop { .. }, _) if vm.is_ephemeral => Task::Discard,
+            (Way::Stop { resume }, _) if is_halted && self.stage == Stage::Starting && vm.instance.is_none() => {
+                Task::Resume(*resume)
+            }
+            (Way::Stop { .. }, _) if is_halted => Task::AwaitHost,
             (_, Some(_)) if !is_still_there => Task::Finish,
             (Way::Migrate { .. }, None) => Task::Finish,
             (Way::Migrate { failed: true, .. }, _) => Task::FollowMigration,
@@ -181,9 +226,11 @@ impl Evacuation {
                     _ => Task::FollowMigration,
                 }
             }
-            (Way::Restart, Some(_)) => Task::Restart(self.stage),
-            (Way::Restart, None) if vm.state == VmState::Running && has_rebooted => Task::Finish,
-            (Way::Restart, None) => Task::AwaitRestart,
+            (_, Some(_)) if self.stage == Stage::Starting => Task::Finish,
+            (Way::Stop { .. }, Some(_)) if self.stage == Stage::Stopping => Task::Halt,
+            (Way::Restart | Way::Stop { .. }, Some(_)) => Task::Restart(self.stage),
+            (Way::Restart | Way::Stop { .. }, None) if vm.state == VmState::Running && has_rebooted => Task::Finish,
+            (Way::Restart | Way::Stop { .. }, None) => Task::AwaitRestart,
             (Way::Replace, Some(_)) => Task::DeleteMachine,
             (Way::Replace, None) => Task::Discard,
         }
@@ -201,6 +248,35 @@ mod tests {
         let stored = r#"{"host":"h1","instance":"first","since":1,"way":"Restart"}"#;
         let read: Evacuation = serde_json::from_str(stored).unwrap();
         assert_eq!((read.way, read.stage), (Way::Restart, Stage::Evicting));
+    }
+
+    #[test]
+    fn a_stop_ends_only_once_the_vm_runs_again() {
+        use RunStrategy::{Always, Halted};
+        let run = |uid: &str| Vm {
+            state: VmState::Running,
+            run_strategy: Always,
+            host: Some("h1".into()),
+            instance: Some(Default::default()),
+            mobility: Some(Mobility { instance: uid.into(), ..Mobility::default() }),
+            ..Vm::default()
+        };
+        let off = || Vm { run_strategy: Halted, ..Vm::default() };
+        let moved = || Vm { host: Some("h2".into()), ..run("first") };
+        for (case, stage, vm, expected) in [
+            ("its guest comes first", Stage::Evicting, run("first"), Task::Restart(Stage::Evicting)),
+            ("its guest is empty", Stage::Stopping, run("first"), Task::Halt),
+            ("it is off", Stage::Stopping, off(), Task::AwaitHost),
+            ("it moved as it was halted", Stage::Stopping, Vm { run_strategy: Halted, ..moved() }, Task::AwaitHost),
+            ("someone has started it", Stage::Stopping, run("second"), Task::Finish),
+            ("it has yet to end", Stage::Starting, Vm { run_strategy: Halted, ..run("first") }, Task::AwaitHost),
+            ("its host is back", Stage::Starting, off(), Task::Resume(Always)),
+            ("called off before the halt", Stage::Starting, run("first"), Task::Finish),
+            ("it has no disk to come back to", Stage::Starting, Vm { is_ephemeral: true, ..off() }, Task::Discard),
+        ] {
+            let stored = Evacuation { stage, ..Evacuation::new(&run("first"), Way::Stop { resume: Always }) };
+            assert_eq!(stored.next(&vm, true), expected, "{case}");
+        }
     }
 
     #[test]

@@ -5,6 +5,8 @@ pub(crate) mod dismissals;
 pub(crate) mod evacuation;
 pub(crate) mod failed_starts;
 pub(crate) mod held_room;
+pub(crate) mod last_move;
+pub(crate) mod planned_move;
 
 use berth_api::{BerthMachine, Finding, Record};
 
@@ -16,6 +18,8 @@ pub fn unreadable_records(machine: &BerthMachine) -> impl Iterator<Item = (&'sta
         failed_starts::FailedStarts::fault(machine),
         dismissals::Dismissals::fault(machine),
         held_room::HeldRoom::fault(machine),
+        planned_move::PlannedMove::fault(machine),
+        last_move::LastMove::fault(machine),
     ];
     faults.into_iter().flatten()
 }

@@ -1,4 +1,4 @@
-//! One round of a rehearsal: what Berth decides is carried out, and then Cluster API has its turn.
+//! How a rehearsal's machines come and go: those that Berth decides start, and Cluster API makes and removes them.
 
 use std::collections::BTreeMap;
 
@@ -16,33 +16,18 @@ use super::{
     Rehearsal,
     booting::Booter,
     cluster_api::{self, Change},
-    forecast::{Action, Blockage, Step, ZoneChange},
+    forecast::{Action, Step, ZoneChange},
     inventory::ImaginedVm,
 };
 use crate::{
     decisions::outcome::{ClusterOutcome, Outcome, PoolOutcome},
-    disruption::{assessment::direct, marks::marks, moves::Moves, order::Order},
     planning::place::{Place, PlaceState},
     pools::{member::Member, reader::read_pools, site::Site, spec::PoolSpec, tenant::Tenant},
-    records::{
-        decision::Decision,
-        evacuation::{Evacuation, Way},
-    },
+    records::decision::Decision,
 };
 
 impl Rehearsal {
-    /// Plays one round, and returns whether anything happened. Only the first `writes` of the machines that Berth
-    /// decides are stored, as if the manager had been killed there.
-    pub fn advance(&mut self, writes: usize) -> bool {
-        let outcome = self.plan_unrested();
-        outcome.clusters.iter().for_each(|cluster| self.record(&cluster.tenant, &cluster.pools));
-        self.start_machines(&outcome, writes)
-            || self.restart_machines(&outcome)
-            || self.evacuate(&outcome)
-            || self.follow_cluster_api(&outcome)
-    }
-
-    fn record(&mut self, tenant: &Tenant, pools: &[PoolOutcome]) {
+    pub(super) fn record(&mut self, tenant: &Tenant, pools: &[PoolOutcome]) {
         self.zone_changes.extend(pools.iter().filter_map(|pool| ZoneChange::of(&self.management, pool)));
         let mut group = VirtualMachineGroup::new(tenant.name(), Default::default());
         group.metadata.namespace = Some(tenant.namespace().into());
@@ -50,7 +35,7 @@ impl Rehearsal {
         self.management.groups.insert(group);
     }
 
-    fn start_machines(&mut self, outcome: &Outcome, writes: usize) -> bool {
+    pub(super) fn start_machines(&mut self, outcome: &Outcome, writes: usize) -> bool {
         let mut decided = 0;
         for (cluster, pool) in outcome.pools() {
             let mut booter = Booter::new(&cluster.tenant);
@@ -86,7 +71,7 @@ impl Rehearsal {
         });
     }
 
-    fn edit_owner(&mut self, member: &Member, edit: impl FnOnce(&mut Machine)) {
+    pub(super) fn edit_owner(&mut self, member: &Member, edit: impl FnOnce(&mut Machine)) {
         if let Some(mut owner) = self.management.machines.by_key(&key_of(&*member.owner)).map(|owner| (**owner).clone())
         {
             edit(&mut owner);
@@ -94,101 +79,20 @@ impl Rehearsal {
         }
     }
 
-    /// Finds a host for one VM that was stopped to start elsewhere.
-    fn restart_machines(&mut self, outcome: &Outcome) -> bool {
-        let mut headrooms = None;
-        for (cluster, pool) in outcome.pools() {
-            for (at, place) in pool.places.iter().enumerate() {
-                let Some(((member, decision), vm)) = place.machine.as_ref().zip(place.vm.as_ref()) else { continue };
-                if !matches!(vm.state, VmState::Unschedulable(_)) {
-                    continue;
-                }
-                let headroom = &headrooms.get_or_insert_with(|| outcome.headrooms())[cluster.input];
-                let mut moves = Moves::new(&cluster.tenant, pool, &outcome.inputs[cluster.input]);
-                let Some((headroom, shape)) = headroom.as_ref().zip(moves.shape(member, decision, vm).ok()) else {
-                    continue;
-                };
-                let Some(host) = moves.best_target(headroom, at, &shape) else { continue };
-                self.boot(&mut Booter::new(&cluster.tenant), member, decision, Some(&host));
-                self.imagined.edit_vm(&vm.id.owner, |started| started.disks = vm.disks.clone());
-                let mut earlier = self.steps.iter_mut().rev();
-                if let Some(step) = earlier.find(|step| (&step.pool, &step.machine) == (&pool.id, &member.name)) {
-                    step.target = Some(host.clone());
-                }
-                return true;
-            }
-        }
-        false
-    }
-
-    fn evacuate(&mut self, outcome: &Outcome) -> bool {
-        let assessment = direct(outcome);
-        for (member, is_wanted) in &marks(outcome) {
-            self.edit_owner(member, |owner| match is_wanted {
-                true => _ = owner.annotations_mut().insert(keys::capi::DELETE_MACHINE.into(), keys::OWN_MARK.into()),
-                false => _ = owner.annotations_mut().remove(keys::capi::DELETE_MACHINE),
-            });
-        }
-        for (machine, advice) in assessment.advice {
-            self.waits.extend(advice.evacuation.map(|finding| (machine, finding)));
-        }
-        let mut has_any = false;
-        for (member, order) in assessment.orders {
-            let mut machine = (*member.machine).clone();
-            has_any |= machine.annotations_mut().remove(keys::EVACUATION).is_some();
-            self.management.berth_machines.insert(machine);
-            if let Order::Begin(evacuation) = order {
-                has_any = true;
-                self.leave(&member, evacuation);
-            }
-        }
-        has_any
-    }
-
-    /// Carries out a whole evacuation at once.
-    fn leave(&mut self, member: &Member, evacuation: Evacuation) {
-        let key = key_of(&*member.machine);
-        let Some(leaver) = self.imagined.vm(&key).cloned() else { return };
-        let Some(mobility) = &leaver.vm.mobility else { return };
-        self.imagined.edit_vm(&key, |vm| vm.mobility.iter_mut().for_each(|mobility| mobility.eviction = None));
-        let Evacuation { host, way, .. } = evacuation;
-        let (action, target, disks) = match way {
-            Way::Migrate { target, .. } => {
-                self.imagined.edit_vm(&key, |vm| vm.host = target.clone());
-                (Action::Migrate, target, Vec::new())
-            }
-            _ if mobility.is_left_to_platform => {
-                let why = format!(
-                    "the VM cannot migrate off {host}, and its evictionStrategy leaves it to KubeVirt, which will \
-                     refuse the eviction or stop the VM with no drain"
-                );
-                return self.stranded.push(Blockage::new(member, Reason::NotLiveMigratable.because(why)));
-            }
-            Way::Restart => {
-                self.stop(member, VmState::Unschedulable(String::new()));
-                (Action::Restart, None, Vec::new())
-            }
-            Way::Replace => {
-                self.remove(member);
-                (Action::Replace, None, leaver.vm.own_disks.clone())
-            }
-        };
-        let wait = self.waits.remove(&key);
-        let step = self.note(action, &member.pool_id(), member, Some(leaver.site.host(&host)));
-        step.target = target.map(|node| leaver.site.host(&node));
-        step.wait = wait;
-        step.disks = disks;
-    }
-
-    fn follow_cluster_api(&mut self, outcome: &Outcome) -> bool {
+    pub(super) fn follow_cluster_api(&mut self, outcome: &Outcome) -> bool {
         let mut has_any = false;
         let mut domains = BTreeMap::new();
         for cluster @ ClusterOutcome { tenant, .. } in &outcome.clusters {
             let spec = &tenant.berth_cluster.spec;
             let zones_on = |site: &Site| Vec::from_iter(spec.zones_on(&site.name).map(|zone| &zone.name));
             let sites: Vec<_> = tenant.sites().iter().map(|site| (&site.id, zones_on(site))).collect();
-            let alike = (tenant.zone_key(), tenant.offered_zones(PoolKind::ControlPlane), sites);
-            let domains = domains.entry(alike).or_insert_with(|| tenant.control_plane_zones());
+            let alike = (
+                tenant.zone_key(),
+                tenant.offered_zones(PoolKind::ControlPlane),
+                sites,
+                tenant.cluster.provider().kind,
+            );
+            let domains = domains.entry(alike).or_insert_with(|| tenant.failure_domains());
             let mut has_changed = false;
             for pool in read_pools(&self.management, &tenant.cluster) {
                 has_changed |= self.follow_pool(tenant, pool, domains);
@@ -218,7 +122,7 @@ impl Rehearsal {
         };
         // Before the change, only the end counts, and each round is a plan of the whole region.
         let shortcut = cluster_api::whole_control_plane(&pool, domains).filter(|_| !self.has_begun);
-        let next = || shortcut.or_else(|| cluster_api::next(&pool, domains, &is_running));
+        let next = || shortcut.or_else(|| cluster_api::next(&pool, tenant.cluster.provider(), domains, &is_running));
         match if leaving.is_empty() { next() } else { Some(Change::Delete(leaving)) } {
             Some(Change::Create(domains)) if pool.template.is_ok() => {
                 domains.into_iter().for_each(|domain| self.create(&id, &pool, domain))

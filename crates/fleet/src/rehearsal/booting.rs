@@ -1,8 +1,8 @@
 //! What the VMs of one pool would be once they ran. Working that out is slow, and most differ only in name and host.
 
 use berth_api::BerthMachineSpec;
-use berth_model::{Vm, VmState};
-use berth_placement::{HostId, VolumeRequest};
+use berth_model::{AttachedDisk, Vm, VmState};
+use berth_placement::{Disk, Host, HostId, VolumeRequest};
 
 use super::inventory::{ImaginedVm, Load};
 use crate::{
@@ -27,7 +27,8 @@ struct Model {
     load: Option<Load>,
     /// Those that are made with each machine.
     volumes: Vec<VolumeRequest>,
-    has_unbound_disk: bool,
+    /// The disks whose volumes are made or bound once a machine has its host.
+    unbound: Vec<Disk>,
     /// By zone. Only a VM with no disks is kept, since their names are its own.
     vms: Vec<(String, Vm)>,
 }
@@ -58,7 +59,12 @@ impl<'a> Booter<'a> {
             volumes: afresh.into_iter().flat_map(|needs| needs.shape.disks).filter_map(|disk| disk.unbound).collect(),
             spec,
             decision: decision.clone(),
-            has_unbound_disk: shape.iter().flat_map(|shape| &shape.disks).any(|disk| disk.unbound.is_some()),
+            unbound: shape
+                .iter()
+                .flat_map(|shape| &shape.disks)
+                .filter(|disk| disk.unbound.is_some())
+                .cloned()
+                .collect(),
             load: shape.map(|shape| Load { request: shape.request, priority: shape.priority.value }),
             vms: Vec::new(),
         })
@@ -77,7 +83,7 @@ impl<'a> Booter<'a> {
         let node = host.map(|host| &*host.node);
         let model = self.model(member, decision);
         let known = model.vms.iter().find(|(zone, _)| *zone == decision.zone && !decision.is_for_any_zone);
-        let vm = match known {
+        let mut vm = match known {
             Some((_, like)) => {
                 let id = vm_id(&member.machine, &site.vm_namespace, &decision.vm);
                 let mut vm = Vm { hostname: id.name.clone(), host: node.map(Into::into), id, ..like.clone() };
@@ -92,19 +98,34 @@ impl<'a> Booter<'a> {
                 vm
             }
         };
+        if vm.disks.is_empty() {
+            vm.disks.extend(model.unbound.iter().filter_map(|disk| bind(site, disk, host?)));
+        }
         Some(ImaginedVm {
             vm,
             site: site.id.clone(),
-            load: model.load.clone().filter(|_| !model.has_unbound_disk),
+            load: model.load.clone().filter(|_| model.unbound.is_empty()),
             volumes: Vec::new(),
         })
     }
 }
 
+/// The disk once it has a volume that `host` reaches. `None` if nothing says how far that volume would reach.
+fn bind(site: &Site, disk: &Disk, host: &HostId) -> Option<AttachedDisk> {
+    let request = disk.unbound.as_ref()?;
+    let hosts = site.inventory.hosts.as_ref()?;
+    let host = Host { id: host.clone(), labels: hosts.labels(&host.node)?.clone().into(), ..Host::default() };
+    let free = hosts.free_volumes(&site.id).into_iter().filter(|volume| volume.offer.covers(request));
+    let rooms = hosts.class_rooms(&site.id).into_iter().filter(|room| room.class == request.class);
+    let segments = rooms.flat_map(|room| room.segments).map(|segment| segment.reach);
+    let reach = free.map(|volume| volume.reach).chain(segments).find(|reach| reach.matches(&host))?;
+    Some(AttachedDisk { disk: Disk { reach, unbound: None, ..disk.clone() }, is_moving: false })
+}
+
 /// With its pin lifted.
 fn foresee(tenant: &Tenant, site: &Site, member: &Member, decision: &Decision, node: Option<&str>) -> Vm {
     let id = vm_id(&member.machine, &site.vm_namespace, &decision.vm);
-    let vm = match tenant.manifests(member, decision, &[]) {
+    let vm = match tenant.manifests(member, decision, Default::default()) {
         Ok(manifests) => site.inventory.renderer.foresee(&id, &manifests, node),
         Err(_) => Vm { id, host: node.map(Into::into), state: VmState::Running, ..Vm::default() },
     };

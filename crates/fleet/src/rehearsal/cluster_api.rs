@@ -2,7 +2,11 @@
 
 use std::cmp::Reverse;
 
-use berth_api::{PoolKind, capi::DeletionOrder};
+use berth_api::{
+    PoolKind,
+    capi::DeletionOrder,
+    providers::{DomainChoice, Provider, Removal},
+};
 
 use crate::{
     disruption::marks,
@@ -25,6 +29,7 @@ pub(super) fn whole_control_plane<'a>(pool: &PoolSpec, domains: &[String]) -> Op
 /// `domains` are the failure domains that a control plane may use.
 pub(super) fn next<'a>(
     pool: &'a PoolSpec,
+    provider: &Provider,
     domains: &[String],
     is_running: &dyn Fn(&Member) -> bool,
 ) -> Option<Change<'a>> {
@@ -43,7 +48,9 @@ pub(super) fn next<'a>(
             };
             let all: Vec<_> = pool.members.iter().collect();
             if to_create > 0 {
-                let domain = domains.iter().min_by_key(|domain| (count(&new, Some(domain)), count(&all, Some(domain))));
+                let counted = if provider.zones == DomainChoice::Fewest { &all } else { &new };
+                let domain =
+                    domains.iter().min_by_key(|domain| (count(counted, Some(domain)), count(&all, Some(domain))));
                 return Some(Change::Create(vec![domain.cloned()]));
             }
             let candidates = if old.is_empty() {
@@ -51,7 +58,11 @@ pub(super) fn next<'a>(
             } else {
                 old.iter().take(total)
             };
-            let victim = candidates.min_by_key(|member| Reverse(count(&all, member.failure_domain.as_ref())));
+            // Members are listed oldest first.
+            let victim = candidates.min_by_key(|member| match provider.removal {
+                Removal::FullestDomain => Reverse(count(&all, member.failure_domain.as_ref())),
+                Removal::Oldest => Reverse(0),
+            });
             victim.map(|victim| Change::Delete(vec![*victim]))
         }
         _ if to_create > 0 => Some(Change::Create(vec![pool.failure_domain.clone(); to_create])),

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use berth_api::{
     Finding, PoolKind,
     capi::{Cluster, Reference},
-    control_plane::KUBEADM,
+    providers::KUBEADM,
 };
 use berth_model::key_of;
 use berth_placement::PoolId;

@@ -45,6 +45,8 @@ pub enum Action {
     Restart,
     /// A Machine is deleted, for its controller to replace.
     Replace,
+    /// A VM is stopped until its host is back.
+    Stop,
     /// A VM dies with its host.
     Lose,
 }

@@ -6,7 +6,7 @@ use std::{
     sync::Arc,
 };
 
-use berth_model::{Hosts, Inventory, ObjectKey, Vm, VmId, Vms};
+use berth_model::{Holding, Hosts, Inventory, ObjectKey, Vm, VmId, Vms};
 use berth_placement::{ClassRoom, FreeVolume, Host, HostId, Labels, Resources, Rule, SiteId, VolumeRequest};
 use imbl::{OrdMap, Vector};
 
@@ -129,6 +129,10 @@ impl Imagined {
 impl Vms for Imagined {
     fn vm(&self, id: &VmId) -> Option<Vm> {
         Some(self.vms.get(&id.owner)?.vm.clone())
+    }
+
+    fn holdings(&self, _: &str) -> Vec<Holding> {
+        Vec::new()
     }
 
     fn name_of_vm(&self, id: &VmId) -> Option<String> {

@@ -120,6 +120,10 @@ fn obstacle(
     if member.kind == PoolKind::Machine {
         return Some(Reason::NoReplacement.because("it is lost, and no controller would replace its Machine"));
     }
+    if member.kind == PoolKind::ControlPlane && check.is_some() && !tenant.cluster.provider().remediates {
+        let kind = tenant.cluster.provider().kind;
+        return Some(Reason::NoReplacement.because(format!("a {kind} acts on no health check; delete the Machine")));
+    }
     if let Some((check, false)) = check {
         let check = format!("{}/{}", namespace_of(*check), name_of(*check));
         return Some(Reason::RemediationLimited.because(format!(

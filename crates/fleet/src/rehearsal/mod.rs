@@ -6,6 +6,7 @@ pub(crate) mod adoption;
 mod booting;
 mod cluster_api;
 pub(crate) mod edits;
+mod evacuations;
 pub(crate) mod forecast;
 mod inventory;
 mod loss;
@@ -272,6 +273,17 @@ impl Rehearsal {
         self.resting.clear();
         self.end_outage(&hosts);
         self.set_evicted(&self.imagined.machines_on(&hosts), false);
+    }
+
+    /// Plays one round, and returns whether anything happened. Only the first `writes` of the machines that Berth
+    /// decides are stored, as if the manager had been killed there.
+    pub fn advance(&mut self, writes: usize) -> bool {
+        let outcome = self.plan_unrested();
+        outcome.clusters.iter().for_each(|cluster| self.record(&cluster.tenant, &cluster.pools));
+        self.start_machines(&outcome, writes)
+            || self.restart_machines(&outcome)
+            || self.evacuate(&outcome)
+            || self.follow_cluster_api(&outcome)
     }
 
     fn settle(&mut self) {

@@ -89,7 +89,7 @@ fn rebalancing_makes_the_fewest_moves_that_fit() {
         fleet.drain(named("h3"));
         while fleet.advance(usize::MAX) {}
         fleet.restore(named("h3"));
-        let moves = rebalance(&fleet.outcome(), |_| true);
+        let moves = rebalance(&fleet.outcome(), |_| true, 10);
         assert_eq!(moves.iter().map(|next| &*next.target.node).collect::<Vec<_>>(), vec!["h3"; expected]);
     }
 }
@@ -132,7 +132,8 @@ fn an_unstable_zone_gets_no_pool_and_with_the_gate_off_no_zone_is_chosen() {
     ] {
         let pool = plan_region(&management, &tenants, Mode::Preview, &policy).clusters.remove(0).pools.remove(0);
         let (member, decision) = pool.places[0].machine.as_ref().unwrap();
-        let is_fenced = tenants[0].manifests(member, decision, &[]).unwrap().vm.to_string().contains(ZONE);
+        let is_fenced =
+            tenants[0].manifests(member, decision, Default::default()).unwrap().vm.to_string().contains(ZONE);
         assert_eq!((pool.record.unwrap().zone.as_deref(), is_fenced), (expected, expected.is_some()));
     }
 }

@@ -1,14 +1,18 @@
 //! What each release stored, dumped from the lab: every later release must read it whole and change no VM.
 //! A release adds a file. None is ever edited.
 
-use berth_api::{BerthCluster, BerthClusterTemplate, BerthMachine, BerthMachineTemplate, Record, VirtualMachineGroup};
+use berth_api::{
+    BerthCluster, BerthClusterTemplate, BerthMachine, BerthMachineTemplate, Record, SiteRecords, VirtualMachineGroup,
+    keys, records,
+};
 use berth_backends::load;
 use berth_fleet::{
-    Dismissals, Evacuation, FailedStarts, HeldRoom, Management, Mode, PlaceState, Policy, assess, plan_region, refence,
+    Decision, Dismissals, Evacuation, FailedStarts, HeldRoom, LastMove, Management, Mode, PlaceState, PlannedMove,
+    Policy, PublishedPolicy, assess, plan_region, refence,
 };
 use futures::executor::block_on;
-use kube::ResourceExt;
-use serde::{Serialize, de::DeserializeOwned};
+use kube::{ResourceExt, api::DynamicObject};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
 use crate::objects::{Objects, tenant};
@@ -17,7 +21,9 @@ use crate::objects::{Objects, tenant};
 const ADDED_SINCE_V0_1: [&str; 2] = ["readinessProbe", "terminationGracePeriodSeconds"];
 
 fn releases() -> impl Iterator<Item = Objects> {
-    [include_str!("frozen/v0.1.0.jsonl"), include_str!("frozen/v0.2.0.jsonl")].into_iter().map(objects_of)
+    [include_str!("frozen/v0.1.0.jsonl"), include_str!("frozen/v0.2.0.jsonl"), include_str!("frozen/v0.3.0.jsonl")]
+        .into_iter()
+        .map(objects_of)
 }
 
 fn objects_of(dump: &str) -> Objects {
@@ -45,27 +51,52 @@ fn every_kind_opens_whole() {
     }
 }
 
-/// Returns how many of the machines have this record.
-fn record_opens_whole<R: Record>(machines: &[BerthMachine]) -> usize {
-    let stored = machines.iter().filter_map(|machine| Some((machine, machine.annotations().get(R::KEY)?)));
-    let check = |(machine, text): &(&BerthMachine, &String)| {
-        assert_eq!(json!(R::of(*machine).unwrap()), serde_json::from_str::<Value>(text).unwrap());
-    };
-    stored.inspect(check).count()
+/// Returns how many of the objects have the annotation `key`.
+fn annotation_opens_whole<T: Serialize + DeserializeOwned>(objects: &Objects, key: &str) -> usize {
+    let mut count = 0;
+    for object in objects.0.iter().map(|object| DynamicObject::deserialize(object).unwrap()) {
+        let Some(text) = object.annotations().get(key) else { continue };
+        assert_eq!(json!(records::read::<T>(&object, key).unwrap()), serde_json::from_str::<Value>(text).unwrap());
+        count += 1;
+    }
+    count
+}
+
+fn record_opens_whole<R: Record>(objects: &Objects) -> usize {
+    annotation_opens_whole::<R>(objects, R::KEY)
 }
 
 #[test]
 fn the_records_of_machines_that_were_caught_in_the_middle_of_something_open_whole() {
     let objects = objects_of(include_str!("frozen/v0.2.0-records.jsonl"));
     opens_whole::<BerthMachine>(&objects);
-    let machines: Vec<BerthMachine> = serde_json::from_value(objects.0.into()).unwrap();
     let counts = [
-        record_opens_whole::<Evacuation>(&machines),
-        record_opens_whole::<FailedStarts>(&machines),
-        record_opens_whole::<Dismissals>(&machines),
-        record_opens_whole::<HeldRoom>(&machines),
+        record_opens_whole::<Evacuation>(&objects),
+        record_opens_whole::<FailedStarts>(&objects),
+        record_opens_whole::<Dismissals>(&objects),
+        record_opens_whole::<HeldRoom>(&objects),
     ];
     assert_eq!(counts, [7, 2, 2, 1]);
+}
+
+#[test]
+fn every_kind_of_record_of_v0_3_opens_whole() {
+    let objects = objects_of(include_str!("frozen/v0.3.0-records.jsonl"));
+    opens_whole::<BerthCluster>(&objects);
+    opens_whole::<BerthMachine>(&objects);
+    opens_whole::<VirtualMachineGroup>(&objects);
+    let counts = [
+        annotation_opens_whole::<Decision>(&objects, keys::DECISION),
+        annotation_opens_whole::<SiteRecords>(&objects, keys::SITE_RECORDS),
+        record_opens_whole::<Evacuation>(&objects),
+        record_opens_whole::<FailedStarts>(&objects),
+        record_opens_whole::<Dismissals>(&objects),
+        record_opens_whole::<HeldRoom>(&objects),
+        record_opens_whole::<PlannedMove>(&objects),
+        record_opens_whole::<LastMove>(&objects),
+        record_opens_whole::<PublishedPolicy>(&objects),
+    ];
+    assert!(!counts.contains(&0), "some kind of record is not frozen: {counts:?}");
 }
 
 /// Returns how many machines were looked at.
@@ -104,7 +135,7 @@ fn changes_nothing(objects: &Objects) -> usize {
             // A VM made today differs from this one at most by a pin that has been lifted, and by new defaults.
             let mut unpinned = decision.clone();
             unpinned.assignment.host = None;
-            let mut today = tenant.manifests(member, &unpinned, &[]).unwrap().vm;
+            let mut today = tenant.manifests(member, &unpinned, Default::default()).unwrap().vm;
             let then = stored("VirtualMachine", &decision.vm);
             for field in ADDED_SINCE_V0_1.iter().filter(|field| then["spec"]["template"]["spec"][field].is_null()) {
                 today.pointer_mut("/spec/template/spec").map(|spec| spec.as_object_mut().unwrap().remove(*field));

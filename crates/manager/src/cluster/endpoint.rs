@@ -1,7 +1,7 @@
 //! The control plane's endpoint, and the Service that serves it.
 
 use berth_api::{
-    BerthCluster, Endpoint, Finding, Reason,
+    BerthCluster, Endpoint, ExtraPort, Finding, Reason,
     capi::Cluster,
     capk::{self, KubevirtCluster},
     keys, names,
@@ -47,8 +47,14 @@ fn frontend(handles: &Handles, berth_cluster: &BerthCluster, cluster: &Cluster) 
     let given = Some(cluster.spec.control_plane_endpoint.port).filter(|port| *port != 0).or(own.map(|own| own.port));
     let adopted = berth_cluster.annotations().contains_key(keys::ADOPTED_SERVICE).then_some(capk::SERVICE_PORT);
     let is_from_service = berth_cluster.annotations().contains_key(keys::OWN_ENDPOINT);
+    let mut settings = berth_cluster.spec.control_plane_service.clone().unwrap_or_default();
+    for &(name, port) in cluster.provider().ports {
+        if settings.extra_ports.iter().all(|given| given.port != port && given.name != name) {
+            settings.extra_ports.push(ExtraPort { name: name.into(), port });
+        }
+    }
     Frontend {
-        settings: berth_cluster.spec.control_plane_service.clone().unwrap_or_default(),
+        settings,
         port: adopted.or(given).or(cluster.spec.cluster_network.api_server_port).unwrap_or(target_port),
         target_port,
         machine: template.map(|template| template.spec.template.spec.clone()),

@@ -7,7 +7,7 @@ use berth_runtime::{Access, Cache, Server, Tasks};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use parking_lot::Mutex;
 
-use super::node::{Node, hostname, what_it_lacks};
+use super::node::{Node, hostname, missing_addresses, what_it_lacks};
 use crate::{error::Error, shared::queues::Queues};
 
 pub(crate) struct Guest {
@@ -96,6 +96,9 @@ impl Guest {
     /// Gives the VM's Node what it lacks, and lifts Berth's own cordon unless the VM `is_leaving` its host.
     pub(crate) async fn tend_node(&self, vm: &Vm, zone: &str, is_leaving: bool) -> Result<(), Error> {
         let Some(node) = self.node_of(vm) else { return Ok(()) };
+        if let Some(status) = missing_addresses(&node, vm) {
+            self.nodes.remember(self.server.merge_status(&*node, status).await?);
+        }
         if let Some(patch) = what_it_lacks(&node, vm, zone, is_leaving) {
             self.nodes.remember(self.server.merge("", name_of(&*node), &patch).await?);
         }

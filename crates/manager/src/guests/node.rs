@@ -5,7 +5,7 @@ use berth_model::{Cached, Vm, name_of};
 use berth_placement::Taint;
 use kube::ResourceExt;
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 /// A kubelet sets this taint when it expects a cloud provider to finish its Node.
 const AWAITS_CLOUD_PROVIDER: &str = "node.cloudprovider.kubernetes.io/uninitialized";
@@ -41,6 +41,7 @@ pub(super) struct NodeStatus {
     /// Its kubelet is silent, so it will end no Pod and detach no volume.
     pub is_unreachable: bool,
     pub boot_id: String,
+    has_address: bool,
 }
 
 impl From<Value> for NodeStatus {
@@ -52,6 +53,7 @@ impl From<Value> for NodeStatus {
             is_ready: ready == Some("True"),
             is_unreachable: ready == Some("Unknown"),
             boot_id: status["nodeInfo"]["bootID"].as_str().unwrap_or_default().into(),
+            has_address: status["addresses"].as_array().into_iter().flatten().any(|one| one["type"] == "InternalIP"),
         }
     }
 }
@@ -59,6 +61,17 @@ impl From<Value> for NodeStatus {
 /// Some images register under a fully qualified name.
 pub(super) fn hostname(node: &Node) -> &str {
     name_of(node).split('.').next().unwrap_or_default()
+}
+
+/// The status for a Node that waits for a cloud provider to give it an address, where that would find none. KubeVirt's
+/// keeps the addresses that a Node has if it knows no others.
+pub(super) fn missing_addresses(node: &Node, vm: &Vm) -> Option<Value> {
+    if node.status.has_address || vm.node_addresses.is_empty() {
+        return None;
+    }
+    let internal = vm.node_addresses.iter().map(|address| json!({"type": "InternalIP", "address": address}));
+    let hostname = json!({"type": "Hostname", "address": name_of(node)});
+    Some(json!({"addresses": Value::from_iter(internal.chain([hostname]))}))
 }
 
 pub(super) fn what_it_lacks(node: &Node, vm: &Vm, zone: &str, is_leaving: bool) -> Option<Value> {

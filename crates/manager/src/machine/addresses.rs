@@ -17,7 +17,7 @@ use crate::{addresses, error::Error, report::elapsed, shared::links::Link};
 const CONFLICT_RETRY: Duration = Duration::from_secs(10);
 
 fn uses_pools(machine: &BerthMachine) -> bool {
-    machine.spec.networks.iter().any(|network| !network.addresses_from_pools.is_empty())
+    machine.spec.address_pools().next().is_some()
 }
 
 /// Returns all of the machine's addresses, or why some are missing.
@@ -72,10 +72,11 @@ pub(super) async fn claim(
     for (wanted, claim) in wanted.iter().zip(&claims) {
         let Some(given) = addresses::given(&handles.server, claim).await? else {
             let age = elapsed(claim.metadata.creation_timestamp.as_ref());
-            if let Some(left) = WantedAddress::PATIENCE.checked_sub(age) {
+            let limits = [WantedAddress::ANSWER_TIME, WantedAddress::PATIENCE];
+            if let Some(left) = limits.into_iter().find_map(|limit| limit.checked_sub(age)) {
                 handles.queues.machines.wake_within(&id.owner, left);
             }
-            return Ok(Err(wanted.why_unanswered(claim, age)));
+            return Ok(Err(wanted.why_unanswered(claim, age, &handles.caches.address_pools.store())));
         };
         let address = match wanted.read(&given) {
             Ok(address) => address,

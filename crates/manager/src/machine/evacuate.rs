@@ -3,8 +3,8 @@
 use std::{collections::BTreeSet, time::Duration};
 
 use berth_api::{Finding, Reason, Record, keys, records};
-use berth_fleet::{Evacuation, Stage, Task};
-use berth_model::{MigrationState, Scope};
+use berth_fleet::{Evacuation, Pin, Stage, Task, awaited_host};
+use berth_model::{MigrationState, RunStrategy, Scope};
 use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
 use kube::{ResourceExt, api::DeleteParams};
 use serde_json::json;
@@ -26,6 +26,9 @@ const REFUSAL_RETRY: Duration = Duration::from_secs(5);
 
 /// How long after its deadline the record of a request that has failed stays, for the person who made it.
 const REFUSAL_KEPT: Duration = Duration::from_secs(120);
+
+/// How long a restart waits for its pin to reach the instance, and then for the scheduler to accept it.
+const PIN_PATIENCE: Duration = Duration::from_secs(30);
 
 /// Zero means none, in Berth's flags as in Cluster API's fields.
 fn limit(timeout: Duration) -> Option<Duration> {
@@ -55,9 +58,15 @@ impl MachineVm<'_> {
         let stored = Evacuation::of(&*progress.machine);
         self.cancel_stuck_migrations(stored.as_ref(), progress).await?;
         let Some(stored) = Evacuation::of(&*progress.machine) else { return Ok(Leaving::No) };
-        let task = stored.next(self.vm, self.guest.is_none_or(|guest| guest.has_rebooted(self.vm)));
-        if matches!(task, Task::Restart(Stage::Stopping) | Task::AwaitRestart) {
-            self.hold_off_remediation(&stored, progress).await?;
+        let is_back = match self.member.owner.is_nodeless() {
+            true => self.api_server_problem().is_none(),
+            false => self.guest.is_none_or(|guest| guest.has_rebooted(self.vm)),
+        };
+        let task = stored.next(self.vm, is_back);
+        match task {
+            Task::Restart(Stage::Stopping) | Task::AwaitRestart => self.hold_off_remediation(&stored, progress).await?,
+            Task::Halt | Task::AwaitHost | Task::Resume(_) => progress.spare(self.handles).await?,
+            _ => {}
         }
         if let Some(leaving) = self.end_request(&stored, &task, progress).await? {
             return Ok(leaving);
@@ -103,11 +112,27 @@ impl MachineVm<'_> {
             Task::FollowMigration => {}
             Task::ReportFailure => self.report_failure(&stored, "the migration failed", progress).await?,
             Task::Restart(Stage::Stopping) => {
-                self.link.backend.restart(self.vm, &stored.instance).await?;
+                if !self.awaits_pin(&stored) {
+                    self.link.backend.restart(self.vm, &stored.instance).await?;
+                }
                 return say(Reason::Restarting, "the VM is restarting");
             }
             Task::Restart(_) => return say(Reason::DrainingGuest, &self.drain_guest(&stored, progress).await?),
-            Task::AwaitRestart => return say(Reason::Restarting, "the VM is restarting"),
+            Task::AwaitRestart => {
+                self.lift_refused_pin(&stored, progress).await?;
+                return say(Reason::Restarting, "the VM is restarting");
+            }
+            Task::Halt => {
+                self.link.backend.set_run_strategy(self.vm, RunStrategy::Halted).await?;
+                return say(Reason::WaitingForHost, "the VM is stopping");
+            }
+            Task::AwaitHost => return Ok(awaited_host(&progress.machine, self.vm).map_or(Leaving::No, Leaving::Yes)),
+            Task::Resume(strategy) => {
+                if !self.member.is_deleting {
+                    self.link.backend.set_run_strategy(self.vm, strategy).await?;
+                }
+                return say(Reason::Restarting, "the VM is starting again");
+            }
             Task::DeleteMachine => {
                 self.delete_machine(&stored).await?;
                 return match &self.member.owner.status.drain_wait {
@@ -117,6 +142,30 @@ impl MachineVm<'_> {
             }
         }
         say(Reason::Migrating, "the VM is migrating")
+    }
+
+    /// Once the running instance has the pin, the platform has seen it, and will give it to the next.
+    fn awaits_pin(&self, restart: &Evacuation) -> bool {
+        let lags = restart.pin == Some(Pin::Held) && self.vm.instance_fence.as_ref() != Some(&self.vm.fence);
+        let left = PIN_PATIENCE.checked_sub(time_spent(restart)).filter(|_| lags);
+        left.inspect(|left| self.look_again_in(*left)).is_some()
+    }
+
+    /// Another's Pod may have taken the room. A Pod keeps the rules that it was made with, so its instance must go too.
+    async fn lift_refused_pin(&self, restart: &Evacuation, progress: &mut Progress) -> Result<(), Error> {
+        let refused = self.vm.instance.as_ref().filter(|instance| instance.host.is_none());
+        let Some(instance) = refused.filter(|instance| instance.refused_since.is_some()) else { return Ok(()) };
+        match (&restart.pin, PIN_PATIENCE.checked_sub(elapsed(instance.refused_since.as_ref()))) {
+            (None, _) => {}
+            (Some(Pin::Held), Some(left)) => self.look_again_in(left),
+            (Some(Pin::Held), None) => {
+                let unpinned = Evacuation { pin: Some(Pin::RefusedBy(instance.uid.clone())), ..restart.clone() };
+                progress.store(self.handles, Some(&unpinned)).await?;
+                self.look_again_in(Duration::ZERO);
+            }
+            (Some(Pin::RefusedBy(pinned)), _) => self.link.backend.restart(self.vm, pinned).await?,
+        }
+        Ok(())
     }
 
     /// Set while a quota holds up a migration. KubeVirt does not say which, so all of the namespace's are named.
@@ -164,14 +213,14 @@ impl MachineVm<'_> {
         if stored.has_failed() { Ok(()) } else { progress.store(self.handles, Some(&stored.failed(why))).await }
     }
 
-    /// For a migration that a person has asked for. `None` while it goes on like any other.
+    /// For a move that no drain forces. `None` while it goes on like any other.
     async fn end_request(
         &self,
         stored: &Evacuation,
         task: &Task,
         progress: &mut Progress,
     ) -> Result<Option<Leaving>, Error> {
-        let Some(request) = &stored.request else { return Ok(None) };
+        let Some(request) = stored.request.as_ref().filter(|_| !self.member.is_deleting) else { return Ok(None) };
         let deadline = Timestamp::from_second(request.until).unwrap_or_default();
         let left = Duration::try_from(Timestamp::now().duration_until(deadline)).ok();
         if stored.has_failed() {
@@ -223,6 +272,9 @@ impl MachineVm<'_> {
 
     /// A guest that does not answer is waited for like a budget that does not yield.
     async fn what_is_left(&self, stage: Stage, is_waived: bool) -> Result<Option<String>, Error> {
+        if self.member.owner.is_nodeless() {
+            return Ok(None);
+        }
         let Some(guest) = self.guest.filter(|guest| guest.is_watched()) else {
             return Ok(Some("the guest cluster does not answer".into()));
         };

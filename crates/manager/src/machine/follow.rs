@@ -1,7 +1,7 @@
 //! Looks after a VM that exists: its fence, its status, its evacuation and its repair.
 
 use berth_api::{Address, ConditionType, Finding, Initialization, Reason, keys};
-use berth_fleet::{Advice, Decision, problem, refence};
+use berth_fleet::{Advice, Decision, awaited_host, problem, refence};
 use berth_model::{Switch, Vm, VmId, VmState};
 use serde_json::Value;
 
@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     error::Error,
-    report::{Conditions, elapsed},
+    report::{Conditions, elapsed, publish_on_host},
 };
 
 impl MachineVm<'_> {
@@ -33,9 +33,11 @@ impl MachineVm<'_> {
         let dismissal = self.dismiss(advice.dismisses, progress).await?;
         let leaving = self.evacuate(advice.confirmed.as_ref(), progress).await?;
         let is_evicted = self.vm.mobility.as_ref().is_some_and(|mobility| mobility.eviction.is_some());
-        let wait = if is_evicted { advice.evacuation.clone() } else { None };
+        let stop = awaited_host(&progress.machine, self.vm);
+        let wait = if is_evicted || stop.is_some() { advice.evacuation.clone() } else { None };
         match (dismissal.or(wait), leaving) {
             (Some(stage), _) | (None, Leaving::Yes(stage)) => {
+                self.tell_host(&stage, progress).await;
                 progress.conditions.set_to(ConditionType::Evacuating, true, stage)
             }
             (None, Leaving::No) => progress.conditions.remove(ConditionType::Evacuating),
@@ -43,9 +45,23 @@ impl MachineVm<'_> {
         }
         let fault = self.repair(progress).await?;
         self.keep_addresses(decision, progress).await?;
+        self.cut_bootstrap_data(progress).await?;
         let has_run = progress.machine.spec.provider_id.is_some();
-        let problem = fault.or_else(|| problem(self.vm, has_run, advice.unplaced.as_ref()));
-        Ok(Some(problem.or_else(|| self.overdue_switch()).unwrap_or(Reason::Ready.because(""))))
+        let problem = fault.or(stop).or_else(|| problem(self.vm, has_run, advice.unplaced.as_ref()));
+        let problem = problem.or_else(|| self.overdue_switch()).or_else(|| self.api_server_problem());
+        Ok(Some(problem.unwrap_or(Reason::Ready.because(""))))
+    }
+
+    /// Whoever drains a host looks at its Node, and may not see the tenants' objects.
+    async fn tell_host(&self, stage: &Finding, progress: &Progress) {
+        use Reason::{HostNotCordoned, Migrating, Replacing, Restarting};
+        let reason = stage.reason.to_string();
+        let is_told = progress.status.conditions.iter().any(|old| old.type_ == "Evacuating" && old.reason == reason);
+        let is_wait = ![HostNotCordoned, Migrating, Replacing, Restarting].contains(&stage.reason);
+        if let Some(host) = self.vm.host.as_deref().filter(|_| is_wait && !is_told) {
+            let wait = stage.reason.because(format!("VM {}: {}", self.vm.id.key(), stage.message));
+            publish_on_host(self.link.backend.server(), host, &wait).await;
+        }
     }
 
     /// Keeps the VM's fence true, and publishes where it is.

@@ -1,6 +1,7 @@
 //! Reconciles a BerthMachine: creates its VM where the planner decided, follows it, and deletes it.
 
 mod addresses;
+mod control_plane;
 mod decide;
 mod deletion;
 mod dismiss;
@@ -19,7 +20,7 @@ use std::sync::Arc;
 
 use berth_api::{BerthMachine, BerthMachineStatus, ConditionType, Finding, Initialization, Reason, Record, keys};
 use berth_fleet::{Decision, Evacuation, Member, Sight, is_paused};
-use berth_model::{ObjectKey, VmId, VmState};
+use berth_model::{ObjectKey, Provisions, VmId, VmState};
 use berth_runtime::Failure;
 use decide::{Access, Observed, Owned, Step, decide};
 pub(crate) use handles::Handles;
@@ -130,9 +131,9 @@ async fn settle_remediation(
         return Ok(());
     }
     progress.conditions.remove(ConditionType::Remediable);
-    let has_node = handles.caches.owner_of(&progress.machine).is_some_and(|owner| owner.status.has_node);
+    let has_joined = handles.caches.owner_of(&progress.machine).is_some_and(|owner| owner.has_joined());
     let has_run = progress.machine.spec.provider_id.is_some();
-    match remediation::must_skip(ready.reason, seen.advice.unplaced.is_some(), has_run, has_node) {
+    match remediation::must_skip(ready.reason, seen.advice.unplaced.is_some(), has_run, has_joined) {
         Some(is_wanted) => progress.mark_owner(handles, keys::capi::SKIP_REMEDIATION, is_wanted).await,
         None => Ok(()),
     }
@@ -286,9 +287,8 @@ async fn create(
     (tenant, member): &Owned,
     decision: &Decision,
 ) -> Result<Finding, Error> {
-    let addresses = addresses::claim(handles, link, id, (tenant, &member.machine), decision).await?;
-    let manifests = match addresses.and_then(|addresses| tenant.manifests(member, decision, &addresses)) {
-        Ok(manifests) => manifests,
+    let addresses = match addresses::claim(handles, link, id, (tenant, &member.machine), decision).await? {
+        Ok(addresses) => addresses,
         Err(finding) => return Ok(finding),
     };
     let name = member.bootstrap_secret.as_deref().unwrap_or_default();
@@ -304,6 +304,11 @@ async fn create(
         let message = format!("Secret {name} has a format other than {}", formats.join(" and "));
         return Ok(Reason::InvalidBootstrapData.because(message));
     }
+    let provisions = Provisions { addresses: &addresses, uses_ignition: secret.value("format") == Some(b"ignition") };
+    let manifests = match tenant.manifests(member, decision, provisions) {
+        Ok(manifests) => manifests,
+        Err(finding) => return Ok(finding),
+    };
     link.backend.create(id, &manifests, user_data).await?;
     handles.secrets.forget(&reader);
     tracing::info!(vm = id.name, zone = decision.zone, "created the VM");

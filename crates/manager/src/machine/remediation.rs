@@ -72,13 +72,13 @@ impl MachineVm<'_> {
 ///
 /// A check counts a Machine with no Node against its limit, so those that wait for room would block every repair, and
 /// their successors would wait just the same.
-pub(super) fn must_skip(ready: Reason, is_unplaced: bool, has_run: bool, has_node: bool) -> Option<bool> {
+pub(super) fn must_skip(ready: Reason, is_unplaced: bool, has_run: bool, has_joined: bool) -> Option<bool> {
     use Reason::*;
     let waits_for_room =
         is_unplaced || [VMUnschedulable, AddressPoolExhausted, AddressNotAllocated, AddressConflict].contains(&ready);
     match is_trouble(ready) {
         true => Some(waits_for_room && !has_run),
-        false => has_node.then_some(false),
+        false => has_joined.then_some(false),
     }
 }
 
@@ -89,7 +89,7 @@ mod tests {
     #[test]
     fn a_machine_is_skipped_from_its_wait_for_room_until_it_has_a_node_or_fails() {
         use Reason::*;
-        for (ready, is_unplaced, has_run, has_node, expected) in [
+        for (ready, is_unplaced, has_run, has_joined, expected) in [
             (WaitingForPlan, false, false, false, None),
             (NeverFits, true, false, false, Some(true)),
             (AddressPoolExhausted, false, false, false, Some(true)),
@@ -101,7 +101,7 @@ mod tests {
             (NodeStartupTimeout, false, true, false, Some(false)),
             (VMFailed, false, false, false, Some(false)),
         ] {
-            assert_eq!(must_skip(ready, is_unplaced, has_run, has_node), expected, "{ready}");
+            assert_eq!(must_skip(ready, is_unplaced, has_run, has_joined), expected, "{ready}");
         }
     }
 }

@@ -13,11 +13,17 @@ use super::{
 };
 use crate::error::Error;
 
-const REMEDY: &str = "Berth has asked for the Machine's remediation; with no MachineHealthCheck, delete the Machine";
+fn remedy(tenant: &Tenant, member: &Member) -> &'static str {
+    match member.kind == PoolKind::ControlPlane && !tenant.cluster.provider().remediates {
+        true => "Its control plane's provider remediates nothing, so delete the Machine",
+        false => "Berth has asked for the Machine's remediation; with no MachineHealthCheck, delete the Machine",
+    }
+}
 
 /// What is known of a machine's Node.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum Node {
+    /// Or it is meant to have none.
     Registered,
     Missing,
     /// The guest cluster cannot be seen, or the VM has had no chance. This time does not count.
@@ -25,7 +31,7 @@ enum Node {
 }
 
 fn node(tenant: &Tenant, member: &Member, vm: &Vm, in_guest: Option<bool>) -> Node {
-    if member.owner.status.has_node || in_guest == Some(true) {
+    if member.owner.status.has_node || member.owner.is_nodeless() || in_guest == Some(true) {
         return Node::Registered;
     }
     // The first control-plane machine is itself what would answer. After a move or a restore, a live cluster can look
@@ -57,14 +63,15 @@ impl MachineVm<'_> {
         let node = node(self.tenant, member, vm, self.guest.and_then(|guest| guest.has_node(vm)));
         let is_overdue = self.is_overdue(node);
 
+        let remedy = remedy(self.tenant, member);
         let beyond_repair = match &failures {
             Some(failures) if failures.is_exhausted() => {
-                Some(say(Reason::VMFailed, format!("cannot start. {REMEDY}. {}", failures.describe())))
+                Some(say(Reason::VMFailed, format!("cannot start. {remedy}. {}", failures.describe())))
             }
             _ if single_run::is_over(&progress.machine, vm) || has_stopped_for_good(vm) => {
-                Some(say(Reason::VMStopped, format!("has stopped and cannot come back as the same Node. {REMEDY}")))
+                Some(say(Reason::VMStopped, format!("has stopped and cannot come back as the same Node. {remedy}")))
             }
-            _ if is_overdue => Some(say(Reason::NodeStartupTimeout, format!("has registered no Node. {REMEDY}"))),
+            _ if is_overdue => Some(say(Reason::NodeStartupTimeout, format!("has registered no Node. {remedy}"))),
             _ => None,
         };
         if beyond_repair.is_some() {

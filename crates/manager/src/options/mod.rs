@@ -3,6 +3,7 @@
 mod addresses;
 mod election;
 mod logging;
+mod rebalancing;
 mod refused;
 #[cfg(test)]
 mod tests;
@@ -22,6 +23,7 @@ use kube::{
 pub(crate) use self::{addresses::Addresses, logging::Logging};
 use self::{
     election::ElectionOptions,
+    rebalancing::RebalancingOptions,
     values::{duration, period},
 };
 
@@ -48,6 +50,9 @@ pub(crate) struct Options {
     /// How long a running guest may go without a Node before its Machine's remediation is asked for; 0s for no limit
     #[arg(long, value_name = "DURATION", default_value = "20m", value_parser = duration)]
     pub node_startup_timeout: Duration,
+    /// How long a control-plane guest's API server may take to answer the kubelet's probe
+    #[arg(long, value_name = "DURATION", default_value = "2m", value_parser = duration)]
+    pub probe_timeout: Duration,
     /// How long a host must be down before a deleted Machine goes without waiting for its VM
     #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = duration)]
     pub dead_host_timeout: Duration,
@@ -67,6 +72,8 @@ pub(crate) struct Options {
     #[arg(long, value_name = "DURATION", value_parser = period)]
     pub sync_period: Option<Duration>,
 
+    #[command(flatten)]
+    pub rebalancing: RebalancingOptions,
     #[command(flatten)]
     pub election: ElectionOptions,
     #[command(flatten)]

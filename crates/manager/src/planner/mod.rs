@@ -10,6 +10,7 @@ mod handles;
 mod members;
 mod orders;
 mod part;
+mod rebalancing;
 mod reporting;
 mod storing;
 mod templates;
@@ -44,6 +45,7 @@ pub(crate) async fn reconcile(handles: Arc<Handles>, region: RegionId) -> Result
         Step::Forget => {
             handles.regions.forget(&region);
             handles.metrics.planned(&region, &[], &[], &BTreeMap::new());
+            handles.metrics.surveyed(&region, &[], &BTreeMap::new());
         }
         Step::AwaitLinks => {
             handles.regions.remember(&region, |memory| memory.kept = None);

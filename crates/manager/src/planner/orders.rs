@@ -13,7 +13,7 @@ use crate::{
     shared::caches::cluster_key,
 };
 
-fn is_ours_to_change(handles: &Handles, member: &Member) -> bool {
+pub(super) fn is_ours_to_change(handles: &Handles, member: &Member) -> bool {
     let machine = &*member.machine;
     let cluster = cluster_key(machine).and_then(|cluster| handles.caches.clusters.by_key(&cluster));
     handles.options.selects(machine)
@@ -22,7 +22,7 @@ fn is_ours_to_change(handles: &Handles, member: &Member) -> bool {
         && !member.is_deleting
 }
 
-async fn store(handles: &Handles, member: &Member, patch: Value) -> Result<(), Error> {
+pub(super) async fn store(handles: &Handles, member: &Member, patch: Value) -> Result<(), Error> {
     handles.caches.berth_machines.remember(handles.server.update(&*member.machine, patch).await?);
     Ok(())
 }

@@ -8,8 +8,8 @@ use std::{
 
 use berth_api::{Finding, Reason, VirtualMachineGroup};
 use berth_fleet::{
-    Assessment, ClusterOutcome, KeptPlan, Mode, Outcome, PlaceState, PoolOutcome, Tenant, advise_on_room, assess,
-    marks, plan_region,
+    Assessment, ClusterOutcome, KeptPlan, Management, Mode, Outcome, PlaceState, PoolOutcome, Tenant, advise_on_room,
+    assess, leftovers, marks, plan_region,
 };
 use berth_model::{ObjectKey, Store, key_of};
 use berth_placement::PoolId;
@@ -19,7 +19,7 @@ use tokio::task::spawn_blocking;
 
 use super::{
     handles::Handles,
-    orders,
+    orders, rebalancing,
     storing::{self, Held, Stored},
     topology,
 };
@@ -28,9 +28,13 @@ use crate::{
     shared::{
         caches::cluster_key,
         findings::{Findings, News},
+        links::SiteState,
         regions::{RegionId, RegionMemory, SiteAddress},
     },
 };
+
+/// A leftover has no machine, so its deletion wakes nothing.
+const LEFTOVERS_RECHECK: Duration = Duration::from_secs(60);
 
 type Groups = Store<VirtualMachineGroup>;
 
@@ -40,6 +44,7 @@ pub(super) async fn run(handles: &Handles, region: &RegionId, sites: Vec<SiteAdd
     let policy = topology::policy(handles, region);
     let management = handles.caches.snapshot();
     let groups = management.groups.clone();
+    survey(handles, region, &sites, &management, &tenants);
     handles.regions.remember(region, |memory| {
         memory.kept = None;
         memory.agenda.start_whole(started);
@@ -84,11 +89,16 @@ pub(super) async fn run(handles: &Handles, region: &RegionId, sites: Vec<SiteAdd
         }
     }
 
+    // What this run has stored is not in its outcome, so moves wait for one that has stored nothing.
+    let is_unchanged =
+        assessment.orders.is_empty() && outcome.clusters.iter().all(|cluster| cluster.new_machines().next().is_none());
+    let rebalanced = if is_unchanged { rebalancing::run(handles, region, &outcome).await } else { Ok(()) };
+
     let news = outcome.clusters.iter().zip(&stored).map(|(cluster, stored)| news(cluster, stored, &held)).collect();
     let findings = Findings { outcome, health: assessment.health, capacity, news, cut_off };
     handles.regions.remember(region, |memory| memory.findings = Some(findings));
     handles.queues.reports.wake(region);
-    stored.into_iter().flat_map(|stored| stored.errors).try_for_each(Err)
+    stored.into_iter().flat_map(|stored| stored.errors).try_for_each(Err).and(rebalanced)
 }
 
 /// Returns the tenants, and the Clusters that have no site which answers. Passes a change of hosts on to the other workers.
@@ -113,6 +123,20 @@ fn read_tenants(
         }
     }
     (tenants, cut_off)
+}
+
+/// Updates the metrics of the region's sites.
+fn survey(handles: &Handles, region: &RegionId, sites: &[SiteAddress], management: &Management, tenants: &[Tenant]) {
+    let mut silent = Vec::new();
+    for (cluster, links) in handles.links.on_sites(sites) {
+        let down = links.sites.keys().filter(|site| matches!(links.state(site), SiteState::Down(_)));
+        silent.extend(down.map(|site| (cluster.clone(), links.berth_cluster.spec.site_label(site).to_owned())));
+    }
+    let leftovers = leftovers(management, tenants.iter());
+    if !leftovers.is_empty() {
+        handles.queues.plan_within(region, LEFTOVERS_RECHECK);
+    }
+    handles.metrics.surveyed(region, &silent, &leftovers);
 }
 
 /// Keeps the plan, and asks for the next when one of its waits runs out. Returns the pools that wait for others to arrive.

@@ -22,7 +22,7 @@ impl AddressPoolCaches {
     }
 
     pub(crate) fn follow(&self, spec: &BerthMachineSpec) {
-        if spec.networks.iter().flat_map(|network| &network.addresses_from_pools).any(AddressPools::reads) {
+        if spec.address_pools().any(AddressPools::reads) {
             self.caches.get_or_init(|| (self.start)(&self.tasks));
         }
     }

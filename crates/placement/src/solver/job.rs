@@ -7,7 +7,7 @@ use std::{
 
 use super::Admission;
 use crate::{
-    Batch, Pool, host::Host, ledger::Ledger, resources::Resources, selector::Selector, zone_key::ZoneKey, zones,
+    Batch, Pool, Shape, host::Host, ledger::Ledger, resources::Resources, selector::Selector, zone_key::ZoneKey, zones,
 };
 
 /// No worker can run without its control plane, so one of its machines outweighs any number of workers.
@@ -30,7 +30,7 @@ pub(super) struct Job {
     pub has_preferences: bool,
     /// By position in the ledger, as are the rest of these.
     pub eligible: Rc<[bool]>,
-    /// How far each host falls short of the one that the user prefers most. Empty if they prefer none.
+    /// How far each host falls short of the one that preferences and soft taints favour most. Empty if there are none.
     pub regrets: Rc<[u32]>,
     pub peers: BTreeMap<usize, u32>,
     pub outgoing: BTreeMap<usize, u32>,
@@ -73,7 +73,7 @@ impl Job {
         let shape = &batch.shape;
         let rules = eligible.as_ptr();
         let regrets = shared.regrets.entry((rules, &shape.preferred));
-        let regrets = regrets.or_insert_with(|| regrets_of(&shape.preferred, ledger, &eligible)).clone();
+        let regrets = regrets.or_insert_with(|| regrets_of(shape, ledger, &eligible)).clone();
         let requests = shape.each_site().map(|(_, own)| &own.request).collect();
         let key = (rules, requests, &pool.zone_key, &pool.offered_zones, zones::demanded(pool, batch));
         let usable = || *shared.usable_hosts.entry(key).or_insert_with(|| usable_hosts(pool, batch, ledger, &eligible));
@@ -132,14 +132,15 @@ fn limit_among(pool: &Pool, batch: &Batch, usable_hosts: impl FnOnce() -> u32) -
     Some(machines.div_ceil(usable_hosts().max(1)).max(1))
 }
 
-/// As for a Pod, a host scores the sum of the weights of the terms that it matches.
-fn regrets_of(preferred: &[(u32, Selector)], ledger: &Ledger, eligible: &[bool]) -> Rc<[u32]> {
-    if preferred.is_empty() {
+/// The scheduler gives a `PreferNoSchedule` taint more weight than all preferred terms together.
+fn regrets_of(shape: &Shape, ledger: &Ledger, eligible: &[bool]) -> Rc<[u32]> {
+    // More than any difference in liking, and more than one, which the search for comfort takes for none.
+    let per_taint = 2 + shape.preferred.iter().map(|(weight, _)| i64::from(*weight)).sum::<i64>();
+    let score = |host: &&Host| i64::from(shape.liking(host)) - per_taint * i64::from(shape.discouragements(host));
+    let scores: Vec<i64> = ledger.hosts.iter().map(score).collect();
+    if shape.preferred.is_empty() && scores.iter().all(|score| *score == 0) {
         return Rc::default();
     }
-    let score =
-        |host: &&Host| preferred.iter().filter(|(_, hosts)| hosts.matches(host)).map(|(weight, _)| weight).sum();
-    let scores: Vec<u32> = ledger.hosts.iter().map(score).collect();
     let best = scores.iter().zip(eligible).filter(|(_, eligible)| **eligible).map(|(score, _)| *score).max();
-    scores.iter().map(|score| best.unwrap_or(0).saturating_sub(*score)).collect()
+    scores.iter().map(|score| (best.unwrap_or(0) - score).max(0) as u32).collect()
 }

@@ -33,7 +33,7 @@ type Displaced<'a> = (usize, &'a str);
 /// `counts` says whether a pool matters after the loss of a value, or before any.
 pub(super) fn first_shortfall(
     input: &Input,
-    key: &str,
+    key: Option<&str>,
     counts: &dyn Fn(Option<&str>, &PoolId) -> bool,
     budget: Budget,
 ) -> Option<Shortfall> {
@@ -41,6 +41,7 @@ pub(super) fn first_shortfall(
     if let Some(shortfall) = shortfall_in(&first, None, counts) {
         return Some(shortfall);
     }
+    let key = key?;
     let mut headroom = Headroom::after(input, &first)?;
     let mut pools = Settled::new(input, &first).pools;
     pools.iter_mut().flat_map(|pool| &mut pool.batches).for_each(|batch| batch.count = 0);

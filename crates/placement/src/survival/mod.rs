@@ -25,8 +25,8 @@ const MAX_HARD_TRIALS: u32 = 12;
 
 /// What may be lost.
 pub struct Threat<'a> {
-    /// The hosts that have any one value of this label.
-    pub key: &'a str,
+    /// The hosts that have any one value of this label. With none, all machines need only have a place now.
+    pub key: Option<&'a str>,
     /// The pools whose machines must run even if they have no place now.
     pub is_asked_about: &'a dyn Fn(&PoolId) -> bool,
 }
@@ -34,8 +34,8 @@ pub struct Threat<'a> {
 /// Hosts that would make a fleet survive.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Addition {
-    /// By zone, with no zeros.
-    pub hosts: BTreeMap<String, u32>,
+    /// By zone and by the position of their kind, with no zeros.
+    pub hosts: BTreeMap<(String, usize), u32>,
     /// Every way to do with one fewer was tried. If not, the search has ended before that.
     pub is_fewest: bool,
     /// What no number of such hosts would mend: the first loss for each pool. The hosts are for all else.
@@ -52,16 +52,18 @@ impl Threat<'_> {
         lost.is_some() || (self.is_asked_about)(pool)
     }
 
-    /// The fewest empty copies of `like` with which there is none that such hosts could mend.
-    pub fn hosts_to_add(&self, input: &Input, like: &Host, zone_key: &ZoneKey) -> Addition {
+    /// The fewest empty copies of the `kinds` of host with which there is none that such hosts could mend.
+    pub fn hosts_to_add(&self, input: &Input, kinds: &[&Host], zone_key: &ZoneKey) -> Addition {
         // A new host is on the site of its zone's first.
         let zones: BTreeMap<_, _> =
             input.hosts.iter().flatten().rev().map(|host| (zone_key.of(host), &host.id.site)).collect();
+        let choices: Vec<_> = zones.iter().flat_map(|zone| (0..kinds.len()).map(move |kind| (zone, kind))).collect();
         let copies = |counts: &[u32]| {
-            let numbered =
-                zones.iter().zip(counts).flat_map(|(zone, &count)| (0..count).map(move |number| (zone, number)));
-            numbered
-                .map(|((zone, site), number)| self.copy(like, site, (&zone_key.label, zone), number))
+            let wanted =
+                choices.iter().zip(counts).flat_map(|(choice, &count)| std::iter::repeat_n(choice, count as usize));
+            wanted
+                .zip(0..)
+                .map(|(((zone, site), kind), number)| self.copy(kinds[*kind], site, (&zone_key.label, zone), number))
                 .collect::<Vec<_>>()
         };
         let shortfall_with = |counts: &[u32], excused: &Excused| {
@@ -73,10 +75,10 @@ impl Threat<'_> {
 
         // No machine needs more than a host to itself, and another for when that one is lost.
         let machines: u32 = input.pools.iter().map(|pool| pool.wanted() + pool.members.len() as u32).sum();
-        let samples = copies(&vec![1; zones.len()]);
+        let samples = copies(&vec![1; choices.len()]);
         let mut excused = Excused::default();
         let mut each = 1;
-        while let Some(shortfall) = shortfall_with(&vec![each; zones.len()], &excused) {
+        while let Some(shortfall) = shortfall_with(&vec![each; choices.len()], &excused) {
             let mut asked = input.pools.iter().filter(|pool| pool.id == shortfall.pool).flat_map(|pool| &pool.batches);
             let could_run_there = asked
                 .any(|batch| samples.iter().any(|host| admits(&batch.shape, host) && batch.shape.fits_empty(host)));
@@ -97,7 +99,7 @@ impl Threat<'_> {
                 shortfall.is_none()
             })
         };
-        let mut counts = vec![lowest(each, |each| suffices(&vec![each; zones.len()])); zones.len()];
+        let mut counts = vec![lowest(each, |each| suffices(&vec![each; choices.len()])); choices.len()];
         for zone in (0..counts.len()).rev() {
             counts[zone] = lowest(counts[zone], |count| suffices(&changed(&counts, zone, count)));
         }
@@ -111,8 +113,8 @@ impl Threat<'_> {
                 None => break is_exhaustive && hard_trials.get() == 0,
             }
         };
-        let hosts = zones.keys().zip(counts).filter(|(_, count)| *count > 0);
-        let hosts = hosts.map(|(zone, count)| ((*zone).into(), count)).collect();
+        let hosts = choices.iter().zip(counts).filter(|(_, count)| *count > 0);
+        let hosts = hosts.map(|(((zone, _), kind), count)| (((**zone).into(), *kind), count)).collect();
         Addition { hosts, is_fewest, beyond_help: excused.first_of_each_pool() }
     }
 
@@ -121,7 +123,7 @@ impl Threat<'_> {
         // No Node can have this name.
         let name = format!("new host {number} in {zone}");
         let mut labels = Labels::clone(&like.labels);
-        labels.extend([self.key, HOSTNAME].map(|key| (key.into(), name.clone())));
+        labels.extend(self.key.into_iter().chain([HOSTNAME]).map(|key| (key.into(), name.clone())));
         match zone {
             UNNAMED_ZONE => labels.remove(zone_key),
             zone => labels.insert(zone_key.into(), zone.into()),

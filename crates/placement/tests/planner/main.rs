@@ -15,3 +15,4 @@ mod selectors;
 mod shared;
 mod supplies;
 mod survival;
+mod waves;

@@ -41,6 +41,23 @@ fn hosts_are_even_however_empty_one_is() {
 }
 
 #[test]
+fn a_soft_taint_is_followed_until_the_other_hosts_are_full() {
+    let taint = Taint { key: "unpatched".into(), effect: "PreferNoSchedule".into(), ..Taint::default() };
+    let hosts = || [edit(host("h1", "a", 64), |host| host.taints.push(taint.clone())), host("h2", "a", 16)];
+    let tolerant =
+        |shape: &mut Shape| shape.tolerations.push(Toleration { operator: "Exists".into(), ..Toleration::default() });
+    let fond = |shape: &mut Shape| shape.preferred.push((100, Selector::label_in(HOSTNAME, ["h1"])));
+    for (case, web, expected) in [
+        ("room elsewhere", pool("web", 2, 4), [0, 2]),
+        ("too little", pool("web", 5, 4), [1, 4]),
+        ("tolerated", shaped(pool("web", 2, 4), tolerant), [1, 1]),
+        ("it outweighs a preference", shaped(pool("web", 2, 4), fond), [0, 2]),
+    ] {
+        assert_eq!(per_host(&checked(&input(hosts(), [web])), "web", ["h1", "h2"]), expected, "{case}");
+    }
+}
+
+#[test]
 fn the_scheduler_is_led_where_lopsided_load_would_outvote_its_spread() {
     for (case, replicas, has_preferences, expected) in [
         ("two on each host", 6, false, Steering::Pin),

@@ -51,6 +51,15 @@ impl RealLab {
         Ok(fs::read_to_string(self.dir.join(format!("guests/{namespace}.{vm}.pid")))?.trim().parse()?)
     }
 
+    /// Runs a program in a guest, and returns its output.
+    pub(super) async fn run_in_guest(&self, vm: &str, command: &str) -> Result<String> {
+        let mut nsenter = tokio::process::Command::new("nsenter");
+        nsenter.arg(format!("--target={}", self.guest_pid("oak", vm)?)).args(["--mount", "--net", "--pid", "--uts"]);
+        let output = nsenter.env_clear().env("PATH", "/usr/sbin:/usr/bin").args(["sh", "-c", command]).output().await?;
+        ensure!(output.status.success(), "{command}: {}", String::from_utf8_lossy(&output.stderr));
+        Ok(String::from_utf8(output.stdout)?)
+    }
+
     pub(super) fn kill_guest(&self, namespace: &str, vm: &str) -> Result<()> {
         let pid = Pid::from_raw(self.guest_pid(namespace, vm)?.try_into()?).context("the guest has no id")?;
         Ok(kill_process(pid, Signal::KILL)?)

@@ -1,6 +1,8 @@
 //! A cluster of real guests, from the shipped template. `make e2e-guests` runs these.
 
+mod bootstrap_data;
 mod lab;
+mod networks;
 mod outage;
 mod traces;
 
@@ -42,15 +44,16 @@ struct Story {
 async fn a_cluster_forms_serves_upgrades_heals_drains_and_goes() -> Result<()> {
     let before = traces::machine_settings();
     let mut story = Story::start("e2e-guests").await?;
-    story.create(&[]).await?;
+    story.create(&[], |_| {}).await?;
     story.is_whole("formed").await?;
     story.has_no_route_out()?;
     story.serves().await?;
     story.upgrades().await?;
     story.replaces_a_killed_guest().await?;
     story.drains_a_host().await?;
+    story.runs_no_kubeadm_in_a_second_instance().await?;
     story.leaves_nothing_when_deleted().await?;
-    story.create(&[]).await?;
+    story.create(&[], |_| {}).await?;
     story.leaves_nothing_when_ended(Signal::INT).await?;
     assert_eq!(traces::machine_settings(), before);
     Ok(())
@@ -60,13 +63,16 @@ async fn a_cluster_forms_serves_upgrades_heals_drains_and_goes() -> Result<()> {
 #[ignore = "needs root; run `make e2e-guests`"]
 async fn no_guest_boots_on_a_blank_disk_and_a_dead_host_holds_up_nothing() -> Result<()> {
     let mut story = Story::start("e2e-guests-faults").await?;
-    story.create(&[("BERTH_PERSISTENT_ADDRESSES", "true")]).await?;
+    story.create(&[("BERTH_PERSISTENT_ADDRESSES", "true")], bootstrap_data::keep_control_planes_disk).await?;
     story.is_whole("formed, with persistent addresses").await?;
+    story.sets_up_two_interfaces_from_either_drive().await?;
+    story.restarts_its_control_plane_without_the_keys().await?;
     story.joins_with_an_address_from_a_pool().await?;
     story.replaces_a_killed_guest().await?;
     story.replaces_a_guest_whose_instance_is_deleted().await?;
     story.outlives_a_dead_host().await?;
     story.keeps_its_data_through_a_racks_outage().await?;
+    story.keeps_its_node_and_data_through_a_stop().await?;
     story.leaves_nothing_when_ended(Signal::KILL).await
 }
 
@@ -87,7 +93,7 @@ impl Story {
         std::env::var("CONTROL_PLANES").ok().and_then(|count| count.parse().ok()).unwrap_or(1)
     }
 
-    async fn create(&self, variables: &[(&str, &str)]) -> Result<()> {
+    async fn create(&self, variables: &[(&str, &str)], edit: fn(&mut Value)) -> Result<()> {
         let args = format!(
             "generate cluster oak -n oak -i berth:v{} --kubernetes-version={OLD_VERSION} --worker-machine-count=1 \
              --control-plane-machine-count={}",
@@ -96,7 +102,9 @@ impl Story {
         );
         let variables = [variables, &[("BERTH_NODE_IMAGE", "lab.example.com/node")]].concat();
         let text = self.scene.clusterctl(&args.split(' ').collect::<Vec<_>>(), &variables).await?;
-        self.scene.apply(manifests::parse(&text)?).await
+        let mut objects = manifests::parse(&text)?;
+        objects.iter_mut().for_each(edit);
+        self.scene.apply(objects).await
     }
 
     async fn worker(&self) -> Result<Value> {
@@ -140,8 +148,7 @@ impl Story {
         let lab = self.lab.pid().to_string();
         let routes = fs::read_to_string(format!("/proc/{lab}/net/route"))?;
         // The kernel writes addresses backwards, so these are in 10.0.0.0/8.
-        let is_inward =
-            |route: &str| matches!(route.split('\t').collect::<Vec<_>>()[..], ["pods", to, ..] if to.ends_with("0A"));
+        let is_inward = |route: &str| matches!(route.split('\t').collect::<Vec<_>>()[..], ["pods" | "storage", to, ..] if to.ends_with("0A"));
         assert!(routes.lines().skip(1).all(is_inward), "{routes}");
         Ok(())
     }
@@ -167,32 +174,16 @@ impl Story {
         Ok(())
     }
 
-    /// Makes a pool of one machine, which joins as the template's workers do.
-    async fn add_worker(&mut self, pool: &str, spec: Value) -> Result<()> {
+    /// Makes a pool of one machine, which joins by the KubeadmConfigTemplate `joining`.
+    async fn add_worker(&mut self, pool: &str, joining: &str, spec: Value) -> Result<()> {
         let [template, deployment] = objects::pool("oak", pool, 1, spec);
-        let bootstrap =
+        let mut bootstrap =
             self.scene.get("MachineDeployment", WORKERS).await?["spec"]["template"]["spec"]["bootstrap"].take();
+        bootstrap["configRef"]["name"] = joining.into();
         let mut deployment = merged(deployment, json!({"spec": {"template": {"spec": {"version": OLD_VERSION}}}}));
         deployment["spec"]["template"]["spec"]["bootstrap"] = bootstrap;
         self.workers += 1;
         self.scene.apply([template, deployment]).await
-    }
-
-    /// The lab gives this guest no address, so it joins only if cloud-init has set up the one in its network data.
-    async fn joins_with_an_address_from_a_pool(&mut self) -> Result<()> {
-        const ADDRESS: &str = "10.244.0.200";
-        let spec = objects::machine_spec(objects::on_vlan([objects::from_pool("vlan", None)]));
-        self.scene.apply([objects::vlan(None), objects::address_pool("vlan", &[ADDRESS])]).await?;
-        self.add_worker("oak-static", spec).await?;
-        self.is_whole("a guest joined with its address from a pool").await?;
-        let machine = self.scene.of_pool("Machine", "oak-static").await?.remove(0);
-        for object in [self.lab.kubectl(&["get", "node", machine.name()]).await?, machine] {
-            let addresses = object.list("/status/addresses").iter().filter(|address| address["type"] == "InternalIP");
-            assert_eq!(Vec::from_iter(addresses.map(|address| address.text("/address"))), [ADDRESS]);
-        }
-        self.scene.api.delete("MachineDeployment", "oak/oak-static").await?;
-        self.workers -= 1;
-        self.scene.has_none("IPAddress").await
     }
 
     async fn upgrades(&mut self) -> Result<()> {

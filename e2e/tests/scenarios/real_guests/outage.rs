@@ -1,4 +1,4 @@
-//! A rack that loses its power under a real guest with a data disk.
+//! A real guest with a data disk, whose rack loses its power and whose host is drained.
 
 use std::{collections::BTreeSet, fs, time::Duration};
 
@@ -7,7 +7,11 @@ use berth_lab::manifests::{Object, merged};
 use serde_json::json;
 
 use super::Story;
-use crate::{actions::INSTANCE, objects, scene::settles};
+use crate::{
+    actions::{INSTANCE, ends},
+    objects,
+    scene::settles,
+};
 
 const LEDGER: &str = "written before the outage";
 
@@ -17,7 +21,7 @@ impl Story {
         let rack = self.empty_hosts().await?;
         let placement = json!({"placement": {"nodeSelector": {objects::HOSTNAME: rack[0]}}});
         let disks = merged(objects::root_disk(), objects::data_disk());
-        self.add_worker("oak-db", objects::machine_spec(merged(disks, placement))).await?;
+        self.add_worker("oak-db", super::WORKERS, objects::machine_spec(merged(disks, placement))).await?;
         self.is_whole("added a worker with a data disk").await?;
         let machine = self.scene.machine_of("oak-db").await?;
         let first_run = self.scene.get(INSTANCE, &machine).await?;
@@ -40,6 +44,27 @@ impl Story {
         self.scene.is_spared(&machine, false).await?;
         self.is_whole("a worker with a data disk outlasted its rack's outage").await?;
         assert_ne!(self.scene.get(INSTANCE, &machine).await?.uid(), first_run.uid());
+        assert_eq!(fs::read_to_string(self.ledger_of(&machine)?)?, LEDGER);
+        Ok(())
+    }
+
+    /// That worker can run on no other host.
+    pub(super) async fn keeps_its_node_and_data_through_a_stop(&mut self) -> Result<()> {
+        let machine = self.scene.machine_of("oak-db").await?;
+        let host = self.scene.get(INSTANCE, &machine).await?.text("/status/nodeName").to_owned();
+        let before = self.lab.kubectl(&["get", "node", &machine]).await?;
+        ends(self.scene.start_drain_of(&host)?).await?;
+        self.scene.says("BerthMachine", "Ready", "WaitingForHost").await?;
+        self.scene.is_spared(&machine, true).await?;
+
+        self.scene.api.patch("Node", &host, json!({"spec": {"unschedulable": false}})).await?;
+        self.scene.is_spared(&machine, false).await?;
+        let is_open = async || Ok(self.lab.kubectl(&["get", "node", &machine]).await?["spec"]["unschedulable"] != true);
+        settles("its Node to be uncordoned", true, is_open).await?;
+        self.is_whole("a worker that was stopped for a drain came back").await?;
+        let after = self.lab.kubectl(&["get", "node", &machine]).await?;
+        assert_eq!(after.uid(), before.uid());
+        assert_ne!(after.text("/status/nodeInfo/bootID"), before.text("/status/nodeInfo/bootID"));
         assert_eq!(fs::read_to_string(self.ledger_of(&machine)?)?, LEDGER);
         Ok(())
     }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, bail};
-use berth_api::{PoolKind, capi::Machine, capk, control_plane, keys};
+use berth_api::{PoolKind, capi::Machine, capk, control_plane, keys, providers::Provider};
 use berth_model::{ObjectKey, Scope, has_label, name_of};
 use berth_runtime::{RequestError, Server, Tenancy};
 use k8s_openapi::api::core::v1::Secret;
@@ -76,7 +76,7 @@ async fn pools(management: &Server, seen: &Observed) -> Result<(Vec<Pool>, Vec<S
     let everything = Scope::of(Some(namespace));
     let mut objects = Vec::new();
     let [kind, wanted] = ["kind", "name"].map(|field| text(&seen.cluster["spec"]["controlPlaneRef"][field], ""));
-    if let Some((_, version)) = control_plane::KINDS.into_iter().find(|(known, _)| *known == kind) {
+    if let Some(Provider { version, .. }) = Provider::find(kind) {
         let api_version = format!("{}/{version}", control_plane::GROUP);
         objects.push((PoolKind::ControlPlane, get(management, &api_version, kind, namespace, wanted).await?));
     }

@@ -93,13 +93,13 @@ fn roll(seen: &Observed, pool: &Pool) -> State {
         return State::Due(Write::Update(pool.object.clone(), seen.switch(pool)));
     }
     let serves = |machine: &&Machine| {
-        !is_capks(machine) && machine.status.has_node && machine.metadata.deletion_timestamp.is_none()
+        !is_capks(machine) && machine.has_joined() && machine.metadata.deletion_timestamp.is_none()
     };
     let old = pool.machines.iter().filter(|one| is_capks(one)).count();
     let new = pool.machines.iter().filter(serves).count();
     match pool.object["spec"]["replicas"].as_u64().unwrap_or(1) {
         wanted if old == 0 && new as u64 >= wanted => State::Done,
-        wanted => State::Waiting(format!("{new} of {wanted} new machines have a Node, and CAPK still has {old}")),
+        wanted => State::Waiting(format!("{new} of {wanted} new machines have joined, and CAPK still has {old}")),
     }
 }
 

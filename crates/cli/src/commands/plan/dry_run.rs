@@ -31,7 +31,7 @@ pub(super) async fn warn(world: &World, regions: &[Region<'_>]) {
             }
             sent.push(shape);
             let Some((server, manifests)) =
-                world.lookup.server(site).zip(cluster.tenant.manifests(member, decision, &[]).ok())
+                world.lookup.server(site).zip(cluster.tenant.manifests(member, decision, Default::default()).ok())
             else {
                 continue;
             };

@@ -2,8 +2,13 @@
 
 use berth_manifest::printable;
 
-use super::picture::{Host, Memory, Picture};
-use crate::terminal::wrap;
+use crate::{
+    commands::{
+        gauges::Room,
+        picture::{Host, Picture},
+    },
+    terminal::wrap,
+};
 
 const WIDTH: usize = 920;
 const MARGIN: usize = 28;
@@ -21,22 +26,18 @@ struct Canvas {
     y: usize,
 }
 
-pub(super) fn draw(picture: &Picture, all_hosts: bool) -> String {
+/// An overview has no hosts, and only the pools that are in trouble.
+pub(super) fn draw(headline: &str, picture: &Picture, is_overview: bool) -> String {
     let mut canvas = Canvas { elements: String::new(), y: 34 };
-    canvas.text(MARGIN, "bold", &picture.headline());
+    canvas.text(MARGIN, "bold", headline);
     for zone in &picture.zones {
         let top = canvas.y + 18;
         let behind = canvas.elements.len();
         canvas.y += ROW + 16;
         canvas.clipped(MARGIN, "bold", &picture.title(zone), 24);
-        canvas.gauge(zone.memory());
+        canvas.gauge(&zone.room());
         canvas.text(MARKS_X, "dim", &zone.caption());
-        let (hosts, rest) = picture.excerpt(zone, all_hosts);
-        hosts.into_iter().for_each(|host| canvas.host(picture, host));
-        if let Some(rest) = rest {
-            canvas.y += ROW;
-            canvas.text(MARGIN + 12, "dim", &rest);
-        }
+        zone.hosts.iter().filter(|_| !is_overview).for_each(|host| canvas.host(picture, host));
         canvas.y += 8;
         let width = WIDTH - 32;
         let height = canvas.y + 6 - top;
@@ -45,10 +46,10 @@ pub(super) fn draw(picture: &Picture, all_hosts: bool) -> String {
         );
         canvas.elements.insert_str(behind, &(card + "\n"));
     }
-    canvas.legend(picture);
+    canvas.legend(picture, is_overview);
     let height = canvas.y + 20;
     let elements = canvas.elements;
-    let title = escape(&picture.headline());
+    let title = escape(headline);
     format!(
         "<svg xmlns=\"http://www.w3.org/2000/svg\" width=\"{WIDTH}\" height=\"{height}\" viewBox=\"0 0 {WIDTH} {height}\" role=\"img\">\n\
          <title>{title}</title>\n<style>{STYLE}</style>\n<rect width=\"100%\" height=\"100%\" fill=\"#fff\"/>\n{elements}</svg>\n"
@@ -77,9 +78,10 @@ impl Canvas {
         self.add(&format!(r#"<text x="{x}" y="{}" class="{class}">{content}</text>"#, self.y));
     }
 
-    fn gauge(&mut self, memory: Memory) {
-        let Some(caption) = memory.caption() else { return };
-        let (used, planned) = memory.split(BAR_WIDTH);
+    fn gauge(&mut self, room: &Room) {
+        let Some(gauge) = room.scarcest() else { return };
+        let caption = gauge.caption();
+        let (used, planned) = gauge.split(BAR_WIDTH);
         let y = self.y - 10;
         for (width, fill) in [(BAR_WIDTH, "#dfe4ea"), (planned, "#9ec5f5"), (used, "#0550ae")] {
             if width > 0 {
@@ -106,7 +108,7 @@ impl Canvas {
     fn host(&mut self, picture: &Picture, host: &Host) {
         self.y += ROW;
         self.clipped(MARGIN + 12, "", host.label(), 22);
-        self.gauge(host.memory);
+        self.gauge(&host.room);
         let mut x = MARKS_X;
         if let Some(trouble) = host.trouble() {
             self.text(x, "bad", trouble);
@@ -120,9 +122,11 @@ impl Canvas {
         }
     }
 
-    fn legend(&mut self, picture: &Picture) {
+    fn legend(&mut self, picture: &Picture, is_overview: bool) {
         self.y += 12;
-        for (index, pool) in picture.pools.iter().enumerate() {
+        for (index, pool) in
+            picture.pools.iter().enumerate().filter(|(_, pool)| !is_overview || !pool.summary.is_placed())
+        {
             let summary = &pool.summary;
             self.y += ROW;
             self.mark(MARGIN, index, &pool.key, true);
@@ -140,7 +144,7 @@ impl Canvas {
         self.text(
             MARGIN,
             "dim",
-            "Machines: solid is running, dashed is not running yet. Memory: dark is in use, light is planned.",
+            "Machines: solid is running, dashed is not running yet. Scarcest resource: dark is in use, light is planned.",
         );
     }
 }

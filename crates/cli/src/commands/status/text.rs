@@ -3,10 +3,13 @@
 use anstyle::{AnsiColor, Style};
 use berth_manifest::printable;
 
-use super::picture::{Host, Memory, Picture};
 use crate::{
-    pools,
-    terminal::{self, BAD, BOLD, DIM, PLAIN, WIDTH, paint},
+    commands::{
+        gauges::Room,
+        picture::{Host, Picture},
+        problems::Problem,
+    },
+    terminal::{self, BAD, BOLD, DIM, PLAIN, WARNING, WIDTH, paint, wrap},
 };
 
 const BAR: usize = 20;
@@ -14,31 +17,64 @@ const CAPTION: usize = 15;
 const COLOURS: [AnsiColor; 5] =
     [AnsiColor::Cyan, AnsiColor::Magenta, AnsiColor::Green, AnsiColor::Yellow, AnsiColor::Blue];
 
-pub(super) fn draw(picture: &Picture, all_hosts: bool) -> String {
-    let zones: Vec<_> =
-        picture.zones.iter().map(|zone| (zone, picture.title(zone), picture.excerpt(zone, all_hosts))).collect();
+/// With `names_machines`, a table of the machines stands in place of that of the pools.
+pub(super) fn draw(headline: &str, picture: &Picture, problems: &[Problem], names_machines: bool) -> String {
+    let zones: Vec<_> = picture.zones.iter().map(|zone| (zone, picture.title(zone))).collect();
     let names = zones
         .iter()
-        .flat_map(|(_, title, (hosts, _))| hosts.iter().map(|host| columns(host.label()) + 3).chain([columns(title)]));
+        .flat_map(|(zone, title)| zone.hosts.iter().map(|host| columns(host.label()) + 3).chain([columns(title)]));
     let name_width = names.max().unwrap_or(0);
     let indent = name_width + BAR + CAPTION + 5;
 
-    let mut text = paint(BOLD, &picture.headline()) + "\n";
-    for (zone, title, (hosts, rest)) in &zones {
+    let mut text: String = problems.iter().map(|problem| describe(problem, usize::MAX).join("\n") + "\n\n").collect();
+    text += &(paint(BOLD, headline) + "\n");
+    for (zone, title) in &zones {
         let padding = " ".repeat(name_width - columns(title));
-        text += &format!("\n{}{padding}  {}  {}\n", paint(BOLD, title), gauge(zone.memory()), zone.caption());
-        for (index, host) in hosts.iter().enumerate() {
-            let is_last = index + 1 == hosts.len() && rest.is_none();
-            let (branch, trunk) = if is_last { ("└─", " ") } else { ("├─", "│") };
+        text += &format!("\n{}{padding}  {}  {}\n", paint(BOLD, title), gauge(&zone.room()), zone.caption());
+        for (index, host) in zone.hosts.iter().enumerate() {
+            let (branch, trunk) = if index + 1 == zone.hosts.len() { ("└─", " ") } else { ("├─", "│") };
             let marks = marks(picture, host, WIDTH.saturating_sub(indent).max(20)).join(&format!("\n{trunk:indent$}"));
             let name = printable(host.label());
             let width = name_width - 3;
-            text += format!("{} {name:width$}  {}  {marks}", paint(DIM, branch), gauge(host.memory)).trim_end();
+            text += format!("{} {name:width$}  {}  {marks}", paint(DIM, branch), gauge(&host.room)).trim_end();
             text.push('\n');
         }
-        text.extend(rest.iter().map(|rest| paint(DIM, &format!("└─ {rest}")) + "\n"));
     }
+    let table = if names_machines { machines(picture) } else { pools(picture) };
+    let legend = "Machines: A running, a not running yet.  Scarcest resource: █ in use, ▒ planned, · free.";
+    format!("{text}\n{table}\n{}\n", paint(DIM, legend))
+}
 
+/// A problem's heading, cause and next move, each cut to so many lines.
+pub(super) fn describe(problem: &Problem, most_lines: usize) -> Vec<String> {
+    let (sign, style) = if problem.needs_person { ("!", BAD.bold()) } else { ("-", WARNING) };
+    let parts = [(style, problem.heading()), (PLAIN, problem.cause().into()), (DIM, format!("Next: {}", problem.next))];
+    let mut lines = Vec::new();
+    for (style, part) in parts.iter().filter(|(_, part)| !part.is_empty()) {
+        let wrapped = wrap(part, WIDTH - 6);
+        for (at, line) in wrapped.iter().enumerate().take(most_lines) {
+            let margin = if lines.is_empty() { sign } else { " " };
+            let ellipsis = if at + 1 == most_lines && wrapped.len() > most_lines { " ..." } else { "" };
+            lines.push(paint(*style, &format!("{margin} {line}{ellipsis}")));
+        }
+    }
+    lines
+}
+
+fn machines(picture: &Picture) -> String {
+    let hosts = picture.zones.iter().flat_map(|zone| &zone.hosts);
+    let rows = hosts.flat_map(|host| host.machines.iter().map(move |mark| (host, mark))).map(|(host, mark)| {
+        let pool = &picture.pools[mark.pool];
+        let name = mark.member.map_or("(not made yet)", |member| &member.name);
+        let state = if mark.running { "running" } else { "not running" };
+        let cells = [host.label(), &pool.summary.cluster_key(), pool.summary.name, name, state]
+            .map(|cell| (PLAIN, cell.to_owned()));
+        [(colour(mark.pool).bold(), pool.key.clone())].into_iter().chain(cells).collect()
+    });
+    terminal::table(&["KEY", "HOST", "CLUSTER", "POOL", "MACHINE", "STATE"], rows)
+}
+
+fn pools(picture: &Picture) -> String {
     let rows = picture.pools.iter().enumerate().map(|(index, pool)| {
         let summary = &pool.summary;
         let cells = [
@@ -50,12 +86,10 @@ pub(super) fn draw(picture: &Picture, all_hosts: bool) -> String {
         let key = (colour(index).bold(), pool.key.clone());
         [key].into_iter().chain(cells.map(|cell| (PLAIN, cell))).chain([summary.reason_cell()]).collect()
     });
-    text += &format!("\n{}", terminal::table(&["KEY", "POOL", "CLUSTER", "RUNNING", "ZONES", "REASON"], rows));
-    text += &pools::remarks(picture.pools.iter().map(|pool| &pool.summary));
-    text + "\n" + &paint(DIM, "Machines: A running, a not running yet.  Memory: █ in use, ▒ planned, · free.") + "\n"
+    terminal::table(&["KEY", "POOL", "CLUSTER", "RUNNING", "ZONES", "REASON"], rows)
 }
 
-fn columns(text: &str) -> usize {
+pub(super) fn columns(text: &str) -> usize {
     printable(text).chars().count()
 }
 
@@ -63,9 +97,10 @@ fn colour(pool: usize) -> Style {
     COLOURS[pool % COLOURS.len()].on_default()
 }
 
-fn gauge(memory: Memory) -> String {
-    let Some(caption) = memory.caption() else { return " ".repeat(BAR + CAPTION + 1) };
-    let (used, planned) = memory.split(BAR);
+pub(super) fn gauge(room: &Room) -> String {
+    let Some(gauge) = room.scarcest() else { return " ".repeat(BAR + CAPTION + 1) };
+    let caption = printable(&gauge.caption());
+    let (used, planned) = gauge.split(BAR);
     format!(
         "{}{}{} {caption:CAPTION$}",
         "█".repeat(used),

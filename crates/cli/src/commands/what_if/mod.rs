@@ -2,15 +2,17 @@
 
 mod report;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use anyhow::{Result, bail, ensure};
-use berth_api::{PoolKind, did_you_mean};
+use berth_api::PoolKind;
 use berth_fleet::{Forecast, Mode, Rehearsal};
-use berth_placement::{Host, HostId};
 use report::Report;
 
-use super::{Answer, doubts};
+use super::{
+    Answer, doubts,
+    host_choice::{Choice, chosen, host_names},
+};
 use crate::{
     pools,
     terminal::{self, Format, progress},
@@ -65,7 +67,7 @@ pub(crate) async fn run(world: &World, options: &Options) -> Result<Answer> {
     drop(rehearsing);
     let stepping: BTreeSet<_> = forecasts.iter().flat_map(|forecast| &forecast.steps).map(|step| &step.pool).collect();
     doubts::warn(world, &regions, |id| stepping.contains(id) && world.view.shows(&id.namespace, &id.cluster)).await;
-    let report = Report::new(world, &forecasts, warnings);
+    let report = Report::new(world, &forecasts, &host_names(&regions), warnings);
     terminal::report(options.output, &report, || report.table())?;
     Ok(Answer::well_if(report.is_well()))
 }
@@ -84,34 +86,6 @@ fn roll(world: &World, regions: &[Region], subjects: &[String], warnings: &mut V
     warnings.extend(rehearsal.rollout_obstacle(&pool.id).map(|finding| finding.message));
     rehearsal.roll(&pool.id);
     Ok(rehearsal.finish())
-}
-
-type Choice = BTreeSet<HostId>;
-
-/// Each subject is a host's name, or a label that hosts have.
-fn chosen(regions: &[Region], subjects: &[String]) -> Result<Choice> {
-    let hosts: Vec<_> = regions.iter().flat_map(Region::named_hosts).collect();
-    let mut choice = Choice::new();
-    for subject in subjects {
-        let label = subject.split_once('=');
-        let is_meant = |name: &str, host: &Host| match label {
-            Some((key, value)) => host.label(key) == Some(value),
-            None => name == subject,
-        };
-        let meant: Vec<_> = hosts.iter().filter(|(name, host)| is_meant(name, host)).collect();
-        if let (Some((key, value)), true) = (label, meant.is_empty()) {
-            let values: BTreeSet<_> = hosts.iter().filter_map(|(_, host)| host.label(key)).collect();
-            bail!("no host has the label {subject}{}", did_you_mean(value, values));
-        }
-        if meant.is_empty() {
-            let nodes: BTreeMap<_, _> = hosts.iter().map(|(name, host)| (&**name, &*host.id.node)).collect();
-            let namesakes: Vec<_> = nodes.iter().filter(|(_, node)| *node == subject).map(|(name, _)| *name).collect();
-            ensure!(namesakes.is_empty(), "several sites have a host {subject}; write {}", namesakes.join(" or "));
-            bail!("there is no host {subject}{}", did_you_mean(subject, nodes.into_keys()));
-        }
-        choice.extend(meant.into_iter().map(|(_, host)| host.id.clone()));
-    }
-    Ok(choice)
 }
 
 fn lost(regions: &[Region], labels: &[String]) -> Result<Choice> {

@@ -1,17 +1,15 @@
 //! A rehearsal's steps, waits and losses, for people and for scripts.
 
-use std::{
-    borrow::Cow,
-    collections::{BTreeMap, BTreeSet},
-};
+use std::collections::BTreeSet;
 
 use berth_api::Reason;
-use berth_fleet::{Action, Forecast, HostNames, Step};
-use berth_model::{ObjectKey, OwnDisk};
+use berth_fleet::{Forecast, HostNames};
+use berth_model::ObjectKey;
 use berth_placement::PoolId;
 use serde::Serialize;
 
 use crate::{
+    commands::steps::{Entry, entries, lost_disks},
     pools::Summary,
     terminal::{self, BAD, GOOD, PLAIN, WARNING, counted, paragraph},
     world::World,
@@ -43,27 +41,6 @@ struct Blocked<'a> {
 }
 
 #[derive(Serialize)]
-struct Entry<'a> {
-    action: Action,
-    namespace: &'a str,
-    cluster: &'a str,
-    pool: &'a str,
-    machine: &'a str,
-    host: Option<Cow<'a, str>>,
-    target: Option<Cow<'a, str>>,
-    wait: Option<Wait<'a>>,
-}
-
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-struct Wait<'a> {
-    /// The number of the step that ends it.
-    until_step: usize,
-    reason: Reason,
-    message: &'a str,
-}
-
-#[derive(Serialize)]
 struct Moved<'a> {
     namespace: &'a str,
     cluster: &'a str,
@@ -73,7 +50,7 @@ struct Moved<'a> {
 }
 
 impl<'a> Report<'a> {
-    pub(super) fn new(world: &World, forecasts: &'a [Forecast], mut warnings: Vec<String>) -> Self {
+    pub(super) fn new(world: &World, forecasts: &'a [Forecast], names: &HostNames, mut warnings: Vec<String>) -> Self {
         // Hosts are shared, so every Cluster that is affected is reported, whichever namespace was asked for.
         let steps: Vec<_> = forecasts.iter().flat_map(|forecast| &forecast.steps).collect();
         let blockages = || forecasts.iter().flat_map(|forecast| &forecast.blocked);
@@ -116,7 +93,7 @@ impl<'a> Report<'a> {
             .extend(paused.iter().map(|key| format!("Cluster {key} is paused, and its steps wait until it is not.")));
         Self {
             finishes: blocked.is_none(),
-            steps: entries(forecasts),
+            steps: entries(steps, names),
             pools: pools.map(Summary::of).collect(),
             quorum_lost: forecasts.iter().flat_map(|forecast| &forecast.quorum_lost).collect(),
             own_warnings: warnings.len(),
@@ -132,12 +109,11 @@ impl<'a> Report<'a> {
 
     pub(super) fn table(&self) -> String {
         let rows = self.steps.iter().zip(1..).map(|(step, number): (_, usize)| {
-            let hosts =
-                [step.host.as_deref(), step.target.as_deref()].into_iter().flatten().collect::<Vec<_>>().join(" -> ");
             let wait = step.wait.as_ref().map(|wait| format!("for step {} ({})", wait.until_step, wait.reason));
             let action = format!("{:?}", step.action);
             let cluster = format!("{}/{}", step.namespace, step.cluster);
-            let cells = [number.to_string(), action, cluster, step.machine.into(), hosts, wait.unwrap_or_default()];
+            let cells =
+                [number.to_string(), action, cluster, step.machine.into(), step.route(), wait.unwrap_or_default()];
             cells.map(|cell| (PLAIN, cell)).into()
         });
         let waits = if self.steps.iter().any(|step| step.wait.is_some()) { "WAITS" } else { "" };
@@ -160,34 +136,4 @@ impl<'a> Report<'a> {
             None => String::new(),
         }
     }
-}
-
-fn lost_disks(pool: &PoolId, machine: &str, disks: &[OwnDisk], verb: &str) -> Option<String> {
-    let named = disks.iter().map(|disk| format!("{} disk {}", if disk.is_boot { "root" } else { "data" }, disk.claim));
-    let named = named.reduce(|all, next| format!("{all}, {next}"))?;
-    Some(format!("Replacing {machine} of {}/{} {verb}: {named}.", pool.namespace, pool.cluster))
-}
-
-/// A wait ends with the last step of the same pool or, where there is none, with the step before.
-fn entries<'a>(forecasts: &'a [Forecast]) -> Vec<Entry<'a>> {
-    let mut last_of_pool = BTreeMap::new();
-    let entry = |((step, names), number): ((&'a Step, &HostNames), usize)| {
-        let until_step = last_of_pool.get(&step.pool).copied().unwrap_or(number - 1);
-        if step.action != Action::Replace {
-            last_of_pool.insert(&step.pool, number);
-        }
-        Entry {
-            action: step.action,
-            namespace: &step.pool.namespace,
-            cluster: &step.pool.cluster,
-            pool: &step.pool.name,
-            machine: &step.machine,
-            host: step.host.as_ref().map(|host| names.show(host)),
-            target: step.target.as_ref().map(|host| names.show(host)),
-            wait: step.wait.as_ref().map(|wait| Wait { until_step, reason: wait.reason, message: &wait.message }),
-        }
-    };
-    let steps =
-        forecasts.iter().flat_map(|forecast| forecast.steps.iter().map(|step| (step, &*forecast.end.host_names)));
-    steps.zip(1..).map(entry).collect()
 }

@@ -1,7 +1,7 @@
 //! What a topology comes to, part by part. No I/O happens here.
 
 use anyhow::{Context, Result, bail};
-use berth_api::{Warning, WarningCode, capi::selects_class, control_plane::KINDS, keys};
+use berth_api::{Warning, WarningCode, capi::selects_class, keys, providers::Provider};
 use serde_json::{Value, json};
 
 use super::{
@@ -93,7 +93,7 @@ impl Expansion {
         );
         Self {
             infrastructure: Value::Null,
-            control_plane: KINDS.iter().any(|(known, _)| *known == kind).then(|| Pool { spec, ..Pool::default() }),
+            control_plane: Provider::find(&kind).map(|_| Pool { spec, ..Pool::default() }),
             control_plane_kind: kind,
             workers: items(topology, "/workers/machineDeployments").iter().map(workers).collect(),
             machine_pools: Vec::new(),
@@ -108,7 +108,7 @@ impl Expander<'_> {
         let topology = &self.cluster["spec"]["topology"];
         let entry = &topology["controlPlane"];
         let machines = TemplateRef::of(&class["machineInfrastructure"]);
-        if machines.kind != "BerthMachineTemplate" || KINDS.iter().all(|(known, _)| *known != kind) {
+        if machines.kind != "BerthMachineTemplate" || Provider::find(kind).is_none() {
             return Ok(None);
         }
         let name = format!("{}-control-plane", self.name);

@@ -1,9 +1,6 @@
 //! The objects that Cluster API makes for a topology, under names that are easier to read than its own.
 
-use berth_api::{
-    control_plane::{GROUP, KINDS},
-    keys,
-};
+use berth_api::{control_plane::GROUP, keys, providers::Provider};
 use berth_model::ObjectKey;
 use serde_json::{Value, json};
 
@@ -19,7 +16,7 @@ pub(super) fn object(cluster: &ObjectKey, api_version: &str, kind: &str, name: &
 
 /// The version in which Berth reads a kind of control plane.
 pub(super) fn control_plane_version(kind: &str) -> String {
-    let version = KINDS.iter().find(|(known, _)| *known == kind).map_or("", |(_, version)| version);
+    let version = Provider::find(kind).map_or("", |provider| provider.version);
     format!("{GROUP}/{version}")
 }
 

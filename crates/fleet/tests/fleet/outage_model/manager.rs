@@ -211,7 +211,9 @@ impl World {
             return;
         }
         self.home.patch(CLAIM, &wanted.claim, annotated(keys::ADDRESSES, claim.status.address_ref.name.as_str()));
-        let manifests = tenant.manifests(member, decision, &[address]).unwrap();
+        let manifests = tenant
+            .manifests(member, decision, berth_model::Provisions { addresses: &[address], uses_ignition: false })
+            .unwrap();
         self.sites[index_of(&decision.site)].objects.0.push(manifests.vm);
     }
 }

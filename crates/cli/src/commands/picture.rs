@@ -1,25 +1,20 @@
-//! What `status` shows, apart from how it is drawn.
+//! Where every machine is, apart from how that is drawn.
 
 use std::{
     borrow::Cow,
-    cmp::Reverse,
     collections::{BTreeMap, BTreeSet},
 };
 
-use berth_fleet::{Place, PlaceState, Tenant};
-use berth_placement::{Purpose, Resources, SiteId};
+use berth_fleet::{Member, Place, PlaceState, Tenant};
+use berth_placement::{HostId, Resources, SiteId};
 use serde::Serialize;
 
+use super::gauges::Room;
 use crate::{
     pools::{Summary, zone_name},
     terminal::counted,
     world::Region,
 };
-
-/// A fleet with more hosts than this shows only some of each zone.
-const MOST_HOSTS: usize = 60;
-const FEWEST_HOSTS_PER_ZONE: usize = 2;
-const MOST_HOSTS_PER_ZONE: usize = 8;
 
 #[derive(Serialize)]
 pub(super) struct Picture<'a> {
@@ -33,17 +28,20 @@ pub(super) struct Legend<'a> {
     #[serde(flatten)]
     pub summary: Summary<'a>,
     pub running: usize,
+    /// What one machine of its template requests.
+    #[serde(skip)]
+    pub size: Resources,
 }
 
 #[derive(Serialize)]
 pub(super) struct Zone<'a> {
     /// Counts infrastructure clusters from 1.
-    site: usize,
-    /// The name of its kubeconfig Secret, if a Cluster has several sites.
+    pub site: usize,
+    /// The name of its kubeconfig Secret, if several sites are shown.
     #[serde(rename = "siteName", skip_serializing_if = "Option::is_none")]
-    site_name: Option<&'a str>,
-    name: &'a str,
-    hosts: Vec<Host<'a>>,
+    pub site_name: Option<&'a str>,
+    pub name: &'a str,
+    pub hosts: Vec<Host<'a>>,
 }
 
 #[derive(Default, Serialize)]
@@ -52,37 +50,35 @@ pub(super) struct Host<'a> {
     pub name: Option<Cow<'a, str>>,
     ready: bool,
     cordoned: bool,
-    pub memory: Memory,
-    pub machines: Vec<Mark>,
-}
-
-/// In bytes.
-#[derive(Default, Clone, Copy, Serialize)]
-pub(super) struct Memory {
-    allocatable: i64,
-    used: i64,
-    planned: i64,
+    #[serde(skip)]
+    pub id: Option<&'a HostId>,
+    #[serde(flatten)]
+    pub room: Room<'a>,
+    pub machines: Vec<Mark<'a>>,
 }
 
 #[derive(Serialize)]
-pub(super) struct Mark {
+pub(super) struct Mark<'a> {
     /// An index into the pools.
     pub pool: usize,
     pub running: bool,
+    #[serde(skip)]
+    pub member: Option<&'a Member>,
 }
 
 impl<'a> Picture<'a> {
     pub(super) fn of(regions: &'a [Region]) -> Self {
         let mut picture = Self { zones: Vec::new(), pools: Vec::new() };
-        regions.iter().for_each(|region| picture.add(region));
+        let sites =
+            regions.iter().flat_map(|region| &region.outcome.clusters).flat_map(|cluster| cluster.tenant.sites());
+        let has_several_sites = sites.map(|site| &site.id.name).collect::<BTreeSet<_>>().len() > 1;
+        regions.iter().for_each(|region| picture.add(region, has_several_sites));
         picture
     }
 
-    fn add(&mut self, region: &'a Region) {
+    fn add(&mut self, region: &'a Region, has_several_sites: bool) {
         let tenants = || region.clusters().map(|cluster| &cluster.tenant);
         let names = &region.outcome.host_names;
-        let sites = region.outcome.clusters.iter().flat_map(|cluster| cluster.tenant.sites());
-        let has_several_sites = sites.map(|site| &site.id.name).collect::<BTreeSet<_>>().len() > 1;
         let site_name = |site: &'a SiteId| has_several_sites.then_some(&*site.name);
         let mut zone_keys = BTreeMap::new();
         let mut hosts = BTreeMap::new();
@@ -91,25 +87,30 @@ impl<'a> Picture<'a> {
             let zone_key =
                 zone_keys.entry(&host.id.site).or_insert_with(|| tenants().find(is_there).map(Tenant::zone_key));
             let Some(zone_key) = *zone_key else { continue };
-            let memory =
-                Memory { allocatable: host.allocatable.get("memory"), used: host.used.get("memory"), planned: 0 };
-            let drawn =
-                Host { name: Some(name), ready: !host.down, cordoned: host.cordoned, memory, machines: Vec::new() };
+            let drawn = Host {
+                name: Some(name),
+                id: Some(&host.id),
+                ready: !host.down,
+                cordoned: host.cordoned,
+                room: Room::of(host),
+                machines: Vec::new(),
+            };
             hosts.insert(&host.id, ((site_name(&host.id.site), zone_key.of(host)), drawn));
         }
         for reserved in region.outcome.pools().flat_map(|(_, pool)| &pool.reservations) {
-            if let Some((_, Host { memory, .. })) = hosts.get_mut(&reserved.host) {
-                let share = if reserved.purpose == Purpose::Run { &mut memory.used } else { &mut memory.planned };
-                *share = share.saturating_add(reserved.request.get("memory"));
-            }
+            hosts.get_mut(&reserved.host).into_iter().for_each(|(_, host)| host.room.reserve(reserved));
         }
+        let asked = region.outcome.inputs.iter().flat_map(|input| &input.pools);
+        let sizes: BTreeMap<_, _> =
+            asked.filter_map(|pool| Some((&pool.id, &pool.batches.first()?.shape.request))).collect();
         let mut unseen: BTreeMap<_, Host> = BTreeMap::new();
         for (tenant, outcome) in
             region.clusters().flat_map(|cluster| cluster.pools.iter().map(|pool| (&cluster.tenant, pool)))
         {
             let pool = self.pools.len();
             let summary = Summary::as_it_runs(outcome);
-            self.pools.push(Legend { key: key(pool), running: summary.running, summary });
+            let size = sizes.get(&outcome.id).map(|size| (*size).clone()).unwrap_or_default();
+            self.pools.push(Legend { key: key(pool), running: summary.running, summary, size });
             for place in &outcome.places {
                 let host = match place.host.as_ref().and_then(|host| hosts.get_mut(host)) {
                     Some((_, host)) => host,
@@ -121,7 +122,8 @@ impl<'a> Picture<'a> {
                             ..Host::default()
                         }),
                 };
-                host.machines.push(Mark { pool, running: place.state == PlaceState::Running });
+                let member = place.machine.as_ref().map(|(member, _)| member);
+                host.machines.push(Mark { pool, running: place.state == PlaceState::Running, member });
             }
         }
         let mut zones: BTreeMap<_, Vec<_>> = BTreeMap::new();
@@ -155,17 +157,22 @@ impl<'a> Picture<'a> {
         }
     }
 
-    /// The hosts to draw, and a line for the rest. Those in trouble come first, then the fullest.
-    pub(super) fn excerpt<'z>(&self, zone: &'z Zone<'a>, all_hosts: bool) -> (Vec<&'z Host<'a>>, Option<String>) {
-        let mut hosts: Vec<_> = zone.hosts.iter().collect();
-        let room = (MOST_HOSTS / self.zones.len().max(1)).clamp(FEWEST_HOSTS_PER_ZONE, MOST_HOSTS_PER_ZONE);
-        if all_hosts || hosts.len() <= room || self.zones.iter().map(Zone::host_count).sum::<usize>() <= MOST_HOSTS {
-            return (hosts, None);
-        }
-        hosts.sort_by_key(|host| (host.name.is_some(), host.trouble().is_none(), Reverse(host.memory.split(1000).1)));
-        let rest = hosts.split_off(room);
-        let machines = counted(rest.iter().map(|host| host.machines.len()).sum(), "machine");
-        (hosts, Some(format!("and {} with {machines}; --all-hosts shows them", counted(rest.len(), "more host"))))
+    /// Whether its hosts and pools would fill more than a screen.
+    pub(super) fn is_large(&self) -> bool {
+        self.zones.iter().map(|zone| zone.hosts.len() + 2).sum::<usize>() + self.pools.len() > 50
+    }
+
+    /// Leaves out the other hosts, and the zones that then have none.
+    pub(super) fn keep_hosts(&mut self, is_kept: impl Fn(&Host) -> bool) {
+        self.zones.iter_mut().for_each(|zone| zone.hosts.retain(&is_kept));
+        self.zones.retain(|zone| !zone.hosts.is_empty());
+    }
+
+    /// Each Cluster's pools.
+    pub(super) fn clusters(&self) -> impl Iterator<Item = &[Legend<'a>]> {
+        self.pools.chunk_by(|one, next| {
+            (one.summary.namespace, one.summary.cluster) == (next.summary.namespace, next.summary.cluster)
+        })
     }
 }
 
@@ -185,17 +192,13 @@ fn key(index: usize) -> String {
     format!("{prefix}{}", char::from(b'A' + (index % 26) as u8))
 }
 
-impl Zone<'_> {
+impl<'a> Zone<'a> {
     fn host_count(&self) -> usize {
         self.hosts.iter().filter(|host| host.name.is_some()).count()
     }
 
-    pub(super) fn memory(&self) -> Memory {
-        self.hosts.iter().map(|host| host.memory).fold(Memory::default(), |sum, host| Memory {
-            allocatable: sum.allocatable.saturating_add(host.allocatable),
-            used: sum.used.saturating_add(host.used),
-            planned: sum.planned.saturating_add(host.planned),
-        })
+    pub(super) fn room(&self) -> Room<'a> {
+        Room::sum(self.hosts.iter().map(|host| &host.room))
     }
 
     pub(super) fn caption(&self) -> String {
@@ -216,19 +219,5 @@ impl Host<'_> {
 
     pub(super) fn trouble(&self) -> Option<&'static str> {
         self.name.as_ref().and(if self.ready { self.cordoned.then_some("cordoned") } else { Some("not ready") })
-    }
-}
-
-impl Memory {
-    /// Where the used part of a bar ends, and where the planned part does.
-    pub(super) fn split(self, width: usize) -> (usize, usize) {
-        let scale =
-            |bytes: i64| ((bytes as f64 / self.allocatable.max(1) as f64).min(1.0) * width as f64).round() as usize;
-        (scale(self.used), scale(self.used.saturating_add(self.planned)).max(scale(self.used)))
-    }
-
-    pub(super) fn caption(self) -> Option<String> {
-        let percent = self.used.saturating_add(self.planned) as f64 * 100.0 / self.allocatable as f64;
-        (self.allocatable > 0).then(|| format!("{percent:3.0}% of {}", Resources::display("memory", self.allocatable)))
     }
 }
