@@ -16,6 +16,7 @@ long=(
   faults::the_end_is_as_right
   maintenance::a_control_plane_keeps_its_quorum
   maintenance::a_job_hands_over
+  maintenance::a_job_on_two_sites
   networks::nor_does_a_kubevirt
   operation::a_manager_keeps_to_its_share
   providers::k0s_controllers

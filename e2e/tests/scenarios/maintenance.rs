@@ -1,8 +1,9 @@
-//! `berth maintain --apply`. There is one job at a time in a management cluster, so each of these has a lab of its own.
+//! `berth maintain --apply`. There is one job at a time in a management cluster, so each job has a lab of its own.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
     fs,
+    path::PathBuf,
     process::Stdio,
     time::Duration,
 };
@@ -12,26 +13,39 @@ use berth_lab::manifests::{Object, merged};
 use serde_json::{Value, json};
 
 use crate::{
-    actions::INSTANCE,
+    actions::{INSTANCE, ends},
     control_plane,
     objects::*,
     scene::{PATIENCE, Scene, settles},
+    sites::{Site, with_a_second_site},
 };
 
 const RECORD: &str = "kube-system/berth-maintain";
 
+/// It leaves out `managedFields`, which may still name a mark that has gone.
+fn has_mark_of_a_job(object: &Value) -> bool {
+    let text = json!([object["metadata"]["annotations"], object["spec"]]).to_string();
+    ["unpatched", "maintenance-cordon", "planned-move"].iter().any(|key| text.contains(&format!("x-k8s.io/{key}\"")))
+}
+
 impl Scene {
+    /// Where the command keeps its files. The lab empties it when it starts, so none is left from an earlier run.
+    fn command_dir(&self) -> PathBuf {
+        self.dir.join("logs")
+    }
+
     /// Notes each host, and then ends unless the file `hold` or `fail-HOST` is there.
     fn patch_command(&self) -> String {
-        let dir = self.dir.display();
+        let dir = self.command_dir().display().to_string();
         format!(
             r#"cd {dir}; echo "$BERTH_HOST" >>patched; while [ -e hold ]; do sleep 0.1; done; ! [ -e "fail-$BERTH_HOST" ]"#
         )
     }
 
     fn patched(&self) -> Vec<String> {
-        let mut hosts =
-            Vec::from_iter(fs::read_to_string(self.dir.join("patched")).unwrap_or_default().lines().map(String::from));
+        let mut hosts = Vec::from_iter(
+            fs::read_to_string(self.command_dir().join("patched")).unwrap_or_default().lines().map(String::from),
+        );
         hosts.sort();
         hosts
     }
@@ -52,14 +66,8 @@ impl Scene {
     }
 
     async fn has_no_trace_of_a_job(&self) -> Result<()> {
-        let is_marked = |object: &Value| {
-            ["/unpatched", "/maintenance-cordon", "/planned-move"]
-                .iter()
-                .any(|key| object.to_string().contains(&format!("x-k8s.io{key}\"")))
-        };
-        let without_history = |object: &Value| is_marked(&json!([object["metadata"]["annotations"], object["spec"]]));
-        assert_eq!(self.hosts_where(without_history).await?, [""; 0]);
-        assert!(!self.all("BerthMachine").await?.iter().any(without_history));
+        assert_eq!(self.hosts_where(has_mark_of_a_job).await?, [""; 0]);
+        assert!(!self.all("BerthMachine").await?.iter().any(has_mark_of_a_job));
         assert!(self.api.find("ConfigMap", RECORD).await?.is_none());
         Ok(())
     }
@@ -213,21 +221,23 @@ scenario!(a_job_hands_over_stops_at_failures_and_keeps_to_its_own_cordons, "by-h
     let command = scene.patch_command();
     let apply = ["maintain", "--apply", "--timeout=20s", "--run", &command];
     for file in ["hold".to_owned(), format!("fail-{second}")] {
-        fs::write(scene.dir.join(file), "")?;
+        fs::write(scene.command_dir().join(file), "")?;
     }
     let running = scene.berth_command(&apply)?.stdout(Stdio::null()).spawn()?;
     settles("the command to run", [second.as_str()], async || Ok(scene.patched())).await?;
     let rival = scene.berth_command(&apply)?.output().await?;
     assert!(String::from_utf8(rival.stderr)?.contains("another berth maintain is running"));
-    fs::remove_file(scene.dir.join("hold"))?;
+    fs::remove_file(scene.command_dir().join("hold"))?;
     assert_eq!(running.wait_with_output().await?.status.code(), Some(1));
     assert!(scene.cordoned().await?.contains(&second) && scene.patched() == [second.as_str()]);
 
-    fs::remove_file(scene.dir.join(format!("fail-{second}")))?;
-    let (status, report) = scene.berth(&apply).await?;
+    fs::remove_file(scene.command_dir().join(format!("fail-{second}")))?;
+    let ended = scene.berth_command(&apply)?.output().await?;
+    let report: Value = serde_json::from_slice(&ended.stdout)?;
+    assert!(String::from_utf8(ended.stderr)?.contains("the job has ended without some hosts"));
     assert_eq!(
-        (status, &report["finished"], report.text("/blocked/0/host")),
-        (1, &json!(true), last.as_str()),
+        (ended.status.code(), &report["finished"], report.text("/blocked/0/host")),
+        (Some(1), &json!(true), last.as_str()),
         "{report:#}"
     );
     assert_eq!(BTreeSet::from_iter(scene.patched()), [second, third].into());
@@ -269,4 +279,57 @@ scenario!(a_control_plane_keeps_its_quorum_through_a_job, "patch-quorum", alone 
     assert!(tokio::time::timeout(PATIENCE * 2, job).await??.success());
     assert_eq!(scene.patched(), ["h1", "h2", "h3", "h4"].map(|host| scene.node(host)));
     scene.available(3).await?;
+});
+
+scenario!(a_job_on_two_sites_drains_each_as_its_own_administrator, "patch-sites", alone with_a_second_site, |scene| {
+    scene.hosts(&[("home", 64); 2]).await?;
+    let far = Site::join(scene, "dc2", true).await?;
+    far.scene.host("h2", "dc2", 64, json!({})).await?;
+    scene.cluster(json!({"zones": [{"name": "home"}, merged(far.zone(), json!({"controlPlane": false}))]})).await?;
+    scene.pool("web", 2, spread()).await?;
+    scene.available(2).await?;
+    let command = format!(r#"echo "$BERTH_SITE/$BERTH_HOST" >>{}/patched"#, scene.command_dir().display());
+    let apply = ["maintain", "--apply", "--run", &command];
+    let as_administrator_of = |site: &Scene| format!("--site-kubeconfig=dc2={}/kubeconfig", site.dir.display());
+
+    // The hosts at home have the same names, and would be drained in place of the site's.
+    let mistaken = scene.berth_command(&apply)?.arg(as_administrator_of(scene)).arg("--timeout=5s").output().await?;
+    let complaint = String::from_utf8(mistaken.stderr)?;
+    assert!(complaint.contains("leads to another cluster than site dc2"), "{complaint}");
+    scene.has_no_trace_of_a_job().await?;
+
+    let as_tenant = scene.berth_command(&apply)?.output().await?;
+    let complaint = String::from_utf8(as_tenant.stderr)?;
+    assert!(complaint.contains("--site-kubeconfig dc2=FILE"), "{complaint}");
+    assert_eq!((scene.patched(), scene.cordoned().await?), (Vec::new(), Vec::new()));
+
+    let (status, report) = scene.berth(&[&apply[..], &[&as_administrator_of(&far.scene)]].concat()).await?;
+    assert_eq!((status, report.list("/waves").len()), (0, 2), "{report:#}");
+    assert_eq!(scene.patched(), ["dc2/patch-sites-h1", "dc2/patch-sites-h2", "local/patch-sites-h1", "local/patch-sites-h2"]);
+    scene.available(2).await?;
+    assert_eq!((scene.running_on().await?.len(), far.scene.running_on().await?.len()), (1, 1));
+    scene.has_no_trace_of_a_job().await?;
+    assert_eq!(far.scene.hosts_where(has_mark_of_a_job).await?, [""; 0]);
+});
+
+scenario!(a_restart_that_its_planned_host_refuses_goes_to_another, "refused-pin", |scene| {
+    scene.host("h1", "east", 64, gpu_host(1)).await?;
+    let machine = scene.movable_machine(merged(gpu_machine(), root_disk())).await?;
+    scene.host("h2", "east", 64, gpu_host(1)).await?;
+    scene.host("h3", "east", 64, gpu_host(1)).await?;
+    scene.apply([repelling("rival", &scene.node("h2"))]).await?;
+    let unpatched = json!({"key": "berth.cluster.x-k8s.io/unpatched", "effect": "PreferNoSchedule"});
+    scene.edit_host("h1", json!({"taints": [unpatched]})).await?;
+    let planned = json!({"host": scene.node("h1"), "target": {"host": scene.node("h2")}});
+    let planned = annotated("berth.cluster.x-k8s.io/planned-move", planned.to_string());
+    scene.api.patch("BerthMachine", &scene.key(&machine), planned).await?;
+    let disk = scene.all("DataVolume").await?.remove(0);
+
+    let drain = scene.start_drain("h1")?;
+    scene.fence_names(&machine, &scene.node("h2"), true).await?;
+    ends(drain).await?;
+    scene.runs_as("web", "h3:1").await?;
+    scene.fence_names(&machine, &scene.node("h2"), false).await?;
+    scene.available(1).await?;
+    assert_eq!((scene.machine_of("web").await?, scene.all("DataVolume").await?[0].uid()), (machine, disk.uid()));
 });

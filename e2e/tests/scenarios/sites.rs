@@ -67,7 +67,7 @@ fn with_three_sites(lab: &mut Settings) {
     (lab.sites, lab.has_vm_operator) = (["dc1", "dc2", "dc3"].map(String::from).into(), false);
 }
 
-fn with_a_second_site(lab: &mut Settings) {
+pub(crate) fn with_a_second_site(lab: &mut Settings) {
     (lab.sites, lab.has_vm_operator) = (vec!["dc2".into()], false);
     lab.manager_args = vec!["--dead-host-timeout=5s".into()];
 }

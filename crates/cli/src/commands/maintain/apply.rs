@@ -46,7 +46,7 @@ pub(super) async fn run(selection: &Selection, world: &World, options: &Options)
     let server = world.server.as_ref().context("this needs a live management cluster")?;
     ensure!(world.readable.is_none(), "hosts are shared, so this needs the right to read every namespace's machines");
     let regions = world.plan(Mode::Reconcile);
-    let nodes = Nodes::new(world, &options.site_kubeconfigs).await?;
+    let nodes = Nodes::new(world, &regions, &options.site_kubeconfigs).await?;
     if options.abort {
         lock::holding(server, async || abort(server, &nodes, world, &regions).await).await?;
         return Ok(Answer::AllIsWell);
@@ -66,6 +66,10 @@ pub(super) async fn run(selection: &Selection, world: &World, options: &Options)
         terminal::fail(failure);
     }
     let is_blocked = run.standing.finished && !run.taken.blocked.is_empty();
+    // A script may read only the hosts that are empty, and then nobody would learn that the job is not whole.
+    if is_blocked && options.output.format() != Some(Format::Table) {
+        warn("the job has ended without some hosts; run berth maintain to see what blocks them");
+    }
     Ok(Answer::well_if(outcome.is_ok() && !is_blocked))
 }
 
@@ -126,7 +130,7 @@ impl Run<'_> {
             "a job for {} is under way; name the same hosts to go on with it, or end it with --abort",
             if earlier.is_empty() { "all hosts" } else { &earlier }
         );
-        job.check_sites(self.world)?;
+        job.check_sites(&self.world.lookup.fingerprints)?;
         if !job.done.is_empty() {
             announce(&format!("Going on with a job that has patched {}.", counted(job.done.len(), "host")));
         }
@@ -152,7 +156,7 @@ impl Run<'_> {
         let patience = PATIENCE_BETWEEN_WAVES.min(options.timeout.into());
         let world = until_whole(selection, patience, false, is_concerned).await.context(MEND_THE_POOL)?;
 
-        job.check_sites(&world)?;
+        job.check_sites(&world.lookup.fingerprints)?;
         let mut schedule = self.plan(&world, job).await?;
         planning::check(&schedule, job.max_unavailable.is_some(), names, &self.world.warnings)?;
         self.taken.blocked = std::mem::take(&mut schedule.blocked);

@@ -14,7 +14,7 @@ use kube::api::DeleteParams;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use crate::{commands::waiting::pool_path, world::World};
+use crate::commands::waiting::pool_path;
 
 /// Of the ConfigMap and the Lease. Every cluster has this namespace.
 pub(super) const NAMESPACE: &str = "kube-system";
@@ -92,7 +92,11 @@ impl JobRecord {
         let advice = "delete it, and run berth maintain --abort";
         let job: Self = serde_json::from_str(&text)
             .with_context(|| format!("ConfigMap {NAMESPACE}/{NAME} cannot be read; {advice}"))?;
-        Ok(job.ended.is_none_or(|ended| Timestamp::now().as_second().saturating_sub(ended) < GRACE).then_some(job))
+        Ok(Some(job).filter(|job| !job.has_lapsed(Timestamp::now())))
+    }
+
+    fn has_lapsed(&self, now: Timestamp) -> bool {
+        self.ended.is_some_and(|ended| now.as_second().saturating_sub(ended) >= GRACE)
     }
 
     pub(super) async fn save(&self, server: &Server) -> Result<()> {
@@ -112,10 +116,10 @@ impl JobRecord {
     }
 
     /// Sites are named after their Secrets, which can share a name, so a name must still lead to the server that it did.
-    pub(super) fn check_sites(&self, world: &World) -> Result<()> {
+    pub(super) fn check_sites(&self, fingerprints: &BTreeMap<String, String>) -> Result<()> {
         for (site, fingerprint) in &self.sites {
             ensure!(
-                world.lookup.fingerprints.get(site).is_none_or(|now| now == fingerprint),
+                fingerprints.get(site).is_none_or(|now| now == fingerprint),
                 "site {site} is another server than when the job began; run this with the same -n and once all sites answer, or \
                  end the job with --abort"
             );
@@ -170,6 +174,28 @@ mod tests {
     use serde_json::Value;
 
     use super::*;
+
+    #[test]
+    fn only_a_job_that_ended_three_days_ago_has_lapsed() {
+        let now = Timestamp::from_second(10 * 86_400).unwrap();
+        for (case, ended, expected) in [
+            ("it was interrupted, however long ago", None, false),
+            ("it ended two days ago", Some(8 * 86_400), false),
+            ("it ended three days ago", Some(7 * 86_400), true),
+            ("another computer's clock is ahead", Some(11 * 86_400), false),
+        ] {
+            assert_eq!(JobRecord { ended, ..JobRecord::default() }.has_lapsed(now), expected, "{case}");
+        }
+    }
+
+    #[test]
+    fn a_job_goes_on_without_a_site_but_not_with_another_of_its_name() {
+        let site = |fingerprint: &str| BTreeMap::from([("dc1".to_owned(), fingerprint.to_owned())]);
+        let job = JobRecord { sites: site("first"), ..JobRecord::default() };
+        assert!(job.check_sites(&site("first")).is_ok());
+        assert!(job.check_sites(&BTreeMap::new()).is_ok());
+        assert!(job.check_sites(&site("second")).unwrap_err().to_string().contains("site dc1 is another server"));
+    }
 
     #[test]
     fn the_jobs_that_v0_3_stored_open_whole() {
