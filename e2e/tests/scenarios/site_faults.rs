@@ -49,6 +49,7 @@ scenario!(no_slip_with_a_site_costs_a_vm, "slips", alone with_a_second_site, |sc
         a_declaration_needs_a_lasting_silence_and_lapses(scene.beside("blip").await?),
         what_was_replaced_is_halted_when_its_site_returns(scene.beside("returns").await?),
         data_outlasts_a_silent_site(scene.beside("silent").await?),
+        a_pool_that_a_site_refuses_leaves_nothing_there(scene.beside("refused").await?),
     )?;
 });
 
@@ -153,6 +154,23 @@ async fn data_outlasts_a_silent_site(scene: Scene) -> Result<()> {
     scene.store_kubeconfig("dc2", &far.link.kubeconfig()).await?;
     scene.are_gone(std::slice::from_ref(&machine)).await?;
     assert_eq!(far.scene.data_of(&machine).await?, data);
+    Ok(())
+}
+
+async fn a_pool_that_a_site_refuses_leaves_nothing_there(scene: Scene) -> Result<()> {
+    let far = Site::join(&scene, "dc2", true).await?;
+    far.scene.apply([repelling("rival", &far.scene.node("h1"))]).await?;
+    scene.hosts(&[("home", 16)]).await?;
+    scene.cluster(json!({"zones": [{"name": "home"}, merged(far.zone(), json!({"controlPlane": false}))]})).await?;
+    scene.pool("refused", 1, root_disk()).await?;
+    assert_eq!(scene.zone_of("refused").await?, "dc2");
+    scene.says("BerthMachine", "Ready", "VMUnschedulable").await?;
+    let machine = scene.machine_of("refused").await?;
+
+    scene.runs_as("refused", "h1:1").await?;
+    assert_eq!(far.scene.names("VirtualMachine").await?, [""; 0]);
+    far.scene.has_none("PersistentVolumeClaim").await?;
+    assert_eq!((scene.zone_of("refused").await?, scene.machine_of("refused").await?), ("home".into(), machine));
     Ok(())
 }
 

@@ -7,7 +7,7 @@ use berth_api::{
 };
 use berth_backends::load;
 use berth_fleet::{
-    Decision, Dismissals, Evacuation, FailedStarts, HeldRoom, LastMove, Management, Mode, PlaceState, PlannedMove,
+    Decision, Dismissals, Evacuation, FailedStarts, HeldRoom, LastMove, Management, Mode, Pin, PlaceState, PlannedMove,
     Policy, PublishedPolicy, assess, plan_region, refence,
 };
 use futures::executor::block_on;
@@ -97,6 +97,33 @@ fn every_kind_of_record_of_v0_3_opens_whole() {
         record_opens_whole::<PublishedPolicy>(&objects),
     ];
     assert!(!counts.contains(&0), "some kind of record is not frozen: {counts:?}");
+}
+
+#[test]
+fn the_plain_marks_of_v0_3_keep_their_keys() {
+    let dumps = [include_str!("frozen/v0.3.0.jsonl"), include_str!("frozen/v0.3.0-records.jsonl")];
+    let on_machines = [keys::ZONE, keys::SITE, keys::LEFT_SITE, keys::INSTANCE, keys::OUTAGE];
+    let on_clusters = [keys::SITES, keys::SERVICE_SITE, keys::VM_NAMESPACE, keys::OWN_ENDPOINT, keys::ADOPTED_SERVICE];
+    let on_vms = [keys::OWNER, keys::ADDRESSES, keys::OWN_PROBE, keys::PLANNED_HOST, keys::STRANDED];
+    let on_others = [keys::KEPT, keys::VM, keys::FIRST_ADDRESS, keys::CORDONED, keys::MAINTENANCE_CORDON];
+    let objects = objects_of(&dumps.concat());
+    for key in [on_machines, on_clusters, on_vms, on_others].concat() {
+        assert!(objects.0.iter().any(|object| object["metadata"]["annotations"][key].is_string()), "no {key}");
+    }
+}
+
+#[test]
+fn records_of_v0_3_that_name_another_site_or_a_refusal_keep_their_meaning() {
+    let objects = objects_of(include_str!("frozen/v0.3.0-records.jsonl"));
+    let machines = objects.0.iter().filter(|object| object["kind"] == "BerthMachine");
+    let machines: Vec<_> = machines.map(|object| BerthMachine::deserialize(object).unwrap()).collect();
+    let evacuations: Vec<_> = machines.iter().filter_map(Evacuation::of).collect();
+    let mut left_sites = machines.iter().filter_map(|machine| Decision::of(machine)?.left_site);
+    let mut targets = machines.iter().filter_map(|machine| PlannedMove::of(machine)?.target);
+    assert!(left_sites.any(|site| !site.is_default()));
+    assert!(targets.any(|target| !target.site.is_default()));
+    assert!(evacuations.iter().flat_map(|evacuation| &evacuation.room).any(|room| !room.site.is_default()));
+    assert!(evacuations.iter().any(|evacuation| matches!(evacuation.pin, Some(Pin::RefusedBy(_)))));
 }
 
 /// Returns how many machines were looked at.
