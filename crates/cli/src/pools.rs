@@ -4,7 +4,7 @@ use std::{borrow::Cow, collections::BTreeMap};
 
 use anyhow::{Result, bail};
 use berth_api::{Finding, Reason, did_you_mean};
-use berth_fleet::{PlaceState, PoolOutcome};
+use berth_fleet::PoolOutcome;
 use berth_placement::UNNAMED_ZONE;
 use serde::Serialize;
 
@@ -29,8 +29,6 @@ pub(crate) struct Summary<'a> {
     #[serde(skip)]
     is_stuck: bool,
     #[serde(skip)]
-    pub running: usize,
-    #[serde(skip)]
     crowding: Option<&'a Finding>,
     /// One of its machines that is to leave a drained host, and what that waits for.
     #[serde(skip)]
@@ -51,11 +49,6 @@ impl<'a> Summary<'a> {
             reason: pool.finding.reason,
             message: pool.finding.message.clone(),
             is_stuck: false,
-            running: pool
-                .places
-                .iter()
-                .filter(|place| place.state == PlaceState::Running && !place.is_leaving())
-                .count(),
             crowding: pool.crowding.as_ref(),
             evacuation: None,
             zones,

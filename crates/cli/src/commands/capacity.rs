@@ -65,7 +65,7 @@ pub(crate) async fn run(world: &World, options: &Options) -> Result<Answer> {
     doubts::warn(world, &regions, is_chosen).await;
     let question = survive::Question { key: options.survive.as_deref(), likes: &options.like };
     if let Some(percent) = options.grow {
-        return growth::run(world, &regions, (percent, &is_chosen), question, options.output);
+        return growth::run(world, &regions, percent, is_chosen, question, options.output);
     }
     if question.key.is_some() {
         ensure!(only.is_none(), "--survive is about all pools; name one only with --grow");

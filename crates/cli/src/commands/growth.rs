@@ -42,7 +42,8 @@ pub(super) fn percent(text: &str) -> Result<u32, String> {
 pub(super) fn run(
     world: &World,
     regions: &[Region],
-    (percent, is_chosen): (u32, &dyn Fn(&PoolId) -> bool),
+    percent: u32,
+    is_chosen: impl Fn(&PoolId) -> bool,
     question: Question,
     format: Format,
 ) -> Result<Answer> {

@@ -110,7 +110,7 @@ impl<'a> Picture<'a> {
             let pool = self.pools.len();
             let summary = Summary::as_it_runs(outcome);
             let size = sizes.get(&outcome.id).map(|size| (*size).clone()).unwrap_or_default();
-            self.pools.push(Legend { key: key(pool), running: summary.running, summary, size });
+            let mut legend = Legend { key: key(pool), running: 0, summary, size };
             for place in &outcome.places {
                 let host = match place.host.as_ref().and_then(|host| hosts.get_mut(host)) {
                     Some((_, host)) => host,
@@ -123,8 +123,13 @@ impl<'a> Picture<'a> {
                         }),
                 };
                 let member = place.machine.as_ref().map(|(member, _)| member);
-                host.machines.push(Mark { pool, running: place.state == PlaceState::Running, member });
+                // The platform goes on calling a VM running while its host is silent, and nobody knows that it is.
+                let is_host_down = host.id.is_some() && !host.ready;
+                let running = place.state == PlaceState::Running && !is_host_down;
+                legend.running += usize::from(running && !place.is_leaving());
+                host.machines.push(Mark { pool, running, member });
             }
+            self.pools.push(legend);
         }
         let mut zones: BTreeMap<_, Vec<_>> = BTreeMap::new();
         hosts

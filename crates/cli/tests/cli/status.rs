@@ -94,3 +94,18 @@ fn a_bar_shows_the_scarcest_resource() {
     let run = berth("status", with_gpus + &cluster("oak") + &pool("oak", "trainer", 2, "8Gi", &gpus));
     assert!(run.stdout.contains("100% of 2 gpu"), "{run:#?}");
 }
+
+#[test]
+fn a_machine_on_a_host_that_is_down_does_not_count_as_running() {
+    let ready = "type: Ready, status: 'True', reason: Ready, message: ''";
+    for (status, expected) in [("True", 1), ("Unknown", 0)] {
+        let conditions = format!("status:\n  conditions: [{{type: Ready, status: '{status}'}}]\n");
+        let fleet = host("h1", "z0", "64Gi").replace("status:\n", &conditions)
+            + &cluster("oak")
+            + &pool("oak", "oak-web", 1, "8Gi", "")
+            + &machine("oak", "one", "h1", ready);
+        let report = berth("status -o json", fleet).json();
+        assert_eq!(report["pools"][0]["running"], expected, "{status}");
+        assert_eq!(report["zones"][0]["hosts"][0]["machines"], json!([{"pool": 0, "running": expected == 1}]));
+    }
+}

@@ -50,7 +50,7 @@ function swatch(pool) {
 /** @param {Machine} machine */
 function describe(machine) {
   const pool = fleet.pools[machine.pool];
-  const state = machine.running ? "" : ", not running";
+  const state = machine.running ? "" : ", not seen running";
   return `${machine.name} (${pool.cluster}/${pool.name}${state})`;
 }
 

@@ -144,7 +144,7 @@ impl Canvas {
         self.text(
             MARGIN,
             "dim",
-            "Machines: solid is running, dashed is not running yet. Scarcest resource: dark is in use, light is planned.",
+            "Machines: solid is running, dashed is not seen running. Scarcest resource: dark is in use, light is planned.",
         );
     }
 }

@@ -14,6 +14,8 @@ use crate::{
 
 const BAR: usize = 20;
 const CAPTION: usize = 15;
+/// This leaves room for a problem's sign before a line, and for an ellipsis after it.
+const PROBLEM_WIDTH: usize = WIDTH - 6;
 const COLOURS: [AnsiColor; 5] =
     [AnsiColor::Cyan, AnsiColor::Magenta, AnsiColor::Green, AnsiColor::Yellow, AnsiColor::Blue];
 
@@ -41,17 +43,19 @@ pub(super) fn draw(headline: &str, picture: &Picture, problems: &[Problem], name
         }
     }
     let table = if names_machines { machines(picture) } else { pools(picture) };
-    let legend = "Machines: A running, a not running yet.  Scarcest resource: █ in use, ▒ planned, · free.";
+    let legend = "Machines: A running, a not seen running.  Scarcest resource: █ in use, ▒ planned, · free.";
     format!("{text}\n{table}\n{}\n", paint(DIM, legend))
 }
 
 /// A problem's heading, cause and next move, each cut to so many lines.
 pub(super) fn describe(problem: &Problem, most_lines: usize) -> Vec<String> {
     let (sign, style) = if problem.needs_person { ("!", BAD.bold()) } else { ("-", WARNING) };
-    let parts = [(style, problem.heading()), (PLAIN, problem.cause().into()), (DIM, format!("Next: {}", problem.next))];
+    let next = format!("Next: {}", problem.next);
+    let heading = problem.heading();
+    let parts = [(style, heading.as_str()), (PLAIN, problem.cause()), (DIM, first_sentences(&next, most_lines))];
     let mut lines = Vec::new();
     for (style, part) in parts.iter().filter(|(_, part)| !part.is_empty()) {
-        let wrapped = wrap(part, WIDTH - 6);
+        let wrapped = wrap(part, PROBLEM_WIDTH);
         for (at, line) in wrapped.iter().enumerate().take(most_lines) {
             let margin = if lines.is_empty() { sign } else { " " };
             let ellipsis = if at + 1 == most_lines && wrapped.len() > most_lines { " ..." } else { "" };
@@ -61,12 +65,22 @@ pub(super) fn describe(problem: &Problem, most_lines: usize) -> Vec<String> {
     lines
 }
 
+/// As many as fit in so many lines, and at least one. Advice that breaks off before its "unless" would mislead.
+fn first_sentences(mut text: &str, most_lines: usize) -> &str {
+    while wrap(text, PROBLEM_WIDTH).len() > most_lines
+        && let Some(stop) = text.rfind(". ")
+    {
+        text = &text[..=stop];
+    }
+    text
+}
+
 fn machines(picture: &Picture) -> String {
     let hosts = picture.zones.iter().flat_map(|zone| &zone.hosts);
     let rows = hosts.flat_map(|host| host.machines.iter().map(move |mark| (host, mark))).map(|(host, mark)| {
         let pool = &picture.pools[mark.pool];
         let name = mark.member.map_or("(not made yet)", |member| &member.name);
-        let state = if mark.running { "running" } else { "not running" };
+        let state = if mark.running { "running" } else { "not seen running" };
         let cells = [host.label(), &pool.summary.cluster_key(), pool.summary.name, name, state]
             .map(|cell| (PLAIN, cell.to_owned()));
         [(colour(mark.pool).bold(), pool.key.clone())].into_iter().chain(cells).collect()
