@@ -234,7 +234,7 @@ scenario!(a_job_hands_over_stops_at_failures_and_keeps_to_its_own_cordons, "by-h
     fs::remove_file(scene.command_dir().join(format!("fail-{second}")))?;
     let ended = scene.berth_command(&apply)?.output().await?;
     let report: Value = serde_json::from_slice(&ended.stdout)?;
-    assert!(String::from_utf8(ended.stderr)?.contains("the job has ended without some hosts"));
+    assert!(String::from_utf8(ended.stderr)?.contains(&format!("the job has ended without {last};")));
     assert_eq!(
         (ended.status.code(), &report["finished"], report.text("/blocked/0/host")),
         (Some(1), &json!(true), last.as_str()),

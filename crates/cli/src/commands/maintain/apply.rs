@@ -68,7 +68,9 @@ pub(super) async fn run(selection: &Selection, world: &World, options: &Options)
     let is_blocked = run.standing.finished && !run.taken.blocked.is_empty();
     // A script may read only the hosts that are empty, and then nobody would learn that the job is not whole.
     if is_blocked && options.output.format() != Some(Format::Table) {
-        warn("the job has ended without some hosts; run berth maintain to see what blocks them");
+        let left_out: BTreeSet<_> = run.taken.blocked.iter().map(|blocked| &blocked.host).collect();
+        let left_out = shown(&names, left_out).join(", ");
+        warn(&format!("the job has ended without {left_out}; the report says why, under blocked"));
     }
     Ok(Answer::well_if(outcome.is_ok() && !is_blocked))
 }
